@@ -1,5 +1,6 @@
 """Settings files and `--set` assignments, as plain nested tables."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,13 @@ from firmware_bridge.core.errors import SettingError
 
 CONFIG_FORMAT = 1
 _LARGEST_BYTES = 1 << 20
+_MOST_KEY_PARTS = 16
+# tomllib takes time and memory as the square of a key's parts. Strings and comments are matched so as to be skipped.
+_KEY_PART = r"""(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
+_TOKEN = re.compile(
+    rf"""(?P<deep>{_KEY_PART}(?:[ \t]*\.[ \t]*{_KEY_PART}){{{_MOST_KEY_PARTS}}})"""
+    rf"""|"{{3}}(?:[^\\]|\\[\s\S])*?(?:"{{3,5}}|\Z)|'{{3}}[\s\S]*?(?:'{{3,5}}|\Z)|{_KEY_PART}|[#"'].*"""
+)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -17,8 +25,13 @@ def read_toml(path: Path) -> dict[str, Any]:
         content = _parsed(path.read_text("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise SettingError(f"{path} is not TOML in UTF-8: {error}") from None
-    if (found := content.pop("format", CONFIG_FORMAT)) != CONFIG_FORMAT:
-        raise SettingError(f"{path} has format {found!r}, and this release reads {CONFIG_FORMAT}; upgrade")
+    found = content.pop("format", CONFIG_FORMAT)
+    if not re.fullmatch(r"[1-9]\d{0,5}(\.0)?", str(found).strip()):
+        raise SettingError(
+            f"{path}: format is {str(found)[:40]!r}, which is no version; write format = {CONFIG_FORMAT}"
+        )
+    if float(found) > CONFIG_FORMAT:
+        raise SettingError(f"{path} has format {found}, and this release reads {CONFIG_FORMAT}; upgrade")
     return content
 
 
@@ -32,6 +45,8 @@ def assigned(assignment: str) -> dict[str, Any]:
         value = _parsed(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         value = text  # A shell strips the quotes that TOML wants around a word.
+    if path.count(".") >= _MOST_KEY_PARTS:
+        raise SettingError(f"--set takes a name of up to {_MOST_KEY_PARTS} parts, such as fedavg.rounds")
     for name in reversed(path.split(".")):
         value = {name: value}
     return dict(value)
@@ -40,6 +55,8 @@ def assigned(assignment: str) -> dict[str, Any]:
 def _parsed(text: str) -> dict[str, Any]:
     import tomllib  # Python 3.10 lacks it, and `fedcoord --help` must work there too.
 
+    if any(token["deep"] for token in _TOKEN.finditer(text)):
+        raise ValueError(f"a key has over {_MOST_KEY_PARTS} dotted parts")
     return tomllib.loads(text)
 
 

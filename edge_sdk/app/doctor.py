@@ -1,12 +1,11 @@
 """Checks of a meter from the clamp to the fleet, each with its mend."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from edge_sdk.app.service import TRIAL
 from edge_sdk.app.status import status
@@ -27,17 +26,28 @@ from firmware_bridge.capture.faults import Finding
 from firmware_bridge.capture.limit import first_seconds
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.core.errors import Refusal, SourceError
-from firmware_bridge.core.recorded import RecordingSet
+from firmware_bridge.core.recorded import Dataset, PowerSet, RecordingSet
 from firmware_bridge.core.samples import Source
 from firmware_bridge.datasets import Calendar, Selection, open_dataset
 from firmware_bridge.datasets.wired import WiredRecording
 
 _BROKER_PATIENCE_S = 10.0
 _RECORDING_S = 60.0
+_Opener = Callable[[str], Dataset]
 
 
-def examine(folder: Path, source: str | None, broker: BrokerAddress | None, seconds: float) -> Iterator[Finding]:
-    """Yield each finding as it is made. Nothing is changed, and a running meter is not disturbed."""
+def examine(
+    folder: Path,
+    source: str | None,
+    broker: BrokerAddress | None,
+    seconds: float,
+    calendar: Calendar | None = None,
+    selection: Selection | None = None,
+) -> Iterator[Finding]:
+    """Yield each finding as it is made. Nothing is changed, and a running meter is not disturbed.
+
+    `calendar` and `selection` say how to read a file. The meter's own file is otherwise read as the meter read it.
+    """
     used, running = (folder / METER_FILE).exists(), in_use(folder)
     with closing(MeterStore(folder if used else None)) as store:
         store.db.check()
@@ -46,7 +56,7 @@ def examine(folder: Path, source: str | None, broker: BrokerAddress | None, seco
         else:
             yield Finding("warning", "state", f"no meter has run in {folder}; if one has elsewhere, give --state")
         try:
-            yield from _source(store, source, broker, seconds, running=running)
+            yield from _source(store, source, broker, seconds, _opener(store, source, calendar, selection), running)
         except Refusal as refusal:
             yield Finding("fault", "source", str(refusal))
         if broker is not None:
@@ -56,10 +66,9 @@ def examine(folder: Path, source: str | None, broker: BrokerAddress | None, seco
 
 
 def _source(
-    store: MeterStore, asked: str | None, broker: BrokerAddress | None, seconds: float, *, running: bool
+    store: MeterStore, asked: str | None, broker: BrokerAddress | None, seconds: float, opener: _Opener, running: bool
 ) -> Iterator[Finding]:
-    service = store.db.get("service", {})
-    own = service.get("source", "")
+    own = store.db.get("service", {}).get("source", "")
     source = asked or own
     if not source:
         yield Finding("warning", "source", "no source was examined; give --source")
@@ -75,7 +84,7 @@ def _source(
             "warning", "source", f"{source} was not examined; give --home-broker, the broker that it reports to"
         )
     elif not is_live(source):
-        yield from _recorded(store, source, {} if asked else service)
+        yield from _recorded(open_replay(store, source, opener))
     elif running and is_live(own) and str(Spec.parse(own)) == str(Spec.parse(source)):
         yield from source_findings(store) or [_metered(store, own)]
     elif not asked and Spec.parse(source).target == "-":
@@ -108,11 +117,20 @@ def _live(store: MeterStore, spec: Spec, seconds: float) -> Iterator[Finding]:
     yield from findings
 
 
-def _recorded(store: MeterStore, path: str, service: Mapping[str, Any]) -> Iterator[Finding]:
-    """Read a file as `service` did, and say each thing once, of the first recording that shows it."""
-    calendar = from_mapping(Calendar, service.get("calendar", {}))
-    selection = from_mapping(Selection, service.get("selection", {}))
-    dataset = open_replay(store, path, partial(open_dataset, calendar=calendar, selection=selection))
+def _opener(store: MeterStore, asked: str | None, calendar: Calendar | None, selection: Selection | None) -> _Opener:
+    service = {} if asked else store.db.get("service", {})
+    if calendar in (None, Calendar()):
+        calendar = from_mapping(Calendar, service.get("calendar", {}))
+    if selection in (None, Selection()):
+        selection = from_mapping(Selection, service.get("selection", {}))
+    return partial(open_dataset, calendar=calendar, selection=selection)
+
+
+def _recorded(dataset: Dataset) -> Iterator[Finding]:
+    """Say each thing once, of the first recording that shows it."""
+    if isinstance(dataset, PowerSet):
+        yield from (Finding("warning" if at else "ok", "source", note) for at, note in enumerate(dataset.notes))
+        return
     if not isinstance(dataset, RecordingSet):
         yield Finding("ok", "source", f"{dataset.name} opens, and holds no running waveform to examine")
         return

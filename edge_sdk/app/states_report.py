@@ -3,11 +3,9 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -18,10 +16,10 @@ from edge_sdk.methods.fedtp.inference import Estimate, infer
 from edge_sdk.methods.fedtp.learner import FedTPLearner
 from edge_sdk.methods.fedtp.series import resampled
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSeries
+from firmware_bridge.core.zones import wall_times, zone_of
 
 _ROWS_AT_ONCE = 1 << 14
 _PLOTTED = 3000
-_QUARTER_S = 900
 """Every time zone changes its offset on a quarter hour."""
 OWN_GENERATION = "from own generation"
 
@@ -154,9 +152,5 @@ class Report:
 
     def _times(self, rows: Array) -> Array:
         """Return what the house's clock shows at some readings."""
-        seconds = np.rint(self.start_s + rows * self.period_s).astype(np.int64)
-        if self.timezone:
-            quarters, index = np.unique(seconds // _QUARTER_S, return_inverse=True)
-            moments = (datetime.fromtimestamp(_QUARTER_S * at, ZoneInfo(self.timezone)) for at in quarters.tolist())
-            seconds += np.array([(each.utcoffset() or timedelta()).total_seconds() for each in moments], int)[index]
+        seconds = wall_times(np.rint(self.start_s + rows * self.period_s), zone_of(self.timezone))
         return np.asarray(seconds.astype("datetime64[s]"))

@@ -77,16 +77,25 @@ class Feeds:
         return known
 
     def readings(self, stop: threading.Event) -> Iterator[Reading]:
-        """Yield the total as each report comes, and every few seconds while it holds. Silence leaves a gap."""
+        """Yield the total as each report comes. Silence leaves a gap.
+
+        A report stands for one of the device's periods. Any further time is yielded only once the next report shows
+        that the device was there, so nothing that was merely held is ever booked.
+        """
+        feed, seen, held_w = self._feeds[TOTAL], self._reports, None
         start_s = end_s = time.monotonic()
-        seen = self._reports
         while not stop.is_set():
             watts, now_s = self.watts(_TICK_S).get(TOTAL), time.monotonic()
+            is_new = self._reports != seen
             if watts is None:
-                end_s = now_s
-            elif now_s - end_s >= (_TICK_S if self._reports != seen else _HELD_S):
+                end_s, held_w = now_s, None
+                continue
+            while held_w is not None and now_s - end_s > _HELD_S and feed.heard_s > end_s + _HELD_S:
+                yield Reading(end_s - start_s, _HELD_S, held_w, 0.0, 0.0, 0.0)
+                end_s += _HELD_S
+            if now_s - end_s >= (_TICK_S if is_new else _HELD_S) and (is_new or now_s < feed.heard_s + feed.period_s):
                 yield Reading(end_s - start_s, now_s - end_s, watts, 0.0, 0.0, 0.0)
-                end_s, seen = now_s, self._reports
+                end_s, seen, held_w = now_s, self._reports, watts
 
     def findings(self) -> list[Finding]:
         """Return what is wrong now. The house's own device is checked as `source`, and each plug as `plug`."""
@@ -145,11 +154,14 @@ def feed_hints(store: MeterStore) -> list[str]:
 def examine_feed(broker: BrokerAddress, spec: str, seconds: float) -> list[Finding]:
     """Listen to a device for up to `seconds`, and return what it reads or why it does not."""
     with Feeds(broker, {TOTAL: spec}) as feeds:
-        # Several phases are heard out, since one of them may fall silent.
-        deadline_s, is_whole = time.monotonic() + seconds, len(FeedSpec.parse(spec).addresses) == 1
+        # It is heard out, since a phase may fall silent, and a counter shows itself only by rising.
+        deadline_s, heard = time.monotonic() + seconds, set[float]()
+        is_whole = len(FeedSpec.parse(spec).addresses) == 1
         while True:
             watts, findings = feeds.watts(_TICK_S).get(TOTAL), feeds.findings()
-            if time.monotonic() > deadline_s or (watts is not None and is_whole):
+            has_fallen = watts is not None and any(watts < before for before in heard)
+            heard |= set() if watts is None else {watts}
+            if time.monotonic() > deadline_s or (has_fallen and is_whole):
                 return [*([] if watts is None else [Finding("ok", "source", f"{spec} reads {watts:.0f} W")]), *findings]
 
 

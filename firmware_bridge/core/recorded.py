@@ -97,7 +97,7 @@ class PowerSeries:
 
     house: str
     start_s: float
-    """Unix time at which the first slot starts. Times that name no zone are taken as UTC, unless `timezone` is set."""
+    """Unix time at which the first slot starts."""
     period_s: float
     """The file's own spacing, and at least a second."""
     aggregate_w: NDArray[np.float32]
@@ -105,7 +105,7 @@ class PowerSeries:
     appliances_w: Mapping[str, NDArray[np.float32]]
     """Each submeter's watts by name, in the shape of `aggregate_w`."""
     timezone: str = ""
-    """Where the house's days start and end, as in `Europe/Berlin`. Empty is UTC."""
+    """Where the house's days start and end, as in `Europe/Berlin`. Empty is the machine's zone."""
     generation_w: NDArray[np.float32] | None = None
     """What solar panels and a battery supply, where the file has them. It is negative while the battery charges."""
     net_of_generation: bool = False

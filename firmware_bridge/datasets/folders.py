@@ -23,7 +23,7 @@ def by_house(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
     """Group files whose names differ only in a date. Each group's key is what is left of the name."""
     groups: dict[str, list[Path]] = {}
     for file in files:
-        name = re.sub(r"(?i)(\.\w{3})?(\.gz)?$", "", file.relative_to(folder).as_posix())
+        name = re.sub(r"(?i)(\.\w{3}|\.xls[xm])?(\.gz)?$", "", file.relative_to(folder).as_posix())
         kept = _NUMBERED_HOUSE.search(name)
         undated = name[: kept.end()] + _DATE.sub("", name[kept.end() :]) if kept else _DATE.sub("", name)
         key = undated.strip(" _-./") if undated != name else file.as_posix()

@@ -57,10 +57,10 @@ def read_manifest(listing: Path) -> RecordingSet:
 
 
 def _entries(listing: Path) -> Iterator[tuple[str, Rows, int]]:
-    table = Table(listing, is_header, _LARGEST_BYTES)
+    table = Table(listing, is_header)
     if (column := table.find("file", "filename")) is None:
         raise DataError(f"{listing} has no column named file; its first row must name the columns")
-    for rows in table.chunks():
+    for rows in table.chunks(_LARGEST_BYTES):
         for row, file in enumerate(rows.text(column)):
             if not file:
                 raise rows.fault(row, "it names no file; fill it in or delete the row")

@@ -5,24 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-_ABSENT = {
-    "",
-    "-",
-    "--",
-    "–",
-    "—",
-    "/",
-    "?",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "null",
-    "none",
-    "unknown",
-    "unavailable",
-    "undefined",
-}
+_ABSENT = re.compile(r"(?i)|--?|[–—/?]|#?n/?a|nan|null|none|unknown|unavailable|undefined")
 _NEGATED = re.compile(r"\((.+)\)|(.+)-")
 _FORMS = {
     mark: re.compile(rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{groups} ']\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?")
@@ -38,7 +21,7 @@ def readings(cell: str) -> dict[str, float]:
     A cell that says that there is no value reads as NaN.
     """
     text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-").replace("’", "'")
-    if text.lower() in _ABSENT:
+    if _ABSENT.fullmatch(text):
         return dict.fromkeys(_FORMS, math.nan)
     if len(text) > _LONGEST:
         return {}

@@ -6,7 +6,18 @@ from pathlib import Path
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Dataset, PowerSet, RecordingSet
-from firmware_bridge.datasets import audio, comtrade, cooll, folders, manifest, plaid, power, power_channels, whited
+from firmware_bridge.datasets import (
+    audio,
+    comtrade,
+    conversions,
+    cooll,
+    folders,
+    manifest,
+    plaid,
+    power,
+    power_channels,
+    whited,
+)
 from firmware_bridge.datasets.arrays import read_cycles
 from firmware_bridge.datasets.features import is_feature_header, read_features
 from firmware_bridge.datasets.headings import column_key
@@ -16,13 +27,13 @@ from firmware_bridge.datasets.table import Table
 from firmware_bridge.datasets.with_options import read_with_options, split_options
 
 _TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
+_READINGS = (*_TABLES, *conversions.ENDINGS)
 _DEPTH = 4
 _OTHER_FORMATS = {
-    (".xlsx", ".xls", ".ods"): "is a spreadsheet; save its sheet as 'CSV UTF-8'",
+    (".xls", ".ods", ".numbers"): "is a kind of spreadsheet that cannot be read; save it as .xlsx or 'CSV UTF-8'",
     (".zip", ".7z"): "is an archive; unpack it first",
     (".h5", ".hdf5", ".hdf"): "is an HDF5 store, such as NILMTK's, which cannot be read; export each house as CSV",
     (".parquet", ".feather", ".pkl", ".mat", ".db", ".sqlite"): "is not a table of text; export its readings as CSV",
-    (".xml",): "is XML; download the readings as CSV instead",
 }
 
 
@@ -85,7 +96,11 @@ def _open_loose(folder: Path, files: Sequence[Path], calendar: Calendar, selecti
 
     found: list[Dataset] = []
     for house, group in folders.by_house(folder, files).items():
-        if len(group) > 1 and all(file.name.lower().endswith(_TABLES) for file in group) and _holds_readings(group[0]):
+        if (
+            len(group) > 1
+            and all(file.name.lower().endswith(_READINGS) for file in group)
+            and _holds_readings(group[0])
+        ):
             found.append(together(group, house))
         else:
             found += [_open_file(file, calendar, selection) for file in group]
@@ -106,6 +121,7 @@ def _loose(folder: Path, files: Sequence[Path]) -> list[Path]:
     """Return the data files at the top of a folder or, with none there, those further down."""
     endings = (*(ending for ending in _TABLES if ending != ".txt"), *audio.ENDINGS, ".npz", *comtrade.ENDINGS)
     data = [file for file in files if file.name.lower().endswith(endings)]
+    data = data or [file for file in files if file.suffix.lower() in conversions.ENDINGS]
     data = data or [
         file for file in files if file.suffix.lower() in (".txt", ".h5") and "read" not in file.stem.lower()
     ]
@@ -120,6 +136,8 @@ def _open_file(path: Path, calendar: Calendar, selection: Selection) -> Dataset:
         return RecordingSet(path.name, (comtrade.read_comtrade(path),))
     if cause := next((cause for endings, cause in _OTHER_FORMATS.items() if ending in endings), None):
         raise DataError(f"{path} {cause}")
+    if ending in conversions.ENDINGS:
+        return power.read_power(path, calendar, selection)
     if plaid.is_metadata(path):
         return _open_folder(path.parent, calendar, selection)
     if listed := manifest.listed(path):
@@ -140,10 +158,12 @@ def _open_table(path: Path, calendar: Calendar, selection: Selection) -> Dataset
         return manifest.read_manifest(path)
     if is_feature_header(keys):
         return read_features(table)
-    if not holds_samples(table):
+    table.ends_at = power.is_worded_header
+    if conversions.nem12_separator(table) or not holds_samples(table):
         return power.read_power(path, calendar, selection)
     if not any(keys):
         return plaid.read_one(path)
+    table = _any_table(path)
     recording, notes = read_samples(table, path.name, columns=selection.columns)
     return RecordingSet(path.name, (recording,), notes)
 
@@ -154,5 +174,7 @@ def _any_table(path: Path) -> Table:
 
 
 def _holds_readings(path: Path) -> bool:
-    table = _any_table(path)
+    if path.suffix.lower() in conversions.ENDINGS or conversions.nem12_separator(table := _any_table(path)):
+        return True
+    table.ends_at = power.is_worded_header
     return not is_feature_header([column_key(column) for column in table.columns]) and not holds_samples(table)

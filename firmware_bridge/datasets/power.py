@@ -1,5 +1,6 @@
 """A house's power series, from one table of readings or from a file for each day."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,17 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from firmware_bridge.core.errors import DataError
+from firmware_bridge.core.plausible import HIGHEST_HOUSE_W, LONGEST_EXPORT_S, only_exports
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSeries, PowerSet, left_out_note
 from firmware_bridge.core.samples import Samples
-from firmware_bridge.datasets import refit
+from firmware_bridge.datasets import conversions, refit
 from firmware_bridge.datasets.flows import Columns, Flows, balance
 from firmware_bridge.datasets.grid import Grid
 from firmware_bridge.datasets.headings import column_key, heading, unit_of
+from firmware_bridge.datasets.numbers import readings
 from firmware_bridge.datasets.preamble import time_columns
 from firmware_bridge.datasets.readings.across import Across
-from firmware_bridge.datasets.readings.choice import choose_total, whole_of
-from firmware_bridge.datasets.readings.clock import is_time_name
-from firmware_bridge.datasets.readings.kinds import HIGHEST_HOUSE_W, WATTS, Measured, ask_unit, measure
+from firmware_bridge.datasets.readings.choice import Total, choose_total, whole_of
+from firmware_bridge.datasets.readings.clock import find_clock, is_time_name
+from firmware_bridge.datasets.readings.kinds import WATTS, Measured, ask_unit, measure
 from firmware_bridge.datasets.readings.meaning import CHARGING, DISCHARGING
 from firmware_bridge.datasets.readings.series import Series, read_series
 from firmware_bridge.datasets.selection import Calendar, Selection
@@ -26,11 +29,17 @@ from firmware_bridge.datasets.table import Table
 
 _MISSPELT = {"dishwaser": "dishwasher"}  # In REDD's labels, and in tables made from them.
 _LEAST_MEAN_W = 2.0
+MAX_TABLES = 100
 
 
 def is_header(keys: Sequence[str]) -> bool:
     """Whether these columns hold a time."""
     return any(map(is_time_name, keys))
+
+
+def is_worded_header(cells: Sequence[str]) -> bool:
+    """Whether these cells, as a file writes them, head a table of readings."""
+    return len(cells) > 1 and is_header([column_key(cell) for cell in cells])
 
 
 def respelt(appliance: str) -> str:
@@ -44,17 +53,21 @@ def read_power(path: Path, calendar: Calendar, selection: Selection | None = Non
     Raises:
         DataError: The file is no table of readings, or leaves a doubt that `calendar` and `selection` do not settle.
     """
-    house = re.sub(r"(?i)(\.\w{3})?(\.gz)?$", "", path.name)
+    house = re.sub(r"(?i)(\.\w{3}|\.xls[xm])?(\.gz)?$", "", path.name)
     return read_house([path], house, path, calendar, selection or Selection())
 
 
 def read_house(files: Sequence[Path], house: str, place: Path, calendar: Calendar, selection: Selection) -> PowerSet:
     """Return the one house whose readings are spread over `files`. Messages call them `place`."""
-    series, file = _all_series(files, calendar), str(place)
+    (series, unread), file = _all_series(files, calendar), str(place)
     total, unit = choose_total(series, selection, file), unit_of(selection.unit) if selection.unit else None
     parts = measure([*total.added, *total.taken], unit, file)
     added, taken = parts[: len(total.added)], parts[len(total.added) :]
     grid = Grid.over([part.spans for part in parts], file)
+    turned = []
+    if not selection.columns and not taken and only_exports(drawn_w := _sum(added, grid)):
+        turned = [_reversed(total, np.count_nonzero(drawn_w < 0) * grid.period_s, file)]
+        parts = added = [replace(part, spans=replace(part.spans, watts=-part.spans.watts)) for part in added]
     others = [each for each in series if each not in (*total.added, *total.taken)]
     battery_w, battery_names = _battery(others, parts[0], grid, file)
     solar_w, no_solar = _outflow("generation", others, parts[0], grid, file)
@@ -65,14 +78,14 @@ def read_house(files: Sequence[Path], house: str, place: Path, calendar: Calenda
     if np.isnan(total_w).all():
         raise DataError(f"{file}: {_titles(parts)} have no time in common; name other series with --column")
     notes = [_summary(added, taken * flows.is_net, flows, grid), *(note for part in parts for note in part.notes)]
-    notes += _doubts(parts[0], total_w, selection, file)
+    notes += turned + _doubts(parts[0], total_w, selection, file)
     appliances, left_out = _submeters(others, parts[0], total_w, grid, file)
-    left_out += no_solar + no_export
+    left_out += no_solar + no_export + unread
     left_out += left_out_note(battery_names * (not flows.has_battery), "they do not show when the battery charges")
     if any(re.fullmatch(r"appliance\d", column_key(name)) for name in appliances):
         names, unnamed = refit.appliance_names(files[0])
         appliances, notes = {names.get(column_key(n), n): w for n, w in appliances.items()}, [*notes, *unnamed]
-    zone = calendar.timezone or parts[0].series.clock.zone.removeprefix("UTC")
+    zone = calendar.timezone or parts[0].series.clock.zone.removeprefix("UTC")  # UTC says nothing of the house.
     found = replace(
         PowerSeries(house, grid.start_s, grid.period_s, total_w, appliances, zone, flows.generation_w),
         net_of_generation=flows.is_net and flows.generation_w is not None,
@@ -82,27 +95,89 @@ def read_house(files: Sequence[Path], house: str, place: Path, calendar: Calenda
     return PowerSet(place.name, (found,), (*dict.fromkeys(f"{place.name}: {note}" for note in notes), *left_out))
 
 
-def _all_series(files: Sequence[Path], calendar: Calendar) -> list[Series]:
-    """Files with the same columns are read as one table. A series that files of several layouts hold is joined."""
+def _all_series(files: Sequence[Path], calendar: Calendar) -> tuple[list[Series], tuple[str, ...]]:
+    """Return the series of all the files' tables, and a note on the tables that are left out.
+
+    Files with the same columns are read as one table. A series that tables of several layouts hold is joined.
+    """
     layouts: dict[tuple[str, ...], list[Table]] = {}
-    for path in files:
-        table = Table(path, is_header, by_content=True)
+    firsts = [_table(path, conversions.as_csv(path)) for path in files]
+    for table in firsts:
         if not table.columns:
             raise DataError(
-                f"{path} is not a data set that can be read: it has no header with a column named time, "
+                f"{table.path} is not a data set that can be read: it has no header with a column named time, "
                 "appliance, file or voltage, and its rows are not numeric (see docs/data-formats.md)"
             )
-        table = Across(table) if time_columns(table.columns) else table
+        table = _upright(table)
         layouts.setdefault(table.columns, []).append(table)
-    if len(layouts) == 1:
-        return read_series(layouts.popitem()[1], calendar)
+    found, unread = [read_series(tables, calendar) for tables in layouts.values()], []
+    for table in firsts:
+        for _ in range(MAX_TABLES):
+            if (line := table.end_line) == math.inf:
+                break
+            table = _table(table.path, table.text, int(line) - 1)
+            if further := _further(table, found[0][0], calendar):
+                found.append(further)
+            elif table.columns:
+                unread.append(f"{table.path.name} from line {line}")
+        else:
+            raise DataError(f"{table.path} holds over {MAX_TABLES} tables; export the readings as one")
     joined: dict[object, Series] = {}
-    for each in (series for tables in layouts.values() for series in read_series(tables, calendar)):
-        if (before := joined.setdefault((each.title, each.unit), each)) is not each:
-            times_s, values = np.r_[before.times_s, each.times_s], np.r_[before.values, each.values]
-            fault = before.fault or each.fault
-            joined[each.title, each.unit] = replace(each, times_s=times_s, values=values, lengths_s=None, fault=fault)
-    return list(joined.values())
+    for each in (series for tables in found for series in tables):
+        key = (each.title, each.unit) if len(found) > 1 else each
+        joined[key] = _joined(joined[key], each) if key in joined else each
+    return list(joined.values()), left_out_note(unread, "these tables hold only sums, or no power or energy")
+
+
+def _table(path: Path, text: str | None, skip: int = 0) -> Table:
+    table = Table(path, is_header, by_content=True, text=text, skip=skip)
+    table.ends_at = is_worded_header
+    return table
+
+
+def _upright(table: Table) -> Table:
+    return Across(table) if time_columns(table.columns) else table
+
+
+def _further(table: Table, first: Series, calendar: Calendar) -> list[Series]:
+    """Return the series of a table below the first, unless it holds details of the account or sums of `first`."""
+    if not table.columns:
+        return []
+    try:
+        rows = next(table.chunks())
+        find_clock(rows)
+    except DataError:
+        return []
+    if len(rows) > 1 and (not any(table.columns) or any(map(readings, filter(None, table.header)))):
+        raise rows.fault(0, "the readings go on below a remark; delete the remark, or repeat the header under it")
+    if not any(map(rows.holds_numbers, range(len(table.columns)))) or len(rows) < 2:
+        return []
+    found = [each for each in read_series([_upright(table)], calendar) if each.meaning.role != "foreign"]
+    start_s, end_s = first.times_s.min(), first.times_s.max()
+    return [
+        each
+        for each in found
+        if each.meaning.role not in ("", "total", "import")
+        or 4 * len(each.times_s) > len(first.times_s)
+        or not start_s < np.median(each.times_s) < end_s
+    ]
+
+
+def _joined(one: Series, other: Series) -> Series:
+    lengths_s = None if one.lengths_s is None or other.lengths_s is None else np.r_[one.lengths_s, other.lengths_s]
+    times_s, values = np.r_[one.times_s, other.times_s], np.r_[one.values, other.values]
+    return replace(other, times_s=times_s, values=values, lengths_s=lengths_s, fault=one.fault or other.fault)
+
+
+def _reversed(total: Total, span_s: float, file: str) -> str:
+    """Return the note on a total that is negative throughout, or refuse one that sunshine could explain."""
+    names = [each.name or each.title for each in total.added]
+    if span_s < LONGEST_EXPORT_S:
+        raise DataError(
+            f"{file}: the total is negative throughout; if the house exported all that time pass "
+            f"--column='{','.join(names)}', and if its sign is reversed --column='-{',-'.join(names)}'"
+        )
+    return "the total is negative throughout, for longer than a house can export, so its sign is turned."
 
 
 def _sum(parts: Sequence[Measured], grid: Grid) -> Samples:
@@ -155,8 +230,6 @@ def _doubts(first: Measured, total_w: Samples, selection: Selection, file: str) 
     notes = [f"the total {doubt}; check the unit."] * (not _LEAST_MEAN_W <= mean_w <= HIGHEST_HOUSE_W)
     if selection.unit and series.unit and series.unit.symbol != selection.unit and not series.unit_is_per_row:
         notes.append(f"the file says {series.unit.symbol}, and --unit {selection.unit} overrides it.")
-    if np.nanmax(total_w) <= 0 < mean_w:
-        notes.append(f"the total is never above zero. If its sign is reversed, pass --column=-{series.name}.")
     return notes
 
 
@@ -198,8 +271,11 @@ def _submeters(
 ) -> tuple[dict[str, Samples], tuple[str, ...]]:
     """Return the watts of each series that may be an appliance, and notes on those that cannot be read."""
     found, unreadable, guessed = {}, [], []
+    # Beside the total, a name with no word in it, such as `A` or `#2`, is an appliance unless it is one of the phases.
+    lettered = [each for each in others if each.meaning.role == "total" and not each.meaning.stem and each.name]
+    lettered = [] if len(lettered) > 1 and whole_of(lettered) else lettered
     for series in others:
-        if series.meaning.role or not _is_beside(series, total.series):
+        if (series.meaning.role and series not in lettered) or not _is_beside(series, total.series):
             continue
         name = respelt(_appliance(series, total.series))
         try:

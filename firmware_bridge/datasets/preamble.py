@@ -18,6 +18,10 @@ DATE = re.compile(
     rf"|\d\d?(?:\.|st|nd|rd|th)?[ /-]?{_MONTH}[ /,-]*\d{{2,4}}|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}"
     rf"|\d{{4}}[ -]{_MONTH}[ -]\d\d?|(?:19|20)\d{{6}}(?=[T _]\d\d:?\d\d))"
 )
+MONTH = re.compile(
+    r"(?i)(?:19|20)\d\d[-/][01]?\d|[01]?\d[-/](?:19|20)\d\d"
+    r"|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?[ /-]+(?:\d\d){1,2}"
+)
 CLOCK = re.compile(r"(?<![\d:])\d\d?:\d\d(?![\d.]*\.\d+\.)")
 _TIME_FORMAT = re.compile(r"(?i)\W*(?:yy|dd|mm|hh)[ymdhs\W]+|\W*(?:utc|sequence)\W*")
 _ROWS_IN_A_RUN = 3
@@ -59,8 +63,9 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def is_dated(cell: str) -> bool:
-    """Whether the cell is a date, with or without a time of day."""
-    return len(cell) < 80 and (found := DATE.search(cell)) is not None and found.start() < 12
+    """Whether the cell is a month, or a date with or without a time of day."""
+    found = DATE.search(cell) or MONTH.fullmatch(cell) if len(cell) < 80 else None
+    return found is not None and found.start() < 12
 
 
 def time_columns(names: Sequence[str]) -> list[int]:
@@ -87,7 +92,7 @@ def find_start(lines: Sequence[str], is_header: _Test, by_content: bool) -> tupl
     if by_content and has_times and (across := first_line(_runs_across, SEPARATORS[:-1])):
         return *across, True
     # Account details above the header may also have a column named date, so the line nearest the rows wins.
-    worded = [(at, cells) for at in range(first) if _is_wording(cells := split(lines[at], separator))]
+    worded = [(at, cells) for at in range(first) if len(cells := split(lines[at], separator)) > 1 and is_wording(cells)]
     if len(worded) > 1 and are_units(worded[-1][1]) and not is_header(worded[-1][1]):
         worded.pop()
     for at, cells in worded[-1:]:
@@ -123,9 +128,9 @@ def _first_row(lines: Sequence[str]) -> tuple[int, str] | None:
     return min(short, key=lambda each: each[0])[1:] if short else None
 
 
-def _is_wording(cells: Sequence[str]) -> bool:
-    """Whether a line could be a header: it has several cells, and starts with no number or date."""
-    return len(cells) > 1 and not _is_row(cells) and not any(map(is_dated, cells[:3]))
+def is_wording(cells: Sequence[str]) -> bool:
+    """Whether a line could be a title or a header: it starts with no number or date."""
+    return not _is_row(cells) and not any(map(is_dated, cells[:3]))
 
 
 def are_units(cells: Sequence[str]) -> bool:

@@ -3,11 +3,12 @@
 import csv
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.datasets.headings import Unit, column_key, heading, unit_of
 from firmware_bridge.datasets.numbers import amount, decimal_mark, readings
-from firmware_bridge.datasets.preamble import tidy
+from firmware_bridge.datasets.preamble import is_wording, tidy
 
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 _ANNOTATIONS = ("#group", "#datatype", "#default")  # InfluxDB writes these above each of its tables.
@@ -37,6 +38,10 @@ class Columns:
         self.separator = ","
         self.decimal = ""
         """The decimal mark, once a cell has shown it."""
+        self.ends_at: Callable[[list[str]], bool] | None = None
+        """Where further tables may follow this one: whether some cells are plainly the header of one."""
+        self.end_line = math.inf
+        """The first line of the next table, once it has been met."""
 
     def find(self, *names: str) -> int | None:
         """Return the place of the first of `names` that is a column."""
@@ -56,16 +61,14 @@ class Rows:
         self.table, self._text, self._first_line, self._last = table, lines, first_line, last
 
     def __bool__(self) -> bool:
-        return any(line.lstrip("-+")[:1].isdigit() for line in self._text[:1]) or len(self) > 0
+        return self._text[0].lstrip("-+")[:1].isdigit() or len(self) > 0
 
     def __len__(self) -> int:
-        return len(self._text if self._flat else self.parsed[0])
+        return len(self._grid if self._grid is not None else self.parsed[0])
 
     def cells(self, column: int) -> Sequence[str]:
         """Return a column as written."""
-        if self._flat:
-            return self._flat[column :: len(self.table.columns)]
-        return [row[column] for row in self.parsed[1]]
+        return [row[column] for row in self.parsed[1]] if self._grid is None else self._grid[:, column].tolist()
 
     def sample(self, column: int, most: int) -> list[str]:
         """Return up to about `most` tidy cells of a column, from the first rows and from all along."""
@@ -81,10 +84,10 @@ class Rows:
             for value in readings(number).values()
         )
 
-    def recast(self, table: Columns, lines: list[int], cells: list[list[str]]) -> "Rows":
+    def recast(self, table: Columns, lines: Sequence[int], cells: list[list[str]]) -> "Rows":
         """Return other rows made from these. `lines` gives each one's line in the file."""
         rows = Rows(table, self._text, self._first_line, self._last)
-        vars(rows).update(parsed=(lines, cells), _flat=[], _decimal=self._decimal)
+        vars(rows).update(parsed=(lines, cells), _grid=None, _decimal=self._decimal)
         return rows
 
     def without_footer(self, column: int) -> "Rows":
@@ -147,11 +150,8 @@ class Rows:
 
     def matrix(self, columns: Sequence[int]) -> Numbers:
         """Return rows × `columns` of finite numbers; several times faster where the file holds nothing else."""
-        if self.table.separator in ", ":
-            with suppress(ValueError):
-                values = np.loadtxt(self._text, delimiter=self.table.separator, comments=None, ndmin=2)
-                if values.shape[1] == len(self.table.columns) and np.isfinite(values).all():
-                    return values[:, columns]
+        if self.table.separator in ", " and (values := self._loaded(float)) is not None and np.isfinite(values).all():
+            return values[:, columns]
         return np.stack([self.numbers(column) for column in columns], axis=1)
 
     def number(self, row: int, column: int, cell: str, gaps: bool = False) -> float:
@@ -185,7 +185,7 @@ class Rows:
                 return None
             cells = [cell.replace(",", ".") for cell in cells]
         with suppress(ValueError):
-            values = np.array([cell or "nan" for cell in cells], np.float64)
+            values = np.array(cells if all(cells) else [cell or "nan" for cell in cells], np.float64)
             return None if np.isinf(values).any() else values
         return None
 
@@ -200,50 +200,64 @@ class Rows:
                 table.decimal = decimal_mark(amount(cell)[0] for row in self.parsed[1] for cell in row)
         return table.decimal or ("." if table.separator == "," else "")
 
-    @cached_property
-    def _flat(self) -> list[str]:
-        """Every cell in order, if all lines are full rows of bare cells. Splitting them at once is much faster."""
-        separator, text = self.table.separator, "\n".join(["", *self._text])
-        if self._last or any(mark in text for mark in ('"', "\0", separator + " ")) or re.search(r"\n\W", text):
-            return []
-        is_full = {line.count(separator) for line in self._text} == {len(self.table.columns) - 1}
-        repeats_header = any(f"\n{cell}{separator}" in text for cell in self.table.header[:1])
-        return text[1:].replace("\n", separator).split(separator) if is_full and not repeats_header else []
+    def _loaded(self, kind: type) -> NDArray[Any] | None:
+        """Return rows × columns, if every line is a full row. numpy then splits them several times faster."""
+        with suppress(ValueError):
+            grid: NDArray[Any] = np.loadtxt(self._text, kind, None, self.table.separator, ndmin=2, quotechar='"')
+            return grid if grid.shape == (len(self._text), len(self.table.columns)) else None
+        return None
 
     @cached_property
-    def parsed(self) -> tuple[list[int], list[list[str]]]:
+    def _grid(self) -> NDArray[Any] | None:
+        """Every cell, if one column starts with a digit throughout, so that no line is a comment or a header."""
+        is_padded = f"{self.table.separator} " in "".join(self._text)
+        if self._last or is_padded or not self._text[0] or (grid := self._loaded(object)) is None:
+            return None
+        initials = (column.astype("U1").view(np.uint32) for column in grid.T)
+        return grid if any(ord("0") <= each.min() and each.max() <= ord("9") for each in initials) else None
+
+    @cached_property
+    def parsed(self) -> tuple[Sequence[int], list[list[str]]]:
         """Each row's line in the file, and its cells, as many as the table has columns."""
-        width, lines, rows = len(self.table.columns), [], []
-        header = self.table.header
-        reader = csv.reader(
-            (line.replace("\0", "") + "\n" for line in self._text),
-            delimiter=self.table.separator,
-            skipinitialspace=True,
-        )
+        table, width, lines, rows = self.table, len(self.table.columns), [], []
+        reader = csv.reader([f"{line}\n" for line in self._text], delimiter=table.separator, skipinitialspace=True)
+        above = self._first_line - 1
         try:
             for cells in reader:
-                line = self._first_line + reader.line_num - 1
-                if len(cells) != width or not cells[0][:1].isalnum():
-                    filled = [cell for cell in cells if cell.strip()]
-                    if not filled or (filled[0].startswith(("#", "```")) and len(filled) < width):
+                line = above + reader.line_num
+                if len(cells) != width or not cells[0][:1].isdigit():
+                    if not self._is_row(cells, line):
+                        if line >= table.end_line:
+                            break
                         continue
-                    if cells[0] in _ANNOTATIONS:
-                        continue
-                    if any(cell.strip() for cell in cells[width:]):
-                        raise DataError(
-                            f"{self.table.path}, line {line}: {len(cells)} cells where {width} are expected; "
-                            "put quotes around a value that holds the separator"
-                        )
                     cells = (cells + [""] * width)[:width]
-                if cells[:1] == header[:1] and [tidy(cell) for cell in cells] == header:
-                    continue
                 lines.append(line)
                 rows.append(cells)
         except csv.Error as error:
-            raise DataError(f"{self.table.path}, line {self._first_line + reader.line_num}: {error}") from error
+            raise DataError(f"{table.path}, line {above + reader.line_num}: {error}") from error
         if self._last and len(rows) > 1 and _TOTAL.fullmatch(rows[-1][0].strip()):
             del lines[-1], rows[-1]
         return lines, rows
+
+    def _is_row(self, cells: list[str], line: int) -> bool:
+        """Whether cells of an unusual look are a row, and no comment, header or start of another table."""
+        table, width, filled = self.table, len(self.table.columns), [cell for cell in cells if cell.strip()]
+        if not filled or (filled[0].startswith(("#", "```")) and len(filled) < width) or cells[0] in _ANNOTATIONS:
+            return False
+        if cells[:1] == table.header[:1] and [tidy(cell) for cell in cells[:width]] == table.header:
+            return False
+        at = line - self._first_line
+        is_apart = at > 0 and not self._text[at - 1].strip(f' "{table.separator}')
+        is_odd = is_apart or not any(cell[:1].isdigit() for cell in cells)
+        if table.ends_at and is_odd and is_wording(filled) and (is_apart or table.ends_at(filled)):
+            table.end_line, self._last = line, True
+            return False
+        if any(cell.strip() for cell in cells[width:]):
+            raise DataError(
+                f"{table.path}, line {line}: {len(cells)} cells where {width} are expected; "
+                "put quotes around a value that holds the separator"
+            )
+        return True
 
 
 def _unit_in(name: str) -> Unit | None:

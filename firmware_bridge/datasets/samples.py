@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timezone
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,6 @@ from firmware_bridge.datasets.numbers import readings
 from firmware_bridge.datasets.preamble import CLOCK, is_dated
 from firmware_bridge.datasets.rows import Numbers, Rows
 from firmware_bridge.datasets.scope import Channel
-from firmware_bridge.datasets.selection import Calendar
 from firmware_bridge.datasets.table import Table
 from firmware_bridge.datasets.times import TimeReader
 
@@ -186,11 +186,11 @@ def _step(times: Numbers, table: Table) -> tuple[float, float]:
 def _stamps_s(rows: Rows, column: int) -> Numbers:
     """Only the steps matter, so a time of day needs no date, and either order of day and month will do."""
     cells = rows.text(column)
-    reader = TimeReader(Calendar())
+    reader = TimeReader("", timezone.utc)
     reader.read(
         rows, [f"2000-01-01 {cell[found.start() :] if (found := CLOCK.search(cell)) else cell}" for cell in cells]
     )
-    return reader.seconds()
+    return reader.seconds()[0]
 
 
 def _samples_a_cycle(volts: Numbers) -> float | None:

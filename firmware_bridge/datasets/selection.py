@@ -19,17 +19,13 @@ class Calendar:
     dates: Literal["", "day-first", "month-first"] = ""
     """How to read 01/02/2024. Empty leaves it to the file's other dates."""
     timezone: str = ""
-    """Of times that name no zone, as in `Europe/Berlin`. Without it they are taken as written."""
+    """Of times that name no zone, as in `Europe/Berlin`. By default it is the machine's."""
 
     def __post_init__(self) -> None:
-        if not self.timezone:
-            return
-        from zoneinfo import ZoneInfo
+        if self.timezone:
+            from firmware_bridge.core.zones import zone_of  # A live meter is spared it.
 
-        try:
-            ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError):
-            raise SettingError(f"the time zone {self.timezone!r} is unknown; write it like Europe/Berlin") from None
+            zone_of(self.timezone)
 
 
 @dataclass(frozen=True)

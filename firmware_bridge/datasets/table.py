@@ -2,11 +2,12 @@
 
 import csv
 import gzip
+import io
 import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
@@ -16,10 +17,12 @@ from firmware_bridge.datasets.numbers import readings
 from firmware_bridge.datasets.preamble import are_units, find_start, records, split
 from firmware_bridge.datasets.rows import Columns, Rows
 
+MAX_BYTES = 1 << 34
 MAX_LINE = 1 << 16
 MAX_COLUMNS = 1024
 MAX_TITLE_LINES = 50
 _CHUNK = 1 << 17
+_MOST_LINES_A_CELL = 50
 
 _Test = Callable[[Sequence[str]], bool]
 
@@ -32,40 +35,42 @@ class Table(Columns):
     its rows: then every name in `columns` is empty. Where no rows are found, `columns` is empty.
     """
 
-    def __init__(self, path: Path, is_header: _Test, max_bytes: int = 1 << 34, by_content: bool = False) -> None:
+    def __init__(
+        self, path: Path, is_header: _Test, by_content: bool = False, text: str | None = None, skip: int = 0
+    ) -> None:
+        """`text` stands in for the file's own, and the first `skip` lines belong to earlier tables."""
         super().__init__(path)
         self.preamble: tuple[str, ...] = ()
         """The lines above the header."""
         self.units: tuple[str, ...] = ()
         """The row under the header, if it holds units."""
-        self._skipped = 0
-        self._max_bytes = max_bytes
-        with self._opened() as file:
-            head = list(islice(self._lines(file), MAX_TITLE_LINES + 5))
-        if not any(line.strip() for line in head):
+        self.text, self._skipped = text, skip
+        with self.opened() as file:
+            self.head = records(list(islice(self._lines(file), skip, skip + MAX_TITLE_LINES + 5)))
+        if not any(line.strip() for line in self.head):
             raise DataError(f"{path} is empty; save or download it again")
-        if any("\0\0" in line or line[1:6:2] == "\0\0\0" for line in head[:1]):
-            raise DataError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'")
-        head = records(head)
-        if start := find_start(head, lambda cells: is_header([column_key(cell) for cell in cells]), by_content):
-            self._start_at(head, *start)
+        if start := find_start(self.head, lambda cells: is_header([column_key(cell) for cell in cells]), by_content):
+            self._start_at(*start)
 
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self, max_bytes: int = MAX_BYTES) -> Iterator[Rows]:
         """Yield the rows below the header, some thousands at a time."""
-        with self._opened() as file:
-            line, size, any_rows = 1 + len(list(islice(self._lines(file), self._skipped))), 0, False
-            while text := file.read(_CHUNK):
+        with self.opened() as file:
+            line, size, any_rows = 1 + sum(1 for _ in islice(self._lines(file), self._skipped)), 0, False
+            while line < self.end_line and (text := file.read(_CHUNK)):
                 size, last = size + len(text), len(text) < _CHUNK
-                if size > self._max_bytes:
-                    raise DataError(f"{self.path} holds over {self._max_bytes >> 20:,} MB of text; split it")
-                lines = (text + next(self._lines(file), "")).removesuffix("\n").split("\n")
-                if '"' in text:
-                    lines += self._rest_of_quote(lines, file)
-                rows = Rows(self, lines, line, last)
-                line += len(lines)
-                if rows:
+                if size > max_bytes:
+                    raise DataError(f"{self.path} holds over {max_bytes >> 20:,} MB of text; split it")
+                text += next(self._lines(file), "")
+                for _ in range(_MOST_LINES_A_CELL):
+                    if '"' not in text or not text.count('"') % 2:
+                        break
+                    text += next(self._lines(file), "")
+                # A logger that loses power leaves NULs in its file.
+                lines = text.replace("\0", "").removesuffix("\n").split("\n")
+                if rows := Rows(self, lines, line, last):
                     any_rows = True
                     yield rows
+                line += len(lines)
         if not any_rows:
             raise DataError(f"{self.path} has a header but no rows; save or download it again")
 
@@ -79,37 +84,23 @@ class Table(Columns):
             if not all(cells) and not any(math.isfinite(value) for cell in cells for value in cell.values())
         ]
 
-    def _start_at(self, head: list[str], at: int, separator: str, headed: bool) -> None:
+    def _start_at(self, at: int, separator: str, headed: bool) -> None:
+        head, skip = self.head, self._skipped
         cells = split(head[at].removeprefix("# "), separator)
         if len(cells) > MAX_COLUMNS:
             raise DataError(f"{self.path} has over {MAX_COLUMNS:,} columns; keep only those that are needed")
-        self.separator, self._skipped, self.preamble = separator, at + headed, tuple(map(str.strip, head[:at]))
+        self.separator, self._skipped, self.preamble = separator, skip + at + headed, tuple(map(str.strip, head[:at]))
         if not headed:
             self.columns = ("",) * len(cells)
             return
         self.header = list(cells)
         below = next((later for later in range(at + 1, len(head)) if split(head[later], separator)), None)
         if below is not None and are_units(units := split(head[below], separator)):
-            self._skipped, self.units = below + 1, tuple(units)
+            self._skipped, self.units = skip + below + 1, tuple(units)
             for column, unit in enumerate(unit.strip("[]()") for unit in units[: len(cells)]):
                 if unit_of(unit) and heading(cells[column]).unit != unit_of(unit):
                     cells[column] += f" ({unit})"
         self.columns = tuple(cells)
-
-    def _rest_of_quote(self, lines: list[str], file: TextIO) -> list[str]:
-        """Return the further lines that a quoted cell at the end of `lines` runs on to."""
-        more: list[str] = []
-
-        def further() -> Iterator[str]:
-            for line in self._lines(file):
-                more.append(line.removesuffix("\n"))
-                yield line
-
-        reader = csv.reader(chain(lines, further()), delimiter=self.separator, skipinitialspace=True)
-        for _ in reader:
-            if reader.line_num >= len(lines):
-                break
-        return more
 
     def _lines(self, file: TextIO) -> Iterator[str]:
         while line := file.readline(MAX_LINE):
@@ -118,10 +109,11 @@ class Table(Columns):
             yield line
 
     @contextmanager
-    def _opened(self) -> Iterator[TextIO]:
+    def opened(self) -> Iterator[TextIO]:
+        """Open the text, and turn whatever goes wrong in reading it into a `DataError`."""
         opener = gzip.open if self.path.suffix.lower() == ".gz" else open
         try:
-            with opener(self.path, "rt", encoding="utf-8-sig") as file:
+            with io.StringIO(self.text) if self.text else opener(self.path, "rt", encoding="utf-8-sig") as file:
                 yield file
         except UnicodeDecodeError as error:
             raise DataError(f"{self.path} is not UTF-8 text; save it as 'CSV UTF-8'") from error

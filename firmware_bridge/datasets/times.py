@@ -1,29 +1,26 @@
-"""Times as loggers and spreadsheets write them, read into Unix seconds."""
+"""Times as loggers and spreadsheets write them, read into seconds since 1970."""
 
 import math
 import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date, datetime, timedelta, timezone
-from zoneinfo import ZoneInfo
+from datetime import date, datetime, timezone, tzinfo
 
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.datasets.preamble import tidy
+from firmware_bridge.core.zones import abbreviated_offset_s
+from firmware_bridge.datasets.preamble import MONTH, tidy
 from firmware_bridge.datasets.rows import Numbers, Rows
-from firmware_bridge.datasets.selection import Calendar
 
 _CLOCK = re.compile(
     r"(?i)(?:^|(?<=\d)t|[\s,_]+)(?:at )?(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
-    r"\s*(z|utc|gmt|bst|[cew]es?t|[ecmp][sd]t)?\s*(?:([+-])(\d\d):?(\d\d)?)?(?![\d:])"
+    r"\s*(z|utc|(?!sat|oct)[a-z]{2,3}t\b)?\s*(?:([+-])(\d\d):?(\d\d)?)?(?![\d:])"
 )
 _NUMERIC_DATE = re.compile(r"(?:[^\W\d]{2,}\.?,? +)?(\d\d?)[./ -]+(\d\d?)[./ -]+(\d\d|\d{4})\.?")
 _NOT_A_NUMBER = r"[:/A-DF-Za-df-z]|\d-|\..*\.|^(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?$"  # As in 202412312359.
-_ZONE_HOURS = {"bst": 1, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
-_ZONE_HOURS |= {"edt": -4, "est": -5, "cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
 LAST_S = 2.0**33
 """No reading has a Unix time further from 1970 than this."""
 _EPOCH = date(1970, 1, 1)
@@ -35,9 +32,9 @@ _ORDERS = ("day-first", "month-first")
 class TimeReader:
     """Reads a column chunk by chunk. Both orders of day and month stay open until a date rules one out."""
 
-    def __init__(self, calendar: Calendar) -> None:
-        self._calendar = calendar
-        self._orders = {order: list[Numbers]() for order in _ORDERS if calendar.dates in ("", order)}
+    def __init__(self, dates: str, zone: tzinfo) -> None:
+        self._zone, self._offsets_s = zone, dict[str | None, float | None]({None: 0.0, "Z": 0.0, "z": 0.0})
+        self._orders = {order: list[Numbers]() for order in _ORDERS if dates in ("", order)}
         self._naive: list[_Flags] = []
         self._days: dict[str, tuple[float, float]] = {}
         self._ambiguous: DataError | None = None
@@ -50,8 +47,7 @@ class TimeReader:
         if self._numeric:
             both, naive = np.tile(_numbers(rows, cells), (2, 1)), np.zeros(len(cells), bool)
         else:
-            cells = [cell.strip() for cell in cells]
-            both, naive = _plain_iso(cells) or self._spelt(rows, list(map(tidy, cells)))
+            both, naive = _plain_iso(cells) or self._spelt(rows, cells)
         self._naive.append(naive)
         shared = both[0].copy()
         for order, times in zip(_ORDERS, both, strict=True):
@@ -70,8 +66,8 @@ class TimeReader:
                 "pass --dates day-first or --dates month-first, or write dates as 2024-12-31",
             )
 
-    def seconds(self) -> Numbers:
-        """Return all the times read, as Unix seconds. Call it once."""
+    def seconds(self) -> tuple[Numbers, _Flags]:
+        """Return all the times read, and which of them name no zone, and so are wall times. Call it once."""
         orders = list(self._orders.values())
         if self._ambiguous is not None and len(orders) == 2:
             # Readings that run on through midnight do so in only one of the two orders.
@@ -83,14 +79,13 @@ class TimeReader:
         if self._numeric:
             times, in_days = _in_seconds(times)
             naive[:] = in_days
-        if self._calendar.timezone and naive.any():
-            times[naive] = _from_local(times[naive], ZoneInfo(self._calendar.timezone))
-        return times
+        return times, naive
 
-    def _spelt(self, rows: Rows, cells: list[str]) -> tuple[Numbers, _Flags]:
-        both, naive = np.empty((2, len(cells))), np.ones(len(cells), bool)
+    def _spelt(self, rows: Rows, cells: Sequence[str]) -> tuple[Numbers, _Flags]:
+        both, naive = [], []
+        cells = list(map(tidy, cells)) if re.search(r"[^ #-~]|  |^ | $", " ".join(cells)) else cells
         for row, cell in enumerate(cells):
-            clock_s, day = 0.0, cell
+            clock_s, day, zone, sign = 0.0, cell, None, None
             if clock := _CLOCK.search(cell[:80]):
                 hour, minute, second, half, zone, sign, zone_h, zone_min = clock.groups()
                 hours = int(hour) % 12 + 12 * (half in "pP") if half else int(hour)
@@ -99,16 +94,21 @@ class TimeReader:
                     raise rows.fault(row, f"{cell[:40]!r} has no such time of day; correct it")
                 if sign:
                     clock_s -= int(sign + "1") * (3600 * int(zone_h) + 60 * int(zone_min or 0))
-                elif zone:
-                    clock_s -= 3600 * _ZONE_HOURS.get(zone.lower(), 0)
-                naive[row], day = not (sign or zone), f"{cell[: clock.start()]} {cell[clock.end() :]}"
+                day = f"{cell[: clock.start()]} {cell[clock.end() :]}"
             if day not in self._days:
                 self._days[day] = _midnights(re.sub(r"\([^\d()]*\)", "", day).strip(" ,"))
             first, second_reading = self._days[day]
             if math.isnan(first) and math.isnan(second_reading):
                 raise rows.fault(row, f"{cell[:40]!r} is not a date and time; write it as 2024-12-31 23:59")
-            both[:, row] = first + clock_s, second_reading + clock_s
-        return both, naive
+            if zone not in self._offsets_s:
+                self._offsets_s[zone] = abbreviated_offset_s(
+                    str(zone), 1970 + int(np.fmax(first, second_reading) / 3.156e7), self._zone
+                )
+            if (offset_s := 0.0 if sign else self._offsets_s[zone]) is None:
+                raise rows.fault(row, f"it is not clear which zone {zone} is; name the house's with --timezone")
+            both.append((first + clock_s - offset_s, second_reading + clock_s - offset_s))
+            naive.append(not (sign or zone))
+        return np.array(both).T, np.array(naive)
 
 
 def _numbers(rows: Rows, cells: Sequence[str]) -> Numbers:
@@ -127,7 +127,7 @@ def _runs_through_midnight(times_s: Numbers) -> bool:
     return len(across_s) > 0 and bool(np.median(across_s) <= 6 * 3600)
 
 
-def _plain_iso(cells: list[str]) -> tuple[Numbers, _Flags] | None:
+def _plain_iso(cells: Sequence[str]) -> tuple[Numbers, _Flags] | None:
     """The usual spelling, which numpy reads ten times faster."""
     zoned = cells[0].endswith("Z")
     if not re.match(r"\d{4}-\d\d-\d\d", cells[0]) or len(set(map(len, cells))) > 1:
@@ -141,6 +141,8 @@ def _plain_iso(cells: list[str]) -> tuple[Numbers, _Flags] | None:
 
 def _midnights(text: str) -> tuple[float, float]:
     """Return the start of a day if it is written day-first, and if month-first; NaN where it cannot be."""
+    if MONTH.fullmatch(text):
+        return _midnights(f"{text}-1" if text[:4].isdecimal() else f"1 {text}")[:1] * 2
     if parts := _NUMERIC_DATE.fullmatch(text):
         a, b, year = map(int, parts.groups())
         year += 0 if year > 99 else 2000 if year < 70 else 1900
@@ -174,32 +176,3 @@ def _in_seconds(numbers: Numbers) -> tuple[Numbers, bool]:
     if numbers.min() > 2e4 and numbers.max() < 8e4 and np.ptp(numbers) < len(np.unique(numbers)) / 2:
         return np.rint((numbers - _SPREADSHEET_EPOCH_DAYS) * 86_400), True
     return numbers / next((unit for unit in (1e9, 1e6, 1e3) if middle > 1e8 * unit), 1.0), False
-
-
-def _from_local(clock_s: Numbers, zone: ZoneInfo) -> Numbers:
-    """The hour that autumn repeats is told apart by the order of the rows."""
-    quarters, index = np.unique(clock_s // 900, return_inverse=True)
-    starts = [datetime(1970, 1, 1) + timedelta(seconds=900 * quarter) for quarter in quarters.tolist()]
-    early, late = (
-        np.array([(zone.utcoffset(start.replace(fold=fold)) or timedelta()).total_seconds() for start in starts])[index]
-        for fold in (0, 1)
-    )
-    return np.asarray(clock_s - np.where(_second_pass(clock_s, early > late), late, early))
-
-
-def _second_pass(clock_s: Numbers, twice: _Flags) -> _Flags:
-    """Return which rows of the hours that come `twice` are of the later one. Several series may share the rows."""
-    again = np.zeros(len(clock_s), bool)
-    rows = np.flatnonzero(twice)
-    for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else ():
-        around = clock_s[max(run[0] - 1, 0) : run[-1] + 2]
-        run, steps = (
-            (run, np.diff(clock_s[run])) if around[-1] >= around[0] else (run[::-1], np.diff(clock_s[run[::-1]]))
-        )
-        if (steps < 0).any():
-            again[run[int(steps.argmin()) + 1 :]] = True
-        else:  # The clock never goes back where each time is followed by its own repeat, as hourly readings are.
-            usual = np.count_nonzero(clock_s == clock_s[run[0] - 1]) if run[0] else 1
-            for same in np.split(run, np.flatnonzero(steps) + 1):
-                again[same[max(usual if len(same) < 2 * usual else len(same) // 2, 1) :]] = True
-    return again

@@ -3,25 +3,30 @@
 import json
 import logging
 import math
+import statistics
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
 from edge_sdk.io.mqtt import Retained
-from edge_sdk.sensing.feeds.payloads import NoPower, PayloadReader, Unavailable
+from edge_sdk.sensing.feeds.belief import Belief, Recent, Scale, scale_of
+from edge_sdk.sensing.feeds.payloads import Channels, NoPower, PayloadReader, Unavailable
 from edge_sdk.sensing.feeds.spec import Address, FeedSpec
 
 SILENCE_S = 660.0
-"""For how many seconds a report stays good. Tasmota's come every five minutes by default, and one may be lost."""
+"""How long a device of unknown pace is waited for. Tasmota reports every five minutes, and one report may be lost."""
 
 _LONGEST_HOLD_S = 6 * 3600.0
 """For a device that reports only on change."""
 _MISSED_REPORTS = 5
-_LEAST_SILENCE_S, _LEAST_LAG_S = 60.0, 10.0
+_LEAST_SILENCE_S, _LEAST_LAG_S = 15.0, 10.0
 """Before a device with a steady period counts as silent, and before one phase does while the others go on."""
 _IDLE_W = 20.0
-_HIGHEST_HOUSE_W = 60e3
+_LONGEST_PERIOD_S = 3600.0
+_UNKNOWN_PERIOD_S = 10.0
+_ALL_CHANNELS_S = 65.0
+"""A Shelly reports each clamp on its own, and every one of them within a minute."""
 _log = logging.getLogger(__name__)
 
 
@@ -41,7 +46,7 @@ class Feed:
         self._spec, self._plug, self._clock = FeedSpec.parse(spec), plug, clock
         self.kind = self._spec.kind
         self._parts = [_Part(address, self._spec) for address in self._spec.addresses]
-        self._largest_w, self._fractional = 0.0, False
+        self._belief = Belief()
 
     @property
     def topics(self) -> tuple[str, ...]:
@@ -58,7 +63,7 @@ class Feed:
     @property
     def is_about_to_report(self) -> bool:
         """Whether the device is known to be there, and has only not sent its power yet."""
-        waiting = [part for part in self._parts if part.watts is None]
+        waiting = [part for part in self._parts if part.watts is None or self._awaits_channels(part)]
         return bool(waiting) and all(part.is_there and not part.fault for part in waiting)
 
     def read(self, topic: str, payload: bytes) -> float | None:
@@ -73,16 +78,31 @@ class Feed:
         """
         if not [part for part in self._parts if part.read(topic, payload, self._clock())]:
             return None
-        if (watts := self.watts()) is not None:
-            self._largest_w, self._fractional = max(self._largest_w, abs(watts)), self._fractional or bool(watts % 1)
-        return watts
+        if not self._plug and (watts := self._sum()) is not None:
+            scales = [part.scale for part in self._parts]
+            self._belief.take(self._clock(), watts, scales)
+        return self.watts()
 
     def watts(self) -> float | None:
         """Return the power now.
 
         Returns:
-            Watts, or None if any part of the device has not reported, is offline or has fallen silent.
+            Watts, or None if any part of the device has not reported, is offline or has fallen silent, or if
+            its readings cannot be a house's watts.
         """
+        return None if self._belief.objection else self._sum()
+
+    @property
+    def period_s(self) -> float:
+        """The usual seconds from one report to the next."""
+        return min(part.usual_wait_s for part in self._parts)
+
+    @property
+    def heard_s(self) -> float:
+        """When any part of the device last sent something, by the feed's clock."""
+        return max(part.heard_s for part in self._parts)
+
+    def _sum(self) -> float | None:
         values = [self._held(part) for part in self._parts]
         if None in values or not (self._plug or any(part.heard_s > -math.inf for part in self._parts)):
             return None
@@ -101,12 +121,16 @@ class Feed:
         """
         if self.watts() is not None:
             return ""
+        if self._sum() is not None:
+            return f"the topic {self._parts[0].address.topic} {self._belief.objection}"
         part = next((part for part in self._parts if self._held(part) is None), self._parts[0])
         topic, silent_s = part.address.topic, self._clock() - part.heard_s
         if part.online is False:
             return f"the device on {topic} is offline; check its power and its network"
         if part.fault:
             return f"the message on {topic} {part.fault}"
+        if self._awaits_channels(part):
+            return f"only one clamp has reported on {topic}; wait a minute for the others, or name it with ,field="
         if part.watts is not None and silent_s < math.inf:
             rest = " while the other phases go on, so the total is unknown" * self._lags(part)
             return f"the topic {topic} has fallen silent{rest}; check the device"
@@ -124,19 +148,21 @@ class Feed:
             A sentence for each doubt, with the option that settles it.
         """
         doubts = [
-            f"the topic {topic} has {', '.join(reader.added)}, which are added; choose one channel with ,field=NAME"
+            f"the topic {topic} has {', '.join(reader.paths)}, which are added as phases; choose with ,field=NAME"
             for part in self._parts
             for topic, reader in part.readers.items()
-            if reader.added
+            if len(reader.paths) == 3 and not self._spec.fields
         ]
-        unit_is_open = self.kind == "mqtt" and self._spec.watts_a_unit is None and not self._plug
-        if unit_is_open and self._fractional and self._largest_w < _IDLE_W:
-            doubts.append(f"the house has never drawn {_IDLE_W:g} W; if the device reports kilowatts, add ,unit=kW")
-        return doubts
+        return doubts + self._belief.doubts()
+
+    def _awaits_channels(self, part: "_Part") -> bool:
+        paths = [path for reader in part.readers.values() for path in reader.paths]
+        is_one_clamp = len(paths) == 1 and paths[0].startswith("em1:") and not self._spec.fields
+        return is_one_clamp and self._clock() - part.first_s < _ALL_CHANNELS_S
 
     def _held(self, part: "_Part") -> float | None:
         """Return a part's last reading while it holds."""
-        if (watts := part.watts) is None:
+        if (watts := part.watts) is None or self._awaits_channels(part):
             return None
         is_idle = abs(watts) < _IDLE_W
         if part.heard_s == -math.inf:  # The broker kept it, and only the device's presence can vouch for it.
@@ -145,12 +171,12 @@ class Feed:
             patience_s = math.inf if part.online or is_idle else _LONGEST_HOLD_S
         elif self._lags(part):
             return None
-        elif part.period_s is not None:
-            least_s = SILENCE_S if self.kind == "tasmota" else _LEAST_SILENCE_S
-            patience_s = max(least_s, min(_MISSED_REPORTS * part.period_s, SILENCE_S))
+        elif part.period_s is not None or (part.is_regular and len(self._parts) == 1):
+            wait_s = part.longest_wait_s
+            patience_s = max(_LEAST_SILENCE_S, min(_MISSED_REPORTS * wait_s, max(SILENCE_S, 2.2 * wait_s)))
         else:
             others = any(self._clock() - other.heard_s < SILENCE_S for other in self._parts)
-            patience_s = _LONGEST_HOLD_S if is_idle and others else SILENCE_S
+            patience_s = _LONGEST_HOLD_S if is_idle and others else max(SILENCE_S, 1.2 * part.longest_wait_s)
         return watts if self._clock() - part.heard_s < patience_s else None
 
     def _lags(self, part: "_Part") -> bool:
@@ -173,11 +199,15 @@ class _Part:
         self.heard_s = -math.inf
         """When the device itself last sent something."""
         self.fault = ""
-        self._scale = spec.watts_a_unit or (1000.0 if spec.kind == "dsmr" else 1.0)
+        self.first_s = math.inf
+        """When it first sent a reading."""
+        self.scale = Scale(1.0, is_known=False)
+        self._spec = spec
+        self._recent = {topic: Recent() for topic in address.signs}
         self._values: dict[str, float] = {}
         self._waits: deque[tuple[float, bool]] = deque(maxlen=50)
         """The seconds before each recent report, and whether it only repeated the one before."""
-        self._warned = self._spiked = False
+        self._warned = False
 
     @property
     def watts(self) -> float | None:
@@ -191,7 +221,19 @@ class _Part:
 
     @property
     def longest_wait_s(self) -> float:
-        return max((wait_s for wait_s, _ in self._waits), default=0.0)
+        """Among many waits, the very longest may have been an outage, and is passed over."""
+        waits_s = sorted(wait_s for wait_s, _ in self._waits) or [0.0]
+        return waits_s[-2] if len(waits_s) >= 10 else waits_s[-1]
+
+    @property
+    def usual_wait_s(self) -> float:
+        return statistics.median([wait_s for wait_s, _ in self._waits] or [_UNKNOWN_PERIOD_S])
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the reports keep to a beat, as those of a device that reports only on change do not."""
+        is_polled = not any(reader.sends_changes for reader in self.readers.values())
+        return is_polled and len(self._waits) >= 3 and self.longest_wait_s < 2.5 * self.usual_wait_s
 
     @property
     def period_s(self) -> float | None:
@@ -211,20 +253,27 @@ class _Part:
         self.has_spoken = True
         try:
             value = self.readers[topic].read(payload)
+            if value is not None:
+                self.scale = scale_of(self._spec, topic, self.readers[topic].paths)
         except Unavailable:
             self._values.clear()
             self.fault = "says that there is no reading; check the sensor"
             return False
         except NoPower as fault:
+            if isinstance(fault, Channels):
+                self._values.clear()
             if not self._warned:
                 _log.warning("the message on %s %s", topic, fault)
             self._warned, self.fault = True, "" if self._values else str(fault)
             return False
-        watts = None if value is None else value * self._scale * self.address.signs[topic]
-        if watts is not None and self._is_spike(topic, watts):
-            return False
+        watts = None
+        if value is not None:
+            if math.isnan(watts := self._recent[topic].believed(value * self.scale.factor) * self.address.signs[topic]):
+                self.fault = f"holds {value:g}, which is more than a house can draw; check the sensor, and the unit"
+                return False
+            self.first_s = min(self.first_s, now_s)
         if not isinstance(payload, Retained):
-            if self.heard_s > -math.inf and now_s - self.heard_s < SILENCE_S:
+            if self.heard_s > -math.inf and now_s - self.heard_s < _LONGEST_PERIOD_S:
                 repeated = watts == self._values.get(topic) and not self.readers[topic].sends_changes
                 self._waits.append((now_s - self.heard_s, repeated and watts is not None))
             self.heard_s, self.online = now_s, self.online or None
@@ -236,17 +285,9 @@ class _Part:
 
     def forget(self) -> None:
         self._values.clear()
-        self.heard_s, self.online, self.fault = -math.inf, None, ""
+        self.heard_s, self.first_s, self.online, self.fault = -math.inf, math.inf, None, ""
         for reader in self.readers.values():
             reader.forget()
-
-    def _is_spike(self, topic: str, watts: float) -> bool:
-        """More than a house can draw is believed only if the next reading is like it."""
-        leaps = abs(watts) > max(_HIGHEST_HOUSE_W, 30 * abs(self._values.get(topic, 0.0)))
-        self._spiked = leaps and not self._spiked
-        if self._spiked:
-            _log.warning("left out a reading of %.0f kW on %s", watts / 1000, topic)
-        return self._spiked
 
 
 def _says_online(payload: bytes) -> bool | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 _MAX_PAYLOAD_BYTES = 16_384
-_MAX_VALUE = 1e9
+_MAX_VALUE = 1e20
 _MOST_COMPONENTS = 16
 _NO_READING = {"unavailable", "unknown", "nan", "none", "null", ""}
 # Each set is looked for only if a message has none of the set before it.
@@ -24,6 +24,10 @@ class NoPower(ValueError):
     """A message does not hold a power as the device was expected to write it. The text says what to do."""
 
 
+class Channels(NoPower):
+    """A device has several channels, and it is not plain which of them to add."""
+
+
 class Unavailable(Exception):
     """The device says that it has no reading."""
 
@@ -33,9 +37,9 @@ class PayloadReader:
 
     def __init__(self, fields: Sequence[str]) -> None:
         self._fields = fields
-        self._components: dict[str, dict[str, float]] = {}
-        self.added: Sequence[str] = ()
-        """The fields that the last reading is the sum of, if they were several and the user named none."""
+        self._components: dict[str, dict[str, float | None]] = {}
+        self.paths: Sequence[str] = ()
+        """The fields that the last reading is the sum of. A bare number's is empty."""
         self.sends_changes = False
         """Whether the device leaves out what has not changed."""
 
@@ -56,9 +60,17 @@ class PayloadReader:
             self.sends_changes = True
             return self._notified(message.get("params"))
         paths = self._fields or (_power_paths(message) if isinstance(message, dict | list) else [""])
-        total = sum(_signed(message, path) for path in paths)
-        self.added = paths if len(paths) > 1 and not self._fields else ()
-        return total
+        self._choose(paths)
+        return sum(_signed(message, path) for path in paths)
+
+    def _choose(self, paths: Sequence[str]) -> None:
+        """Three channels are phases. Two may be the legs of one supply, or the house and its solar panels."""
+        self.paths = paths
+        if not self._fields and len(paths) not in (1, 3):
+            raise Channels(
+                f"has the channels {', '.join(paths)}; name the one to read, as in ,field={paths[0]}, "
+                f"or add those of one supply with ,field={'+'.join(paths)}"
+            )
 
     def forget(self) -> None:
         """Drop what earlier messages said, because later ones may have been missed."""
@@ -71,6 +83,7 @@ class PayloadReader:
                 _overlay(self._components.setdefault(name, {}), change)
         known = {name: status for name, status in self._components.items() if status}
         if self._fields:
+            self.paths = self._fields
             try:
                 return sum(_signed(known, path.replace("params.", "", 1)) for path in self._fields)
             except NoPower:  # A field may simply not have changed yet, so this is a fault only until it comes.
@@ -79,24 +92,29 @@ class PayloadReader:
                 return None
         for kinds in _SHELLY_POWERS:
             if names := sorted(name for name in known if name.partition(":")[0] in kinds):
-                self.added = names if len(names) > 1 else ()
+                self._choose(names)
                 whole = all(known[name].keys() - set(_SHELLY_PHASES) for name in names)
                 return sum(_signed(known, name) for name in names) if whole else None
         return None
 
 
-def _overlay(status: dict[str, float], change: dict[str, Any]) -> None:
-    """Lay a component's changed fields over its known ones."""
+def _overlay(status: dict[str, Any], change: dict[str, Any]) -> None:
+    """Lay a component's changed fields over its known ones. A null says that the field has no reading now."""
     keys = (*_SHELLY_PHASES, "total_act_power", "act_power", "apower")
-    powers = {key: _number(change[key]) for key in keys if change.get(key) is not None}
+    powers = {key: None if change[key] is None else _number(change[key]) for key in keys if key in change}
     if change.get("output") is False and "apower" in status:
         status["apower"] = 0.0
     moved = [key for key in _SHELLY_PHASES if key in powers]
-    if moved and "total_act_power" in status and all(key in status for key in moved):
-        status["total_act_power"] += sum(powers[key] - status[key] for key in moved)
+    before = [status.get(key) for key in ("total_act_power", *moved)]
     status |= powers
-    if "total_act_power" not in powers and moved and all(key in status for key in _SHELLY_PHASES):
+    if "total_act_power" in powers or not moved:
+        return
+    if any(powers[key] is None for key in moved):
+        status["total_act_power"] = None
+    elif all(status.get(key) is not None for key in _SHELLY_PHASES):
         status["total_act_power"] = sum(status[key] for key in _SHELLY_PHASES)
+    elif None not in before:
+        status["total_act_power"] += sum(status[key] for key in moved) - sum(filter(None, before[1:]))
 
 
 def _signed(message: Any, path: str) -> float:

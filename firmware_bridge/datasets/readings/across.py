@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from firmware_bridge.datasets.preamble import time_columns
 from firmware_bridge.datasets.rows import Rows
-from firmware_bridge.datasets.table import Table
+from firmware_bridge.datasets.table import MAX_BYTES, Table
 
 
 class Across(Table):
@@ -23,9 +23,9 @@ class Across(Table):
             self._stamps[-1] = "24:00"
         self.columns = (*(table.columns[at] for at in self._kept), "end time" if ends else "time", "value")
 
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self, max_bytes: int = MAX_BYTES) -> Iterator[Rows]:
         """Yield the readings of some rows at a time."""
-        for rows in self._table.chunks():
+        for rows in self._table.chunks(max_bytes):
             lines, cells = [], []
             for line, row in zip(*rows.parsed, strict=True):
                 kept = [row[at] for at in self._kept]

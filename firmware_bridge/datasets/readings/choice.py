@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from firmware_bridge.core.errors import DataError
+from firmware_bridge.core.plausible import keeps_rising
 from firmware_bridge.datasets.headings import column_key, heading, unit_of
-from firmware_bridge.datasets.readings.kinds import keeps_rising
 from firmware_bridge.datasets.readings.series import Series
 from firmware_bridge.datasets.selection import Selection
 

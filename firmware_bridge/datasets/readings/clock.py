@@ -3,15 +3,21 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, timedelta, tzinfo
 from functools import cache
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import available_timezones
+
+import numpy as np
+from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
+from firmware_bridge.core.zones import moments, zone_of
 from firmware_bridge.datasets.headings import column_key, words
 from firmware_bridge.datasets.numbers import readings
 from firmware_bridge.datasets.preamble import CLOCK, is_dated, tidy
-from firmware_bridge.datasets.rows import Rows
+from firmware_bridge.datasets.rows import Numbers, Rows
+from firmware_bridge.datasets.selection import Calendar
+from firmware_bridge.datasets.times import LAST_S, TimeReader
 
 _TIME = re.compile(
     r"(?:unix|epoch)(?:time(?:stamp)?|ts)?(?:s|ms)?|(?:utc|local)?(?:time(?:stamp)?|date(?:time)?|datum|"
@@ -35,10 +41,16 @@ class Stamp:
     """The last column reads like `00:00 - 00:15`, of which the start counts."""
     counted: tuple[int, int] | None = None
     """Where the last column numbers the day's intervals: the first one's number, and how many there are."""
+    is_split: bool = False
+    """The columns are a year, a month and perhaps a day."""
 
     def cells(self, rows: Rows) -> Sequence[str]:
-        """Return each row's time as one text."""
+        """Return each row's time as one text. Where the intervals are numbered, that is only the day."""
         *day, last = map(rows.cells, self.columns)
+        if self.is_split:
+            return ["-".join(map(str.strip, parts)) for parts in zip(*day, last, strict=True)]
+        if self.counted:
+            last = [""] * len(last)
         if self.is_range:
             last = [found[1] if (found := _RANGE.fullmatch(cell.strip())) else cell for cell in last]
         if not day:
@@ -49,12 +61,7 @@ class Stamp:
         return [f"{spelt[each]} {clocks[clock]}".strip() for each, clock in zip(dates, last, strict=True)]
 
     def _clock_spelt_out(self, cell: str) -> str:
-        """A time of day may be an interval's number, `1430`, `2 PM`, or a spreadsheet's fraction of the day."""
-        if self.counted and cell.isdecimal():
-            first, count = self.counted
-            # The day on which the clocks go back has an hour more, which is put into its last hour again.
-            number = int(cell[:4]) - first
-            return f"{timedelta(days=(number if number < count else number - count // 24) / count)}"
+        """A time of day may be `1430`, `2 PM`, or a spreadsheet's fraction of the day."""
         if re.fullmatch(r"0([.,]\d+)?|\d[.,]\d+[eE]-\d+", cell):
             return f"{timedelta(seconds=round(float(cell.replace(',', '.')) * 86_400))}"
         return re.sub(r"(?i)^(\d\d?)(?= ?[ap]m$)", r"\1:00", re.sub(r"^(\d\d)(\d\d)$", r"\1:\2", cell))
@@ -76,10 +83,82 @@ class Clock:
     of_changes: bool
     """Whether the heading says that a row is written when a value changes."""
 
-    def time_of_day_s(self, time_s: float) -> float:
-        """Return the seconds since local midnight at a Unix time."""
-        local = datetime.fromtimestamp(time_s, ZoneInfo(self.zone) if self.zone else timezone.utc)
-        return 3600.0 * local.hour + 60 * local.minute + local.second
+
+class Timeline:
+    """Reads when each row's interval starts and how long it lasts, a chunk of rows at a time."""
+
+    def __init__(self, clock: Clock, calendar: Calendar) -> None:
+        self._clock, self._zone = clock, zone_of(clock.zone)
+        self._starts, self._ends = (TimeReader(calendar.dates, self._zone) for _ in range(2))
+        self._numbers: list[Numbers] = []
+
+    def read(self, rows: Rows) -> None:
+        """Take in the next rows."""
+        self._starts.read(rows, self._clock.stamp.cells(rows))
+        if self._clock.end:
+            self._ends.read(rows, self._clock.end.cells(rows))
+        if self._clock.stamp.counted:
+            self._numbers.append(rows.numbers(self._clock.stamp.columns[-1]))
+
+    def seconds(self, filled: NDArray[np.bool_]) -> tuple[Numbers, Numbers | None]:
+        """Return each row's Unix time, and its length if the table tells it. `filled` is as `moments` takes it."""
+        times_s, is_wall = self._starts.seconds()
+        if not np.abs(times_s).max() < LAST_S:
+            return times_s, None
+        if counted := self._clock.stamp.counted:
+            return _numbered(times_s, np.concatenate(self._numbers) - counted[0], counted[1], self._zone, filled), None
+        lengths_s = _lengths(times_s, self._ends.seconds()[0]) if self._clock.end else None
+        if lengths_s is None and not self._clock.marks_the_end:
+            lengths_s = _months(times_s)
+        if is_wall.any():
+            wall_s = times_s[is_wall]
+            times_s[is_wall] = moments(wall_s, self._zone, filled[is_wall])
+            if lengths_s is not None and is_wall.all() and lengths_s.min() >= 86_400:  # A day may have 23 or 25 hours.
+                lengths_s = moments(wall_s + lengths_s, self._zone) - times_s
+        return times_s, lengths_s
+
+
+def _numbered(days_s: Numbers, numbers: Numbers, count: int, zone: tzinfo, filled: NDArray[np.bool_]) -> Numbers:
+    """Return the times of intervals that are numbered from 0 within each day, `count` to a day of 24 hours.
+
+    When the clocks change, most portals count on to 23 or 25 hours, and the others go by the wall clock.
+    """
+    step_s, (days_s, day) = 86_400 / count, np.unique(days_s, return_inverse=True)
+    midnights_s, last = moments(days_s, zone), np.zeros(len(days_s))
+    np.maximum.at(last, day, numbers)
+    counts_on = ((last + 1) * step_s == moments(days_s + 86_400, zone) - midnights_s)[day]
+    # In a zone that has no such day, the 25th hour is put into the 24th again.
+    wall_s = days_s[day] + np.where(numbers < count, numbers, numbers - count // 24) * step_s
+    times_s = midnights_s[day] + numbers * step_s
+    times_s[~counts_on] = moments(wall_s[~counts_on], zone, filled[~counts_on])
+    return np.asarray(times_s)
+
+
+def _months(times_s: Numbers) -> Numbers | None:
+    """Return each month's length, if every time is the start of one."""
+    if times_s[0] % 86_400 or len(times_s) > 10_000:
+        return None
+    months = times_s.astype("datetime64[s]").astype("datetime64[M]")
+    starts_s, ends_s = (each.astype("datetime64[s]").astype(float) for each in (months, months + 1))
+    return ends_s - starts_s if (starts_s == times_s).all() and np.isin(ends_s, starts_s).any() else None
+
+
+def _lengths(starts_s: Numbers, ends_s: Numbers) -> Numbers:
+    """An interval that ends at 00:00 ends on the next day, and one that ends at 00:59 lasts the whole hour.
+
+    A bill from 1 to 31 January includes the 31st, if the next begins on 1 February. When the clocks change, a quarter
+    of an hour may run from 01:45 to 03:00, or from 02:45 to 02:00.
+    """
+    lengths_s = ends_s - starts_s
+    if (lengths_s > 86_400).all() and np.isin(ends_s + 86_400, starts_s).any() and not np.isin(ends_s, starts_s).any():
+        lengths_s += 86_400
+    usual_s = float(np.median(lengths_s))
+    if 0 < usual_s <= 3600:
+        lengths_s[np.abs(lengths_s - usual_s) == 3600] = usual_s
+    lengths_s[lengths_s <= 0] += 86_400
+    for short_s, whole_s in ((1, 60), (60, 300)):
+        lengths_s[(lengths_s + short_s) % whole_s == 0] += short_s
+    return lengths_s
 
 
 def is_time_name(key: str) -> bool:
@@ -136,7 +215,7 @@ def _form(name: str, cells: list[str], at: int) -> str:
     is_compact = "time" in said and all(re.fullmatch(r"[0-2]\d[0-5]\d", cell) for cell in cells) and "0000" in cells
     if clocks > most or is_compact or sum(bool(re.fullmatch(r"(?i)\d\d? ?[ap]m", cell)) for cell in cells) > most:
         return "clock"
-    numbers = [value for cell in cells for value in list(readings(cell).values())[:1]]
+    numbers = [value for cell in cells for value in list(readings(cell).values())[:1] if value == value]
     named = is_time_name(column_key(name))
     if len(numbers) <= most:
         return "moment" if named and cells else ""
@@ -176,9 +255,11 @@ def _stamps(forms: dict[int, str], names: Sequence[str], samples: list[list[str]
     day = parts if len(parts) == len(_DATE_PARTS) and not dates else tuple(dates[:1])
     stamps += [Stamp((*day, at)) for at in having("clock") if day and not dates]
     for at in having("hour") if day and not having("clock") else ():
-        numbers = [int(cell) for cell in samples[at] if cell.isdecimal()] or [0]
+        numbers = [int(n) for cell in samples[at] for n in list(readings(cell).values())[:1] if abs(n) < 1e4] or [0]
         stamps.append(Stamp((*day, at), counted=(min(*numbers, 1), 24 * max(round(max(numbers) / 24), 1))))
     stamps = stamps or [Stamp((at,)) for at in having("date", "days") or having("clock", "fraction")]
+    if not stamps and having("year") and having("month"):
+        return [Stamp(parts, is_split=True)]
     # The range of a query, or of a bill, stands on every row alike.
     moving = [stamp for stamp in stamps if any(len(set(samples[at])) > 1 for at in stamp.columns)]
     if own := [stamp for stamp in stamps if names[stamp.columns[0]] == "_time"]:

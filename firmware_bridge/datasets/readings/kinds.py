@@ -2,25 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
+from firmware_bridge.core.plausible import (
+    HIGHEST_HOUSE_W,
+    impossible,
+    in_thousands,
+    is_too_little,
+    keeps_rising,
+    signed,
+)
+from firmware_bridge.core.zones import wall_times, zone_of
 from firmware_bridge.datasets.headings import Unit
 from firmware_bridge.datasets.readings.series import Series
-from firmware_bridge.datasets.readings.spans import Spans, held, intervals, rises
+from firmware_bridge.datasets.readings.spans import Spans, counted_in_thousands, held, intervals, rises
 from firmware_bridge.datasets.rows import Numbers
 from firmware_bridge.datasets.times import LAST_S
 
 Kind = Literal["power", "energy in each interval", "a counter"]
 WATTS = Unit("W", "power")
-HIGHEST_HOUSE_W = 60e3
-"""More than a 250 A service at 240 V carries."""
 _LARGEST_VALUE = 1e20
-_LOWEST_HOUSE_W = 20.0
+_FEW_READINGS = 24
+_LIKELY_W = (100.0, 5000.0)
+"""The mean power of nearly every house, over a day or more."""
 _FINEST_STEP_W = 120.0
 """A counter's last digit may stand for this much power. A coarser one is read over a longer period."""
 
@@ -67,10 +76,12 @@ def measure(
                 "name another series with --column, or correct its unit with --unit"
             )
         tidy, notes = _in_order(series, stated, file)
+        if not assumed and not own:  # An appliance may well draw a thousandth of its usual power.
+            tidy, stated = _in_one_unit(tidy, stated, notes)
         ordered.append((tidy, stated or _unstated(tidy, file), notes))
-    counters |= any(_is_counter(series, each) for series, each, _ in ordered if each.quantity == "energy")
+    counters |= any(_is_counter(series, each, file) for series, each, _ in ordered if each.quantity == "energy")
     return [
-        _measured(series, each, counters and (_is_counter(series, each) or _never_falls(series.values)), notes)
+        _measured(series, each, counters and (_never_falls(series.values) or _is_counter(series, each, file)), notes)
         for series, each, notes in ordered
     ]
 
@@ -80,8 +91,25 @@ def ask_unit(series: Series, file: str, doubt: str) -> DataError:
     return DataError(f"{file}: {series.title} {doubt}; say what it is in with --unit W, kW, Wh or kWh")
 
 
+def _in_one_unit(series: Series, unit: Unit | None, notes: list[str]) -> tuple[Series, Unit | None]:
+    """Return a series that changes between W and kW, or Wh and kWh, wholly in the smaller unit."""
+    is_energy = unit.quantity == "energy" if unit else series.meaning.says_energy
+    rises = is_energy and np.mean(np.diff(series.values) < 0) < 0.05
+    if not (kilo := counted_in_thousands(series.values) if rises else in_thousands(series.values)).any():
+        return series, unit
+    base = Unit("Wh", "energy") if is_energy else WATTS
+    first = int(np.flatnonzero((kilo != kilo[0]) & ~np.isnan(series.values))[:1].sum())
+    notes.append(
+        f"{series.title} changes between {base.symbol} and k{base.symbol} at {_moment(series, series.times_s[first])}."
+    )
+    return replace(series, values=np.where(kilo, 1000 * series.values.astype(np.float64), series.values)), base
+
+
 def _measured(series: Series, unit: Unit, is_counter: bool, notes: list[str]) -> Measured:
     values = series.values * unit.factor if unit.factor != 1 else series.values
+    if unit.quantity == "power" and (unwrapped := signed(values)) is not values:
+        values = unwrapped
+        notes.append(f"{series.title} shows negative power as 65,536 W less its size, or the like; that is undone.")
     kind: Kind
     if unit.quantity == "energy" and is_counter:
         kind, (spans, resets) = "a counter", rises(series.times_s, values.astype(np.float64))
@@ -101,16 +129,13 @@ def _measured(series: Series, unit: Unit, is_counter: bool, notes: list[str]) ->
             notes.append(f"{series.title} is logged on change, so each value holds until the next, for up to 6 h.")
     if unit.quantity == "apparent":
         notes.append(f"{series.title} is apparent power, which is more than the power that is billed.")
-    sizes = np.abs(spans.watts)
-    if (sizes > HIGHEST_HOUSE_W).any():
-        spikes = sizes > max(HIGHEST_HOUSE_W, 30 * float(np.nanquantile(sizes, 0.9, method="lower")))
-        if spikes.any():
-            first = int(spikes.argmax())
-            notes.append(
-                f"left out {spikes.sum():,} of the readings of {series.title} as impossible, such as "
-                f"{spans.watts[first] / 1e3:,.0f} kW at {_moment(spans.starts_s[first])}."
-            )
-            spans = replace(spans, watts=np.where(spikes, np.nan, spans.watts))
+    if (spikes := impossible(spans.watts)).any() and not spikes.all():
+        first = int(spikes.argmax())
+        notes.append(
+            f"left out {spikes.sum():,} of the readings of {series.title} as impossible, such as "
+            f"{spans.watts[first] / 1e3:,.0f} kW at {_moment(series, spans.starts_s[first])}."
+        )
+        spans = replace(spans, watts=np.where(spikes, np.nan, spans.watts))
     return Measured(series, unit, kind, spans, tuple(notes))
 
 
@@ -131,13 +156,13 @@ def _in_order(series: Series, unit: Unit | None, file: str) -> tuple[Series, lis
         differ = np.bincount(index, np.abs(values - means[index]) > 1e-9 * np.abs(values)) > 0
         values, lengths_s = means, None if lengths_s is None else lengths_s[first]
         is_energy = unit is not None and unit.quantity == "energy"
-        if is_energy and not _is_counter(replace(series, times_s=times_s, values=means), unit or WATTS):
-            twice = _in_autumns_hour(times_s, counts > 1)
+        if is_energy and not _is_counter(replace(series, times_s=times_s, values=means), unit or WATTS, file):
+            twice = _in_autumns_hour(wall_times(times_s, zone_of(series.clock.zone)), counts > 1)
             values, differ, counts = np.where(twice, sums, means), differ & ~twice, np.where(twice, 1, counts)
             if differ.mean() > 0.1:
                 raise DataError(
                     f"{file}: {series.title} has different readings for one time, as at "
-                    f"{_moment(times_s[differ.argmax()])}; export one meter, with the time of each reading in full"
+                    f"{_moment(series, times_s[differ.argmax()])}; export one meter, with each time in full"
                 )
         if repeats := int((counts - 1).clip(0).sum()):
             notes.append(f"{repeats:,} readings repeat an earlier time, and are averaged with it.")
@@ -147,10 +172,13 @@ def _in_order(series: Series, unit: Unit | None, file: str) -> tuple[Series, lis
 
 
 def _in_autumns_hour(times_s: Numbers, repeated: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Return the repeated times that are the hour which a Sunday night has twice when the clocks go back."""
+    """Return the repeated times that are the hour which a Sunday night has twice when the clocks go back.
+
+    They are left where a file is read in another zone than its own. A 25th hour has been put into the 24th.
+    """
     days, clock_s = np.divmod(times_s, 86_400)
     months = times_s.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12 + 1
-    found = repeated & (days % 7 == 3) & (clock_s <= 4 * 3600) & np.isin(months, (4, 10, 11))
+    found = repeated & (days % 7 == 3) & ((clock_s <= 4 * 3600) | (clock_s >= 23 * 3600)) & np.isin(months, (4, 10, 11))
     return np.asarray(found & ~np.isin(days, days[repeated & ~found]))
 
 
@@ -161,8 +189,9 @@ def _starts(series: Series) -> Numbers:
         return times_s
     steps_s = np.diff(times_s[:100])
     step_s = float(np.median(steps_s))
-    clock_s = [series.clock.time_of_day_s(times_s[at]) for at in (0, -1)]
-    if series.clock.marks_the_end or (step_s >= 600 and clock_s == [step_s, 0]):
+    ends_s = times_s[[0, -1]]
+    days = ((each % 86_400).tolist() for each in (ends_s, wall_times(ends_s, zone_of(series.clock.zone))))
+    if series.clock.marks_the_end or (step_s >= 600 and [step_s, 0] in days):
         lengths_s = intervals(-times_s[::-1], None, series.values).lengths_s[::-1]
         return np.asarray(times_s - lengths_s)
     return times_s
@@ -171,13 +200,13 @@ def _starts(series: Series) -> Numbers:
 def _unstated(series: Series, file: str) -> Unit:
     """Return watts, if nothing speaks against them."""
     said, values = series.meaning, series.values[~np.isnan(series.values)]
-    step_s, mean = float(np.median(np.diff(series.times_s[:1000]))) if len(values) > 1 else 0, np.abs(values).mean()
+    step_s = float(np.median(np.diff(series.times_s[:1000]))) if len(values) > 1 else 0
+    mean = float(np.median(np.abs(values))) if impossible(signed(values)).any() else np.nanmean(np.abs(signed(values)))
     if said.says_energy:
         raise ask_unit(series, file, "is an energy, and the file gives no unit")
     if (not said.says_power or len(values) > 50) and keeps_rising(values, least=6 if not said.says_power else 50):
         raise ask_unit(series, file, "keeps rising, as a counter of energy does, and the file gives no unit")
-    whole = said.says_power and not (values % 1).any()
-    if 0 < mean < _LOWEST_HOUSE_W and not whole:
+    if is_too_little(values, named_power=said.says_power):
         raise ask_unit(series, file, f"averages {mean:.3g}, which is too little for a house in watts")
     if not said.says_power and mean > HIGHEST_HOUSE_W:
         raise ask_unit(series, file, f"averages {mean:,.0f}, which is too much for a house in watts")
@@ -187,7 +216,7 @@ def _unstated(series: Series, file: str) -> Unit:
     return WATTS
 
 
-def _is_counter(series: Series, unit: Unit) -> bool:
+def _is_counter(series: Series, unit: Unit, file: str) -> bool:
     known = ~np.isnan(series.values)
     values, times_s = series.values[known].astype(np.float64) * unit.factor, series.times_s[known]
     if len(values) < 2:
@@ -199,18 +228,26 @@ def _is_counter(series: Series, unit: Unit) -> bool:
         return True
     if _never_falls(values) and (series.meaning.says_counter or (values[0] == 0 and (gains > 0).all())):
         return True
+    is_brief = len(values) <= _FEW_READINGS and np.diff(times_s).min() > 80_000
+    if is_brief and gains.any() and (_never_falls(values) or keeps_rising(values, least=6)):
+        return _few_are_a_counter(series, values, times_s, file)
     return keeps_rising(values, least=6)
 
 
-def keeps_rising(values: NDArray[np.floating], least: int) -> bool:
-    """Whether values rise at least `least` times, and fall only now and then: to about zero, or by a rounding."""
-    gains = np.diff(values)
-    ups, falls = gains[gains > 0], np.flatnonzero(gains < 0)
-    if len(ups) < max(least, 2.5 * len(falls)):
+def _few_are_a_counter(series: Series, watt_hours: Numbers, times_s: Numbers, file: str) -> bool:
+    """A few days or months may rise by chance or with the season. The likelier house decides, or else the name."""
+    hours, said = float(np.ptp(times_s)) / 3600, series.meaning
+    counted_w, summed_w = np.diff(watt_hours).clip(0).sum() / hours, watt_hours[:-1].sum() / hours
+    if said.stem & {"interval", "period", "daily", "monthly"}:
         return False
-    after, before = values[falls + 1], values[falls]
-    explained = (after < 0.4 * before) & (after <= 2 * np.quantile(ups, 0.9)) | (after > 0.999 * before)
-    return bool(np.count_nonzero(~explained) <= len(ups) // 50)
+    if summed_w > _LIKELY_W[1] or said.stem & {"reading", "readings", "read", "stand", "index"}:
+        return bool(summed_w > _LIKELY_W[1] or counted_w >= _LIKELY_W[0])
+    if counted_w < _LIKELY_W[0] or (len(watt_hours) <= 4 and (said.says_use or series.lengths_s is not None)):
+        return False
+    raise DataError(
+        f"{file}: {series.title} only rises, so it may be a counter or the energy in each interval; "
+        "add the word counter or interval to its heading"
+    )
 
 
 def _never_falls(values: NDArray[np.floating]) -> bool:
@@ -229,5 +266,5 @@ def _times(count: int) -> str:
     return "once" if count == 1 else f"{count:,} times"
 
 
-def _moment(time_s: float) -> str:
-    return f"{datetime.fromtimestamp(time_s, timezone.utc):%Y-%m-%d %H:%M}"
+def _moment(series: Series, time_s: float) -> str:
+    return f"{datetime.fromtimestamp(time_s, zone_of(series.clock.zone)):%Y-%m-%d %H:%M}"

@@ -14,7 +14,7 @@ def _any_of(spaced: str) -> frozenset[str]:
 
 
 _POWER = _any_of("power pwr p wattage demand load leistung wirkleistung puissance vermogen potencia potenza effekt")
-_ENERGY = _any_of("energy energie energia energi arbeit volume pt")
+_ENERGY = _any_of("energy energie energiemenge energia energi arbeit volume pt")
 _COUNTER = _any_of("counter cumulative lifetime zahlerstand meterstand odometer")
 _USE = _any_of(
     "use used usage consumption consumed verbrauch stromverbrauch gesamtverbrauch hausverbrauch verbruik "
@@ -28,7 +28,8 @@ _VALUE = _any_of(
 )
 _FILLER = _VALUE | _any_of(
     "sensor meter smart active act real electric electrical electricity elec strom interval current currently "
-    "instantaneous now curr of the per half hour hh"
+    "instantaneous now curr of the per half hour hh "
+    "period daily monthly"
 )
 _OF_A_TOTAL = _POWER | _ENERGY | _COUNTER | _USE | _HOUSE | _GRID | _FILLER
 _IMPORT = _any_of(

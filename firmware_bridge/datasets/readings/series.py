@@ -1,9 +1,9 @@
 """Every series that a table holds, whether each has a column or each row names its own."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,12 @@ from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.names import name_key
 from firmware_bridge.datasets.headings import Unit, column_key, heading, unit_of, words
 from firmware_bridge.datasets.numbers import readings
-from firmware_bridge.datasets.readings.clock import Clock, find_clock
+from firmware_bridge.datasets.preamble import tidy
+from firmware_bridge.datasets.readings.clock import Clock, Timeline, find_clock
 from firmware_bridge.datasets.readings.meaning import Meaning, is_plain_value, meaning_of
 from firmware_bridge.datasets.rows import Numbers, Rows
 from firmware_bridge.datasets.selection import Calendar
 from firmware_bridge.datasets.table import Table
-from firmware_bridge.datasets.times import TimeReader
 
 MAX_SERIES = 4096
 _NAMING = (
@@ -38,6 +38,7 @@ _NAMING = (
 _NUMBERING = {"id", "dataid", "lclid", "mpan", "mprn", "ean", "nmi", "esiid", "cups", "prm", "serial"}
 _NUMBERING |= {"number", "nummer", "account", "contract", "contador"}
 _REMARKS = {"status", "quality", "qualitat", "kvalitet", "notes", "note", "remarks", "comment", "estimated", "flag"}
+_ESTIMATES = {"ersatzwert", "ersatzwerte", "substitute", "substituted", "estimate", "estimated", "geschatzt"}
 _BASE_UNITS = {"power": Unit("W", "power"), "energy": Unit("Wh", "energy")}
 _Codes = NDArray[np.int32]
 
@@ -99,24 +100,31 @@ def read_series(tables: Sequence[Table], calendar: Calendar) -> list[Series]:
     numeric = [at for at in numeric if names[at]] or numeric  # pandas leaves its column of row numbers unnamed.
     if not numeric:
         raise DataError(f"{tables[0].path} has no column of numbers beside its time; export power or energy")
+    # A portal puts its estimate in a column of its own, in the rows whose reading is missing.
+    estimates = [at for at in numeric if _ESTIMATES & set(words(names[at]))] if len(numeric) > 1 else []
     tags = [at for at in others if at not in numeric and (names[at] or at in units or not first.holds_numbers(at))]
     clock = replace(clock, zone=clock.zone or calendar.timezone)
-    calendar = replace(calendar, timezone=clock.zone)
-    starts, ends = TimeReader(calendar), TimeReader(calendar)
+    timeline = Timeline(clock, calendar)
     tagged, columns = {at: _Tags() for at in tags}, {at: _Values() for at in numeric}
     for table in tables:
         for rows in filter(len, (chunk.without_footer(clock.stamp.columns[0]) for chunk in table.chunks())):
-            starts.read(rows, clock.stamp.cells(rows))
-            if clock.end:
-                ends.read(rows, clock.end.cells(rows))
+            timeline.read(rows)
             for at, each in tagged.items():
                 each.read(rows, at)
             for at, values in columns.items():
                 values.read(rows, at)
     if not any(values.count for values in columns.values()):
         raise DataError(f"{tables[0].path} has a header but no readings; save or download it again")
-    times_s = starts.seconds()
-    lengths_s = _lengths(times_s, ends.seconds()) if clock.end else None
+    times_s, lengths_s = timeline.seconds(reduce(np.logical_or, (values.filled for values in columns.values())))
+    if (padding := np.isnan(times_s)).any():
+        for values in columns.values():
+            values.all[padding] = np.nan
+        times_s[padding] = times_s[~padding][0]
+    for at in estimates:
+        others = [other for other in sorted(columns, key=lambda other: abs(other - at)) if other not in estimates]
+        for readings_at in [other for other in others if not (columns[other].filled & columns[at].filled).any()][:1]:
+            estimate = columns.pop(at)
+            columns[readings_at].all = np.where(estimate.filled, estimate.all, columns[readings_at].all)
     found, above = [], _unit_above(tables[0])
     labels = {names[at] or f"column {at + 1}": each for at, each in tagged.items() if at not in units}
     for label, aliases, taken in _groups(labels, [tagged[at] for at in units], times_s, tables[0]):
@@ -155,12 +163,14 @@ class _Tags:
     _parts: list[_Codes] = field(default_factory=list)
 
     def read(self, rows: Rows, column: int) -> None:
-        texts = rows.text(column)
-        spelling = {text: self._spellings.setdefault(name_key(text), text) for text in dict.fromkeys(texts)}
-        self.add([spelling[text] for text in texts])
+        cells = rows.cells(column)
+        self.add(
+            cells, {cell: self._spellings.setdefault(name_key(tidy(cell)), tidy(cell)) for cell in dict.fromkeys(cells)}
+        )
 
-    def add(self, texts: Sequence[str]) -> None:
-        self._parts.append(np.array([self.texts.setdefault(text, len(self.texts)) for text in texts], np.int32))
+    def add(self, cells: Sequence[str], spellings: Mapping[str, str]) -> None:
+        codes = {cell: self.texts.setdefault(text, len(self.texts)) for cell, text in spellings.items()}
+        self._parts.append(np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells)))
 
     @cached_property
     def codes(self) -> _Codes:
@@ -185,11 +195,18 @@ class _Values:
         self._faults |= {self.count + row: fault for row, fault in faults.items()}
         self.count += len(values)
 
+    @cached_property
+    def all(self) -> NDArray[np.floating]:
+        parts, self._parts = self._parts, []
+        return np.concatenate(parts)
+
+    @property
+    def filled(self) -> NDArray[np.bool_]:
+        return np.asarray(np.abs(self.all) > 0)
+
     def taken(self, rows: slice | NDArray[np.intp], units: _Tags | None) -> tuple[NDArray[np.floating], Unit | None]:
         """Return some rows' values, and their unit if the rows state it. Power is then in W and energy in Wh."""
-        if len(self._parts) > 1:
-            self._parts = [np.concatenate(self._parts)]
-        values, units = self._parts[0][rows], self._cell_units or units
+        values, units = self.all[rows], self._cell_units or units
         if units is None:
             return values, None
         known, codes = [unit_of(text) if text else None for text in units.texts], units.codes[rows]
@@ -215,7 +232,8 @@ class _Values:
             return None
         tags, done = _Tags(), 0
         for start, units in [*self._units, (self.count, [])]:
-            tags.add([""] * (start - done) + units)
+            cells = [""] * (start - done) + units
+            tags.add(cells, {cell: cell for cell in dict.fromkeys(cells)})
             done = start + len(units)
         return tags
 
@@ -238,20 +256,6 @@ def _holds_values(rows: Rows, column: int) -> bool:
     if rows.holds_numbers(column) or (name and is_plain_value(name)):
         return True
     return bool(name) and _rank(name) == len(_NAMING) and all(map(readings, set(rows.cells(column))))
-
-
-def _lengths(starts_s: Numbers, ends_s: Numbers) -> Numbers:
-    """An interval that ends at 00:00 ends on the next day, and one that ends at 00:59 lasts the whole hour.
-
-    A bill from 1 to 31 January includes the 31st, if the next begins on 1 February.
-    """
-    lengths_s = ends_s - starts_s
-    if (lengths_s > 86_400).all() and np.isin(ends_s + 86_400, starts_s).any() and not np.isin(ends_s, starts_s).any():
-        lengths_s += 86_400
-    lengths_s[lengths_s <= 0] += 86_400
-    for short_s, whole_s in ((1, 60), (60, 300)):
-        lengths_s[(lengths_s + short_s) % whole_s == 0] += short_s
-    return lengths_s
 
 
 def _groups(

@@ -1,6 +1,7 @@
 """For how long each reading stands: power until the next reading, energy over its interval, a counter's rises."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,11 +63,27 @@ def rises(times_s: Numbers, watt_hours: Numbers) -> tuple[Spans, int]:
     steps_s, gains = np.diff(times_s), np.diff(watt_hours)
     watts = gains * 3600 / steps_s
     highest_w = 3 * float(np.quantile(watts[watts > 0], 0.99)) if (watts > 0).any() else 0.0
-    resets = (gains < 0) & ((np.abs(watt_hours[1:]) < 0.5 * watt_hours[:-1]) | (watts < -max(highest_w, 30e3)))
+    # A counter that hardly ever runs backwards does not export: it has restarted from a value that it saved earlier.
+    fastest_export_w = max(highest_w, 30e3) if np.count_nonzero(gains < 0) >= _LEAST_BACKWARDS else highest_w / 3
+    resets = (gains < 0) & ((np.abs(watt_hours[1:]) < 0.5 * watt_hours[:-1]) | (watts < -fastest_export_w))
     # After a reset the counter shows what was used since. A new meter may start anywhere.
     since_w = watt_hours[1:][resets] * 3600 / steps_s[resets]
     watts[resets] = np.where(since_w <= highest_w, since_w, np.nan)
     return Spans(times_s[:-1], steps_s, watts, _usual(steps_s), of_energy=True), int(resets.sum())
+
+
+def counted_in_thousands(counts: _Values) -> NDArray[np.bool_]:
+    """Return which readings are in kWh, of a counter whose other readings are in Wh. Its gains change with it."""
+    found, known = np.zeros(len(counts), bool), np.flatnonzero(counts > 0)
+    gains, decades = np.diff(counts[known]), np.diff(np.log10(counts[known]))
+    changes = []
+    for at in np.flatnonzero(np.abs(np.abs(decades) - 3) < 0.02).tolist():
+        sides = [side[side > 0] for side in (gains[max(at - 100, 0) : at], gains[at + 1 : at + 101])]
+        if all(map(len, sides)) and abs(np.log10(np.median(sides[1]) / np.median(sides[0])) - decades[at]) < 1.5:
+            changes.append(at)
+    if changes:
+        found[known] = (np.searchsorted(changes, np.arange(len(known))) % 2 == 0) == (decades[changes[0]] > 0)
+    return found
 
 
 def _usual(steps_s: Numbers) -> float:
@@ -111,4 +128,18 @@ def _dropouts(counts: Numbers) -> NDArray[np.bool_]:
     backwards = -np.diff(rest)[(rest[1:] < rest[:-1]) & (np.abs(rest[1:]) > 0.5 * np.abs(rest[:-1]))]
     if len(backwards) >= _LEAST_BACKWARDS:
         lone[1:-1] &= fall > 3 * np.quantile(backwards, 0.9)
-    return np.asarray(wild | lone)
+    wild |= lone
+    wild[~wild] = _excursions(counts[~wild])
+    return wild
+
+
+def _excursions(counts: Numbers) -> NDArray[np.bool_]:
+    """Return the readings between two leaps, up and down or down and up, after which a counter goes on as before."""
+    found, gains = np.zeros(len(counts), bool), np.diff(counts)
+    moves = np.abs(gains[gains != 0])
+    leaps = np.flatnonzero(np.abs(gains) > 20 * np.quantile(moves, 0.9)).tolist() if len(moves) else []
+    for away, back in pairwise(leaps):
+        sizes = sorted(np.abs(gains[[away, back]]))
+        if gains[away] * gains[back] < 0 and counts[back + 1] >= counts[away] and sizes[0] > 0.5 * sizes[1]:
+            found[away + 1 : back + 1] = True
+    return found

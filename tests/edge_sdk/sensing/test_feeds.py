@@ -83,10 +83,63 @@ def test_a_shelly_sends_only_what_changed():
     assert shelly.say("pro/online", "false") is None and "offline" in shelly.feed.problem()
 
 
-def test_several_channels_are_added_and_the_user_is_told():
-    tasmota = Device("tasmota:em")
-    assert tasmota.say("tele/em/SENSOR", {"ENERGY": {"Power": [400, 1500]}}) == 1900
-    assert "ENERGY.Power.0, ENERGY.Power.1, which are added" in tasmota.feed.doubts()[0]
+def test_three_channels_are_phases_and_two_must_be_chosen_from():
+    phases, two = Device("tasmota:em"), Device("tasmota:em")
+    assert phases.say("tele/em/SENSOR", {"ENERGY": {"Power": [400, 1500, 100]}}) == 2000
+    assert "added as phases" in phases.feed.doubts()[0]
+    assert two.say("tele/em/SENSOR", {"ENERGY": {"Power": [400, 1500]}}) is None
+    assert ",field=ENERGY.Power.0+ENERGY.Power.1" in two.feed.problem()
+
+
+def test_a_shellys_first_clamp_is_not_the_house_until_no_other_reports():
+    def say(device, **change):
+        return device.say("em/events/rpc", notify(**change))
+
+    three, one = Device("shelly:em"), Device("shelly:em")
+    assert [say(three, **{f"em1_{n}": {"act_power": 100}}) for n in range(3)] == [None, None, 300]
+    assert say(one, em1_0={"act_power": 100}) is None and "only one clamp" in one.feed.problem()
+    assert one.after(70) == 100
+    assert say(one, em1_1={"act_power": -900}) is None and "field=em1:0" in one.feed.problem()
+
+
+@pytest.mark.parametrize(
+    ("spec", "name", "whole", "field"),
+    [
+        ("shelly:em,field=em1:0", "em1_0", {"act_power": 400}, "act_power"),
+        ("shelly:em", "em_0", {"a_act_power": 400, "b_act_power": 0, "c_act_power": 0}, "a_act_power"),
+    ],
+)
+def test_a_shellys_null_is_a_gap(spec, name, whole, field):
+    shelly = Device(spec)
+    changes = (whole, {field: None}, {"voltage": 230}, {field: 500})
+    assert [shelly.say("em/events/rpc", notify(**{name: each})) for each in changes] == [400, None, None, 500]
+
+
+@pytest.mark.parametrize(
+    ("topic", "values", "told", "cause"),
+    [
+        ("power", [400, 4294967.295, 999999999, 999999999, 410], [400, 400, 400, 400, 410], ""),
+        ("power", [999999999, 999999999], [None, None], "more than a house can draw"),
+        ("power", [200, 65301, 65278, 90], [200, -235, -258, 90], ""),
+        ("power_kw", [0.41], [410], ""),
+        ("power", [0.41], [None], "unit=kW"),
+        ("power", [410, 405, *[0.405, 0.411] * 5], [None], "from W to kW"),
+        ("energy_total", [12034.5], [None], "is an energy"),
+        ("meter", [12034.501, 12034.502, 12034.503], [None], "counter"),
+        ("meter", [12034501], [None], "more than a house can draw"),
+        ("meter", [400, 2400, 2410, 2405], [400, 2400, 2410, 2405], ""),
+    ],
+)
+def test_a_device_is_held_to_the_rules_of_a_file(topic, values, told, cause):
+    meter = Device(f"mqtt:{topic}")
+    assert [meter.say(topic, value) for value in values][-len(told) :] == told and cause in meter.feed.problem()
+
+
+def test_a_house_that_only_exports_is_doubted_and_then_refused():
+    meter = Device("mqtt:power")
+    assert meter.say("power", -300) == -300 and "negative" in meter.feed.doubts()[0]
+    assert [meter.say("power", -300 - n % 2, after_s=300) for n in range(150)][-1] is None
+    assert "put - before the topic" in meter.feed.problem()
 
 
 def test_a_message_with_no_plain_power_lists_its_fields():
@@ -95,9 +148,9 @@ def test_a_message_with_no_plain_power_lists_its_fields():
     assert "field= and one of MT175.E_in, MT175.P" in meter.feed.problem()
 
 
-def test_kilowatts_taken_for_watts_are_doubted():
-    meter = Device("mqtt:power")
-    assert meter.say("power", "0.41") == 0.41 and "unit=kW" in meter.feed.doubts()[0]
+def test_a_smart_meters_kilowatts_are_not_taken_for_watts():
+    meter = Device("tasmota:sml")
+    assert meter.say("tele/sml/SENSOR", {"SML": {"Power_curr": 0.45}}) is None and "unit=kW" in meter.feed.problem()
 
 
 def test_a_dead_phase_is_a_gap_until_it_is_back():
@@ -114,12 +167,13 @@ def test_a_quiet_phase_of_a_device_that_reports_on_change_is_not_dead():
     assert [meter.say("e/0", str(100 + n), after_s=60) for n in range(60)][-1] == 159
 
 
-def test_a_steady_reporter_is_soon_missed_and_any_is_after_eleven_minutes():
-    steady, unknown = Device("mqtt:power"), Device("mqtt:power")
-    for _ in range(5):
-        steady.say("power", "2150")
-    unknown.say("power", "2150")
-    assert [steady.after(55), steady.after(10), unknown.after(650), unknown.after(20)] == [2150, None, 2150, None]
+@pytest.mark.parametrize(("period_s", "patience_s"), [(1, 15), (10, 50), (300, 660), (900, 1980)])
+@pytest.mark.parametrize("noise", [0, 7])
+def test_a_device_is_waited_for_in_proportion_to_its_period(period_s, patience_s, noise):
+    meter = Device("mqtt:power")
+    for n in range(7):
+        meter.say("power", 2200 + noise * (n % 2), after_s=period_s)
+    assert [meter.after(patience_s - 1), meter.after(2)] == [2200, None]
 
 
 @pytest.mark.parametrize("plug", [False, True])

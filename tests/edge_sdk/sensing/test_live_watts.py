@@ -1,5 +1,6 @@
 """Devices on a real Mosquitto."""
 
+import itertools
 import socket
 import threading
 from contextlib import ExitStack
@@ -50,6 +51,24 @@ def test_with_its_broker_dead_nothing_is_known_or_booked(home):
     assert source_faults(store) == []
 
 
+def test_time_is_booked_only_once_a_later_report_confirms_it(home, monkeypatch):
+    monkeypatch.setattr("edge_sdk.sensing.live_watts._HELD_S", 0.3)
+    monkeypatch.setattr("edge_sdk.sensing.feeds.feed._UNKNOWN_PERIOD_S", 0.1)
+    stop, readings = threading.Event(), []
+    with Feeds(home.address, {TOTAL: "mqtt:power"}) as feeds:
+        wait_for(lambda: feeds.connection.connected)
+        (reader := threading.Thread(target=lambda: readings.extend(feeds.readings(stop)))).start()
+        home.publish("power", "2200")
+        wait_for(lambda: readings)
+        stop.wait(1.2)
+        while_silent = len(readings)
+        home.publish("power", "100")
+        wait_for(lambda: readings[-1].power_w == 100)
+        stop.set()
+        reader.join()
+    assert while_silent == 1 and sum(each.duration_s for each in readings[1:] if each.power_w == 2200) > 0.8
+
+
 def test_a_mistyped_topic_gets_the_right_one_as_a_hint(home):
     keep(home, "tele/house/SENSOR", '{"ENERGY": {"Power": 400}}')
     store = MeterStore()
@@ -72,8 +91,9 @@ def test_a_device_that_reports_is_examined_at_once(home):
 
     def report():
         while not done.wait(0.05):
-            home.publish("power", "400")
+            home.publish("power", next(watts))
 
+    watts = itertools.cycle(["400.1"] * 7 + ["400"] * 7)
     threading.Thread(target=report, daemon=True).start()
     findings = examine_feed(home.address, "mqtt:power", 60)
     done.set()

@@ -182,7 +182,7 @@ def test_a_feature_table_however_it_was_saved(tmp_path, text):
         ("a.flac", b"fLaC", "truncated"),
         ("a.npz", b"PK", "truncated"),
         ("meta1.json", b"[{", "truncated"),
-        ("a.xlsx", b"PK", "CSV UTF-8"),
+        ("a.xls", b"PK", "CSV UTF-8"),
     ],
     ids=lambda value: str(value)[:12],
 )
