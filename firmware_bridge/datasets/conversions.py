@@ -118,4 +118,4 @@ def _nem12(records: Iterator[list[str]]) -> Iterator[_Row]:
         elif record[:1] == ["300"] and name:
             day_s = int(datetime.strptime(record[1][:8], "%Y%m%d").replace(tzinfo=_NEM_TIME).timestamp())
             for at in range(1440 // minutes):
-                yield name, day_s + 60 * minutes * at, day_s + 60 * minutes * (at + 1), record[2 + at]
+                yield name, day_s + 60 * minutes * at, day_s + 60 * minutes * (at + 1), record[2 + at].replace(",", ".")

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from itertools import islice
 
 _ABSENT = re.compile(r"(?i)|--?|[–—/?]|#?n/?a|nan|null|none|unknown|unavailable|undefined")
 _NEGATED = re.compile(r"\((.+)\)|(.+)-")
@@ -35,11 +36,10 @@ def readings(cell: str) -> dict[str, float]:
 
 
 def decimal_mark(cells: Iterable[str]) -> str:
-    """Return the mark of the first cell that can be read in only one way, or "" if there is none."""
-    for cell in cells:
-        if ("." in cell or "," in cell) and len(found := readings(cell)) == 1:
-            return next(iter(found))
-    return ""
+    """Return the mark of the first cells that can be read in only one way; "" if there are none, or they differ."""
+    found = (readings(cell) for cell in cells if "." in cell or "," in cell)
+    marks = {mark for each in islice((each for each in found if len(each) == 1), 50) for mark in each}
+    return marks.pop() if len(marks) == 1 else ""
 
 
 def amount(cell: str) -> tuple[str, str]:

@@ -113,7 +113,7 @@ def test_a_smart_plug_labels_by_itself(home, monkeypatch):
     [
         ("shelly:pro/status/em1:0", "pro/status/em1:0", '{"id": 0, "act_power": 412.5}'),
         ("shelly:shellies/x/emeter/0/power", "shellies/x/emeter/0/power", "412.5"),
-        ("tasmota:mains", "tele/mains/SENSOR", '{"ENERGY": {"Power": [400, 12.5]}}'),
+        ("tasmota:mains", "tele/mains/SENSOR", '{"ENERGY": {"Power": [400, 12.5, 0]}}'),
         ("emonpi:", "emon/emonpi/power1", "412.5"),
         ("dsmr:", "dsmr/reading/electricity_currently_delivered", "0.4125"),
     ],
