@@ -131,8 +131,8 @@ def by_typing(page, at):
 @pytest.mark.parametrize("select", [by_mouse, by_finger, by_keys, by_typing])
 def test_a_stretch_of_the_chart_is_labelled_on_the_meters_clock_and_undone(page, meter, select):
     page.locator("#chart").scroll_into_view_if_needed()
-    box = page.locator("#chart .grid").first.bounding_box()
-    select(page, lambda hour: (box["x"] + box["width"] * hour / 24, box["y"] - 40))
+    box = page.locator("#chart .u-over").bounding_box()
+    select(page, lambda hour: (box["x"] + box["width"] * hour / 24, box["y"] + 90))
     expect(page.locator("#question")).to_contain_text(re.compile("2013, (07:5|08:0).* (11:5|12:0)"))
     save(page, "Water boiler")
     expect(page.locator("#legend")).to_contain_text("Water boiler")

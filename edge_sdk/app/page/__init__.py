@@ -10,9 +10,9 @@ from edge_sdk.app.page import static
 from edge_sdk.app.page.changes import Changes
 from edge_sdk.app.page.overview import Overview
 from edge_sdk.app.page.past import Past
-from edge_sdk.app.page.zone import zone
 from edge_sdk.household.household import Household
 from edge_sdk.household.meter import Meter
+from edge_sdk.household.zone import zone_name
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.web.addresses import LOOPBACK, is_loopback, site_url, split_address
 from edge_sdk.io.web.messages import Reply, Route
@@ -73,7 +73,7 @@ def _routes(household: Household) -> list[Route]:
         Route.file("/", static.__name__, "index.html"),
         *(Route.file(f"/{name}", static.__name__, name) for name in files),
         Route("/api/status", Overview(household).answer),
-        Route("/api/zone", lambda _: Reply.json(zone(household.now()))),
+        Route("/api/zone", lambda _: Reply.json({"name": zone_name(household.store.db)})),
         Route("/api/chart", past.chart),
         Route("/api/energy", past.energy),
         Route("/api/events", past.events),

@@ -10,6 +10,7 @@ from edge_sdk.app.status import status
 from edge_sdk.core.names import spellings
 from edge_sdk.household.household import Household
 from edge_sdk.household.meter import Meter
+from edge_sdk.household.zone import zone_name
 from edge_sdk.io.store.database import in_use
 from edge_sdk.io.web.messages import Reply, Request
 from firmware_bridge.core.names import name_key
@@ -50,6 +51,7 @@ class Overview:
                 "own": own,
                 "guesses": [name for name in own if name_key(name) not in told],
                 "price": price(db),
+                "timezone": zone_name(db),
                 "now_s": now_s,
                 "first_s": first_s,
                 "last_s": (last_s := max(last_s - 1e-3, first_s)),  # A series that ends at midnight has no next day.

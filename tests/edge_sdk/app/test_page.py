@@ -1,8 +1,6 @@
 """The routes of the meter's page, as a script uses them."""
 
 import json
-import time
-from datetime import datetime
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -10,7 +8,6 @@ import pytest
 
 from edge_sdk import Meter, MeterStore
 from edge_sdk.app.page import page_url, serve_page
-from edge_sdk.app.page.zone import zone
 from edge_sdk.household.household import open_household
 from tests.home_bench import NOON_S, kwh, series
 
@@ -104,13 +101,3 @@ def test_a_stopped_meter_has_a_last_reading_and_no_present(meter, tmp_path):
         found = call(f"{url}api/status")
     assert (found["running"], found["now"], found["last_reading"]["power_w"]) == (False, None, 100)
     assert found["last_day"]["total"] > 0 and "edge-sdk run" in found["hints"][0]
-
-
-def test_the_zone_changes_at_the_very_second(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
-        time.tzset()
-        offsets = zone(NOON_S)["offsets"]
-    time.tzset()
-    assert (datetime.fromisoformat("2027-03-28T01:00:00+00:00").timestamp(), 7200) in offsets
-    assert (datetime.fromisoformat("2011-10-30T01:00:00+00:00").timestamp(), 3600) in offsets

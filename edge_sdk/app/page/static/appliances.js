@@ -2,17 +2,15 @@
 
 import { onSubmit, open, send, toast } from "./actions.js";
 import { moment, stretch } from "./clock.js";
-import { colour, dot, kwh, looks, meter } from "./figures.js";
+import { colour, dot, kwh, looks, meter, nameKey } from "./figures.js";
 import { undoButton } from "./naming.js";
 import { $, draw, el } from "./page.js";
 
 let editing;
 
-// Only to warn of a merge beforehand: the meter decides which names are the same.
-const key = (name) => name.normalize("NFKC").toLowerCase().replace(/[\s_-]/g, "");
 const titled = (title, note) => el("span", { className: "name" }, el("b", {}, title), el("span", { className: "soft" }, note));
 const others = () => meter.own.filter((name) => name !== editing);
-const mergesWith = () => others().find((name) => key(name) === key($("new-name").value));
+const mergesWith = () => others().find((name) => nameKey(name) === nameKey($("new-name").value));
 
 export function showAppliances() {
   const lifetime = new Map(Object.entries(meter.lifetime.appliances));

@@ -1,15 +1,21 @@
 // Every time on the page is on the meter's clock, whatever zone the browser is in, because the meter's days are.
 // A "wall" date is a Date whose UTC fields read what that clock reads.
 
-import { ask } from "./page.js";
-
 let zone;
+let offsets;
 
-export async function loadZone() {
-  zone ??= await ask("api/zone");
+export function setZone(name) {
+  if (name !== zone) offsets = new Intl.DateTimeFormat("en", { timeZone: name, timeZoneName: "longOffset" });
+  zone = name;
 }
 
-export const offsetAt = (seconds) => (zone.offsets.findLast(([from]) => from <= seconds) ?? zone.offsets[0])[1];
+export const zoneName = () => zone;
+
+function offsetAt(seconds) {
+  const [, sign = "+", hours = 0, minutes = 0] = offsets.format(seconds * 1000).match(/GMT(?:([+-])(\d+):(\d+))?/);
+  return (sign === "-" ? -60 : 60) * (60 * hours + Number(minutes));
+}
+
 export const wall = (seconds) => new Date((seconds + offsetAt(seconds)) * 1000);
 
 // Of an hour that the clock repeats, this gives the first. An hour that it skips gives the one after.
@@ -39,17 +45,10 @@ export function dayName(day) {
 }
 
 export function moment(seconds) {
-  const day = dayName(isoDay(seconds));
-  return day === "Today" ? timeOfDay(seconds) : `${day}, ${timeOfDay(seconds)}`;
+  return `${dayName(isoDay(seconds))}, ${timeOfDay(seconds)}`;
 }
 
 export const stretch = (from, to) => `${moment(from)} – ${isoDay(from) === isoDay(to) ? timeOfDay(to) : moment(to)}`;
 
 // A board that was never told where it is runs on UTC, and then its days start at the wrong hour.
-export function zoneNote() {
-  const ahead = offsetAt(Date.now() / 1000) / 3600 + new Date().getTimezoneOffset() / 60;
-  if (!ahead) return "";
-  const here = Intl.DateTimeFormat().resolvedOptions().timeZone;
-  return `Times are on the meter’s clock (${zone.name}), ${Math.abs(ahead)} h ${ahead > 0 ? "ahead of" : "behind"} this device. `
-    + `If you are at home, run \`sudo timedatectl set-timezone ${here}\` on the meter, and restart it.`;
-}
+export const hoursAhead = () => offsetAt(Date.now() / 1000) / 3600 + new Date().getTimezoneOffset() / 60;

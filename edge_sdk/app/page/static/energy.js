@@ -2,10 +2,13 @@
 
 import { onSubmit, open, send } from "./actions.js";
 import { dayName, isoDay, midnight, spell } from "./clock.js";
-import { REMAINDER, axisValues, breakdown, inOrder, kwh, looks, meter, shares } from "./figures.js";
+import { REMAINDER, breakdown, colour, inOrder, kwh, looks, meter } from "./figures.js";
 import { $, ask, draw, el } from "./page.js";
+import { Stack } from "./stack.js";
 
 const MONTH = { month: "long", year: "numeric" };
+const columns = el("div", { id: "columns", className: "columns" }); // A button over each bar, for a finger or a key.
+const stack = new Stack($("bars"), columns);
 let by = "day";
 let back = 0; // Months or years before the newest reading.
 let chosen; // The bar whose breakdown shows. Without one it is that of all the bars.
@@ -38,38 +41,40 @@ export async function showEnergy() {
   $("energy-back").disabled = page.from <= meter.first_s;
   $("energy-on").disabled = !back;
   $("export").href = `energy.csv?by=${by}&flows=1`;
-  draw("bars", [shown, looks()], bars);
+  drawBars();
   showChosen();
 }
 
-function bars() {
-  const usages = Object.values(shown.periods);
-  const values = axisValues(0, Math.max(0.01, ...usages.flatMap((usage) => [usage.total, usage.generated])), 4);
-  const up = (amount) => `${(100 * amount) / values.at(-1)}%`;
-  const bar = ({ key, name, tick }) => {
-    const usage = shown.periods[key];
-    const mark = el("span", { className: "tick" }, tick);
-    if (!usage) return el("div", {}, mark);
-    const parts = [[REMAINDER, usage.remainder], ...inOrder(usage.appliances)];
-    const title = `${name}: ${kwh(usage.total)}`;
+function drawBars() {
+  const usages = shown.bars.map(({ key }) => shown.periods[key]);
+  const each = (amount) => usages.map((usage) => (usage ? amount(usage) ?? 0 : null));
+  const focused = columns.contains(document.activeElement) && document.activeElement.value;
+  columns.replaceChildren(...shown.bars.map(({ key, name }, at) => {
+    const title = usages[at] && `${name}: ${kwh(usages[at].total)}`;
     const onclick = () => {
       chosen = chosen === key ? undefined : key;
       showChosen();
     };
-    return el("button", { value: key, title, ariaLabel: title, onclick },
-      usage.generated > 0.01 * usage.total ? el("div", { className: "solar", style: { height: up(usage.generated) } }) : "",
-      el("div", { className: "stack", style: { height: up(usage.total) } }, ...shares(parts)), mark);
-  };
-  return [
-    ...values.map((value) => el("div", { className: "level", style: { bottom: up(value) } },
-      el("span", {}, value ? `${value.toLocaleString()} kWh` : "0"))),
-    el("div", { className: "columns" }, ...shown.bars.map(bar)),
-  ];
+    return title ? el("button", { value: key, title, ariaLabel: title, onclick }) : el("div");
+  }));
+  const x = [...usages.keys()];
+  const own = (usage, name) => (Object.hasOwn(usage.appliances, name) ? usage.appliances[name] : 0);
+  stack.show({
+    time: false, x, range: [-0.5, x.length - 0.5], least: 0.01, paths: uPlot.paths.bars({ size: [0.74] }),
+    layers: [
+      [colour(REMAINDER), each((usage) => usage.remainder)],
+      ...inOrder(shown.whole.appliances).map(([name]) => [colour(name), each((usage) => own(usage, name))]),
+    ],
+    others: [["var(--sunlit)", each((usage) => usage.generated).map((amount) => amount || null), "var(--sun)"]],
+    xAxis: { splits: () => x, values: () => shown.bars.map(({ tick }) => tick) },
+    spellY: (amount) => (amount ? `${amount.toLocaleString()} kWh` : "0"),
+  });
+  if (focused) columns.querySelector(`[value="${focused}"]`)?.focus({ preventScroll: true });
 }
 
 function showChosen() {
   const bar = shown.bars.find(({ key }) => key === chosen && shown.periods[key]);
-  for (const button of $("bars").querySelectorAll("button")) button.ariaPressed = button.value === bar?.key;
+  for (const button of columns.querySelectorAll("button")) button.ariaPressed = button.value === bar?.key;
   draw("period", [bar?.name ?? shown.title, bar ? shown.periods[chosen] : shown.whole, looks()],
     ([title, usage]) => [el("h3", {}, title), ...breakdown(usage)]);
 }

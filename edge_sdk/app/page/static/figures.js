@@ -12,6 +12,9 @@ const FLOWS = new Map([["Solar", "var(--sun)"], ["Exported", "var(--export)"]]);
 // The meter's latest status. meter.js keeps it current.
 export const meter = {};
 
+// What spellings of one name share. It only spares the person a choice: the meter decides which names are the same.
+export const nameKey = (name) => name.normalize("NFKC").toLowerCase().replace(/[\s_-]/g, "");
+
 export function colour(name) {
   const at = meter.appliances.indexOf(name);
   return at < 0 ? FLOWS.get(name) ?? "var(--rest)" : COLOURS[at] ?? `hsl(${at * 137.5} 50% 55%)`;
@@ -70,12 +73,4 @@ export function breakdown(usage, totalId = "") {
     el("div", { className: "split", ariaHidden: "true" }, ...shares(parts)),
     el("ul", { className: "amounts" }, ...rows),
   ];
-}
-
-// Round values for an axis, from `low` (0 or less) until they pass `high`, about `steps` steps apart.
-export function axisValues(low, high, steps) {
-  const rough = (high - low) / steps;
-  const step = [1, 2, 5, 10].map((size) => size * 10 ** Math.floor(Math.log10(rough))).find((size) => size >= rough);
-  const first = Math.ceil(low / step);
-  return Array.from({ length: Math.ceil(high / step) - first + 1 }, (_, at) => (first + at) * step);
 }

@@ -2,7 +2,7 @@
 
 import { showAppliances } from "./appliances.js";
 import { showChart } from "./chart.js";
-import { dayName, isoDay, loadZone, moment, timeOfDay, zoneNote } from "./clock.js";
+import { dayName, hoursAhead, isoDay, moment, setZone, timeOfDay } from "./clock.js";
 import { showEnergy } from "./energy.js";
 import { confirmButton, isGuess, showEvents, showPastEvents } from "./events.js";
 import { REMAINDER, amountRow, breakdown, flow, largestFirst, looks, meter, partRow, shares, watts } from "./figures.js";
@@ -67,7 +67,7 @@ function showDay() {
 
 // History costs the meter more than its status, so it is fetched only when it has grown or a name has changed.
 function showHistory() {
-  const names = JSON.stringify([meter.labels, looks()]);
+  const names = JSON.stringify([meter.labels, meter.timezone, looks()]);
   const grown = meter.last_s !== history.last_s && performance.now() - history.atMs > HISTORY_EVERY_MS;
   if (names === history.names && !grown) return;
   if (names !== history.names) showPastEvents().catch(() => {}); // The notice at the top says why.
@@ -76,13 +76,20 @@ function showHistory() {
   showEnergy();
 }
 
-async function show(status) {
-  await loadZone();
+function zoneNote([zone, ahead]) {
+  if (!ahead) return [];
+  return [
+    `Times are on the house’s clock (${zone}), ${Math.abs(ahead)} h ${ahead > 0 ? "ahead of" : "behind"} this device. `,
+  ];
+}
+
+function show(status) {
+  setZone(status.timezone);
   Object.assign(meter, status);
   const { fleet } = meter;
   draw("fleet", fleet, () => pill(fleet.summary, !fleet.joined ? "" : fleet.connected ? "good" : "warn"));
   draw("hints", meter.hints, (hints) => hints.map((hint) => el("p", { className: "notice warn" }, ...worded(hint))));
-  draw("zone", zoneNote(), worded);
+  draw("zone", [meter.timezone, hoursAhead()], zoneNote);
   showNow();
   showOn();
   showDay();

@@ -2,7 +2,7 @@
 
 import { onSubmit, open, send, toast } from "./actions.js";
 import { fromIsoTime, isoTime, moment, stretch } from "./clock.js";
-import { count, kwh, meter, watts } from "./figures.js";
+import { count, kwh, meter, nameKey, watts } from "./figures.js";
 import { $, draw, el } from "./page.js";
 import { Plot } from "./plot.js";
 
@@ -49,7 +49,7 @@ function look(from, to) {
 function offer() {
   const typed = $("name").value.trim().toLowerCase();
   const own = meter.appliances.toSorted((a, b) => a.localeCompare(b));
-  const common = own.length < SUGGESTIONS.length ? SUGGESTIONS.filter((name) => !own.some((known) => known.toLowerCase() === name.toLowerCase())) : [];
+  const common = own.length < SUGGESTIONS.length ? SUGGESTIONS.filter((name) => !own.some((known) => nameKey(known) === nameKey(name))) : [];
   draw("choices", [...own, ...common].filter((name) => name.toLowerCase().includes(typed)), (names) =>
     names.map((name) => el("button", { onclick: () => label(subject, name) }, name)));
 }

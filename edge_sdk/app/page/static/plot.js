@@ -1,24 +1,18 @@
 // Power over time, stacked by appliance. A stretch is selected by dragging, or with Shift and the arrow keys.
 
-import { moment, offsetAt, spell, stretch, wall } from "./clock.js";
-import { REMAINDER, amountRow, axisValues, colour, inOrder, largestFirst, meter, watts } from "./figures.js";
+import { moment, spell, stretch, wall } from "./clock.js";
+import { REMAINDER, amountRow, colour, inOrder, largestFirst, meter, watts } from "./figures.js";
 import { ask, el, number } from "./page.js";
+import { Stack } from "./stack.js";
 
-const [LEFT, TOP, BOTTOM] = [46, 10, 24];
 const LEAST_DRAG_PX = 6;
-const TICKS_S = [60, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800];
-
-function svg(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
-}
+const DAY_S = 86400;
 
 export class Plot {
   #box;
   #onSelect;
-  #canvas = el("div");
+  #stack;
+  #empty = el("div", { className: "empty soft" });
   #band = el("div", { className: "band", hidden: true });
   #tip = el("div", { className: "tip", hidden: true, role: "status" });
   #data;
@@ -31,20 +25,20 @@ export class Plot {
   constructor(box, onSelect) {
     this.#box = Object.assign(box, { tabIndex: 0, role: "application", ariaLabel: "Chart of power" });
     this.#onSelect = onSelect;
-    box.append(this.#canvas, this.#band, this.#tip);
+    this.#stack = new Stack(box, this.#empty, this.#band);
+    box.append(this.#tip);
     box.onpointerdown = (event) => this.#press(event);
     box.onpointermove = (event) => this.#data && this.#point(this.#timeAt(event));
     box.onpointerup = () => this.#release();
     box.onpointerleave = (event) => event.pointerType === "mouse" && this.#rest();
     box.onpointercancel = box.onblur = () => this.#rest();
     box.onkeydown = (event) => this.#key(event);
-    new ResizeObserver(() => this.#draw()).observe(box);
   }
 
   // Returns what was drawn, or nothing if a later call overtook this one.
   async show(from, to) {
     const turn = ++this.#asked;
-    const data = await ask(`api/chart?from=${from}&to=${to}&points=${Math.max(60, Math.round(this.#width / 1.5))}`);
+    const data = await ask(`api/chart?from=${from}&to=${to}&points=${Math.max(60, Math.round(this.#box.clientWidth / 1.7))}`);
     if (turn !== this.#asked) return undefined;
     this.#data = { ...data, from, to };
     this.#draw();
@@ -53,7 +47,7 @@ export class Plot {
 
   clear() {
     this.#data = undefined;
-    this.#canvas.replaceChildren();
+    this.#stack.show();
     this.mark();
   }
 
@@ -63,73 +57,41 @@ export class Plot {
     this.#rest();
   }
 
-  get #width() {
-    return this.#box.clientWidth - LEFT;
+  // How far across the chart a time is, from 0 to 1.
+  #share(seconds) {
+    const { from, to } = this.#data;
+    return Math.min(Math.max((seconds - from) / (to - from), 0), 1);
   }
 
   #x(seconds) {
-    const { from, to } = this.#data;
-    return LEFT + Math.min(Math.max((seconds - from) / (to - from), 0), 1) * this.#width;
+    const { offsetLeft, clientWidth } = this.#stack.chart.over;
+    return offsetLeft + this.#share(seconds) * clientWidth;
   }
 
   #timeAt(event) {
-    const { from, to } = this.#data;
-    return from + ((event.clientX - this.#box.getBoundingClientRect().left - LEFT) / this.#width) * (to - from);
+    const { chart } = this.#stack;
+    return chart.posToVal(event.clientX - chart.over.getBoundingClientRect().left, "x");
   }
 
   #draw() {
-    if (!this.#data || this.#width <= 0) return;
-    const { times_s: times, consumed_w: total, grid_w: grid, generation_w: generation, appliances_w: appliances } = this.#data;
-    const waiting = meter.now && this.#data.to > meter.last_s;
-    const [right, floor] = [this.#box.clientWidth, this.#box.clientHeight - BOTTOM];
-    const zero = total.map(() => 0);
-    let height = zero;
+    const { from, to, times_s: times, step_s: step, consumed_w: total, grid_w: grid, generation_w: generation, appliances_w: appliances } = this.#data;
     const rest = total.map((power, at) => Object.values(appliances).reduce((left, series) => left - series[at], power));
-    const layers = [[REMAINDER, rest], ...inOrder(appliances)].map(([name, series]) => {
-      const below = height;
-      height = below.map((base, at) => base + Math.max(series[at], 0));
-      return [colour(name), below, height];
+    const ended = (series) => [...series, series.at(-1)]; // The last step needs a right edge too.
+    const ticks = (chart, all, axis, space, apart) =>
+      all.map((at) => spell(wall(at), apart >= DAY_S ? { weekday: "short", day: "numeric" } : { hour: "numeric", minute: "2-digit" }));
+    this.#stack.show({
+      time: true, x: [...times, times.at(-1) + step], range: [from, to], least: 100, paths: uPlot.paths.stepped({ align: 1 }),
+      layers: [[REMAINDER, rest], ...inOrder(appliances)].map(([name, series]) => [colour(name), ended(series)]),
+      others: [
+        ["var(--sunlit)", ended(generation.map((power) => (power > 0 ? power : null))), "var(--sun)"],
+        [colour("Exported"), ended(grid.map((power) => Math.min(power, 0)))],
+      ],
+      xAxis: { values: ticks, space: to - from > 3 * DAY_S ? 40 : 62, ...(to - from > 3 * DAY_S && { incrs: [DAY_S, 2 * DAY_S, 7 * DAY_S] }) },
+      spellY: (power) => (!power ? "0" : Math.abs(power) >= 1000 ? `${(power / 1000).toLocaleString()} kW` : `${number(power)} W`),
     });
-    const exported = grid.map((power) => Math.min(power, 0));
-    const low = Math.min(...exported);
-    const values = axisValues(low, Math.max(100, ...height, ...generation), floor / 45);
-    const y = (power) => (floor - ((power - low) / (values.at(-1) - low)) * (floor - TOP)).toFixed(1);
-    const edges = [...times, times.at(-1) + this.#data.step_s].map((seconds) => this.#x(seconds).toFixed(1));
-    const forth = (series) => series.map((power, at) => `V${y(power)}H${edges[at + 1]}`).join("");
-    const back = (series) => series.map((power, at) => `V${y(power)}H${edges[at]}`).reverse().join("");
-    const area = (fill, below, above) => svg("path", { fill, d: `M${edges[0]},${y(0)}${forth(above)}${back(below)}Z` });
-    const sun = generation.map((power, at) => (power > 0 ? `${generation[at - 1] > 0 ? "L" : "M"}${edges[at]},${y(power)}` : ""));
-    const kilo = values.at(-1) - low >= 2000;
-    this.#canvas.replaceChildren(svg("svg", { width: right, height: floor + BOTTOM, "aria-hidden": true },
-      ...values.flatMap((power) => [
-        svg("path", { class: "grid", d: `M${LEFT},${y(power)}H${right}` }),
-        svg("text", { x: LEFT - 5, y: y(power), dy: 4, "text-anchor": "end" },
-          !power ? "0" : kilo ? `${(power / 1000).toLocaleString()} kW` : `${number(power)} W`),
-      ]),
-      ...this.#ticks().map(([x, text]) => svg("text", { x, y: floor + 17, "text-anchor": "middle" }, text)),
-      area("var(--sunlit)", zero, generation),
-      ...layers.map((layer) => area(...layer)),
-      area(colour("Exported"), zero, exported),
-      svg("path", { class: "sun", d: sun.join("") }),
-      total.every((power) => power === null)
-        ? svg("text", { class: "empty", x: LEFT + this.#width / 2, y: floor / 2 - 8, "text-anchor": "middle" }, waiting ? "It fills in minute by minute" : "No readings in this period")
-        : ""));
+    const waiting = meter.now && to > meter.last_s;
+    this.#empty.textContent = total.some((power) => power !== null) ? "" : waiting ? "It fills in minute by minute" : "No readings in this period";
     this.#highlight();
-  }
-
-  #ticks() {
-    const { from, to } = this.#data;
-    const step = TICKS_S.find((size) => (size / (to - from)) * this.#width >= (size < 86400 ? 62 : 36)) ?? to - from;
-    const days = step >= 86400 || to - from > 3 * 86400;
-    const [every, ticks] = [days ? Math.max(step, 86400) : step, []];
-    const fine = Math.min(every, 900); // A zone's offset is a whole number of quarter hours.
-    for (let at = Math.ceil(from / fine) * fine; at < to; at += fine) {
-      if ((at + offsetAt(at)) % every) continue;
-      const x = this.#x(days ? at + 43200 : at);
-      const style = days ? { weekday: "short", day: this.#width > 500 ? "numeric" : undefined } : { hour: "numeric", minute: "2-digit" };
-      if (x < this.#box.clientWidth - (days ? 12 : 26)) ticks.push([x, spell(wall(at), style)]);
-    }
-    return ticks;
   }
 
   #press(event) {
@@ -203,7 +165,7 @@ export class Plot {
     const ends = this.#data && (this.#selection ?? this.#marked ?? (this.#cursor !== undefined && [this.#cursor, this.#cursor]));
     this.#band.hidden = !ends;
     if (!ends) return;
-    const [left, right] = ends.map((seconds) => this.#x(seconds));
-    Object.assign(this.#band.style, { left: `${left}px`, width: `${right - left}px`, top: `${TOP}px`, bottom: `${BOTTOM}px` });
+    const [left, right] = ends.map((seconds) => 100 * this.#share(seconds));
+    Object.assign(this.#band.style, { left: `${left}%`, width: `${right - left}%` });
   }
 }
