@@ -1,18 +1,26 @@
 """The classic baseline: Hart's edge matching (1992), on real power alone.
 
 Steps between steady states are paired, a fall with the latest rise of its size. Each pulse takes the name of the
-nearest labelled pulse in size. Its tolerances were chosen on the same houses as the meter's.
+nearest labelled pulse in size. Its tolerances were chosen on six of the houses that it is scored on.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array
-from edge_sdk.household.naming.table import Stretch
 from firmware_bridge.core.recorded import PowerSeries
 
 STEADY_W, STEADY_SHARE, LEAST_STEP_W, PAIRED, NAMED, LONGEST_S = 15.0, 0.03, 30.0, 0.45, 0.2, 2 * 3600
+
+
+class Stretch(NamedTuple):
+    """A label: an appliance ran between two Unix times."""
+
+    appliance: str
+    from_s: float
+    to_s: float
 
 
 def hart(series: PowerSeries, labels: Sequence[Stretch]) -> dict[str, Array]:

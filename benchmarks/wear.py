@@ -11,10 +11,8 @@ from typing import Any
 from benchmarks.processes import process_status
 from edge_sdk import Event, Meter, MeterStore, Reading
 from edge_sdk.household.clock import Clock
-from edge_sdk.household.pipeline import Pipeline
 from edge_sdk.household.runs.waveforms import WaveformTracker
-from edge_sdk.household.series.opinion import SeriesOpinion, model_in_use
-from edge_sdk.methods.fedtp.settings import FROZEN
+from edge_sdk.household.waveform_pipeline import WaveformPipeline
 from edge_sdk.sensing.replay import analyse
 from firmware_bridge import SimulatedHome
 
@@ -33,8 +31,8 @@ def run() -> dict[str, Any]:
     played_s, written_mb, store_mb, memory_mb = 0.0, [], [], []
     with tempfile.TemporaryDirectory(dir=".") as folder, closing(MeterStore(Path(folder))) as store:
         meter = Meter(store, Clock(lambda: START_S + played_s, lambda: played_s))
-        pipeline = Pipeline(
-            meter, meter.recogniser, WaveformTracker(meter.recogniser, None, store.examples), None, meter.clock
+        pipeline = WaveformPipeline(
+            meter, meter.recogniser, WaveformTracker(meter.recogniser, None, store.examples), meter.clock
         )
         for number in range(DAYS):
             before = _written_bytes()
@@ -69,7 +67,6 @@ def _watts_day_mb(day: Sequence[Reading | Event]) -> float:
 
     with tempfile.TemporaryDirectory(dir=".") as folder, closing(MeterStore(Path(folder))) as store:
         meter, before = Meter(store, Clock(lambda: START_S + played_s, lambda: played_s)), _written_bytes()
-        meter.opinion = SeriesOpinion(store, model_in_use(store, FROZEN))
         list(meter.watch_watts(readings()))
         return (_written_bytes() - before) / 1e6
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from edge_sdk.core.observation import Observation
 from edge_sdk.household.clock import Clock
+from edge_sdk.household.energy.flows import flows_w
 from edge_sdk.household.meter import Meter
 from firmware_bridge.core.recorded import PowerSeries
 from firmware_bridge.core.samples import Block
@@ -82,3 +83,37 @@ def pulses(seconds, *uses, period_s=1, standby_w=100.0):
 
 def series(seconds, *uses, period_s=10, start_s=NOON_S):
     return PowerSeries("house", start_s, period_s, pulses(seconds, *uses, period_s=period_s).astype("f4"), {})
+
+
+def book(ledger, at_s, power_w, **appliances_w):
+    """Add an hour's energy to the quarter hour of a Unix time."""
+    grid_w, none = np.array([power_w], float), np.array([np.nan])
+    flows = flows_w(grid_w.clip(0), (-grid_w).clip(0), none, sum(appliances_w.values()), 0)
+    ledger.add(int(at_s // 900), {name: watts / 1000 for name, watts in (flows | appliances_w).items()})
+
+
+def house(days=2, seed=0):
+    """Return a simulated house's watts at ten seconds: `standby`, a `fridge`, a `kettle` and a `dishwasher`."""
+    rng, minute = np.random.default_rng(seed), np.arange(days * 8640) / 6
+    of_day, since_on = minute % 1440, minute % 52
+    wash = of_day - 600
+
+    def during(clock, *spans):
+        return sum((start <= clock) & (clock < stop) for start, stop in spans)
+
+    return {
+        "standby": 110 + rng.normal(0, 2, len(minute)) + 45 * during(of_day, (300, 520), (900, 1150)),
+        "fridge": (since_on < 20) * (88 + 14 * np.exp(-since_on / 4)),
+        "kettle": 2400.0 * during(of_day, (180, 183), (421, 423.5), (840, 843), (1201, 1204)),
+        "dishwasher": 115.0 * during(wash, (0, 80)) + 2150.0 * during(wash, (8, 24), (62, 77)),
+    }
+
+
+def as_series(watts, period_s=10, start_s=NOON_S, **submeters_w):
+    """Return watts at ten seconds as a series of their means over a period."""
+
+    def means(each):
+        fine = np.repeat(each, 10)
+        return fine[: len(fine) // period_s * period_s].reshape(-1, period_s).mean(axis=1).astype("f4")
+
+    return PowerSeries("house", start_s, period_s, means(watts), {name: means(w) for name, w in submeters_w.items()})

@@ -16,7 +16,7 @@ from edge_sdk.core.arrays import Array
 from edge_sdk.features.encoders.onnx import OnnxEncoder
 from firmware_bridge.core.errors import Refusal
 
-_OPSET = 17
+OPSET = 17
 """Old enough for every onnxruntime that a meter may have."""
 _TOLERANCE = 1e-3
 """Of the largest output. Reordering float32 sums costs about a thousandth of this."""
@@ -39,7 +39,7 @@ def export(module: nn.Module, examples: Mapping[str, Array]) -> bytes:
             file,  # type: ignore[arg-type]
             input_names=list(examples),
             output_names=["embedding"],
-            opset_version=_OPSET,
+            opset_version=OPSET,
             dynamo=False,
         )
         expected = module(*inputs).numpy()

@@ -84,7 +84,7 @@ class Playback:
     def _series(self, dataset: PowerSet, meter: Meter, stop: threading.Event) -> Iterator[dict[str, Any]]:
         speed, before = self._replay.speed, meter.ledger.lifetime()
         series = next(series for series in dataset.series if series.house in self._houses)
-        part_s = min(max(speed * _PACED_BLOCK_S, series.period_s), PART_S) if speed else PART_S
+        part_s = min(max(speed * _PACED_BLOCK_S, series.period_s, 60) // 60 * 60, PART_S) if speed else PART_S
         for switching in meter.replay_series(
             series, labels=self._replay.labels, part_s=part_s, wait=lambda s: not stop.wait(s / speed if speed else 0)
         ):

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edge_sdk.app.page import serve_page
 from edge_sdk.app.playback import Playback, Replay
@@ -29,9 +29,6 @@ from firmware_bridge.capture import is_live
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.recorded import Dataset, PowerSet
 from firmware_bridge.datasets import Calendar, Selection
-
-if TYPE_CHECKING:
-    from edge_sdk.app.power_model import PowerModel
 
 log = logging.getLogger(__name__)
 
@@ -86,21 +83,14 @@ class Service:
                 "selection": asdict(self.selection or Selection()),
             }
             store.db.set("service", {"source": self.source, "power_only": watts_only} | reading)
-            meter, model = Meter(store), None
-            if watts_only or self.profile.signature == "power":
-                from edge_sdk.app.power_model import PowerModel
-
-                model = stack.enter_context(PowerModel(store, self.profile.encoder, lambda s: report({"message": s})))
-                meter.opinion = model.opinion
+            meter = Meter(store)
             stack.enter_context(self._open(meter))
-            client = stack.enter_context(self._fleet(meter, model))
+            stack.enter_context(meter.booking.in_background())
+            client = stack.enter_context(self._fleet(meter, watts_only or self.profile.signature == "power"))
             if playback and client:
                 client.catch_up(stop)
-                if model:
-                    model.refresh()
-            lines = playback.play(meter, stop) if playback else self._watch(meter, stack, stop)
-            for line in lines:
-                report(_with_message(line) if watts_only else line)
+            for line in playback.play(meter, stop) if playback else self._watch(meter, stack, stop):
+                report(line)
             if playback:
                 self._linger(store, client is not None, stop)
 
@@ -147,16 +137,15 @@ class Service:
             yield
 
     @contextmanager
-    def _fleet(self, meter: Meter, model: "PowerModel | None") -> Iterator[FleetClient | None]:
+    def _fleet(self, meter: Meter, by_watts: bool) -> Iterator[FleetClient | None]:
         if not standing(meter.store).joined:
             yield None
             return
-        profile, examples = (model.profile, model.examples) if model else (self.profile, None)
+        profile, examples = self.profile, None
+        if by_watts:
+            from edge_sdk.app.logged_examples import LoggedExamples
+            from edge_sdk.methods.fedtp.settings import FROZEN
+
+            profile, examples = Profile("power", profile.encoder or FROZEN), LoggedExamples(meter)
         with FleetClient(self.folder, profile, examples) as client:
             yield client
-
-
-def _with_message(line: Mapping[str, Any]) -> dict[str, Any]:
-    """Programs that read a watts meter's lines expect each to hold a `message`."""
-    state = f"ON, about {line['delta_w']:.0f} W" if line["delta_w"] > 0 else "OFF"
-    return {**line, "message": f"{line['appliance']} is {state}"}

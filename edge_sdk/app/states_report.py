@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -12,15 +12,20 @@ import numpy as np
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.names import EXPORTED, REMAINDER, TOTAL
 from edge_sdk.household.energy.export import inert
+from edge_sdk.household.series.appliances import Appliances
+from edge_sdk.household.series.booking import Booking
+from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods.fedtp.inference import Estimate, infer
 from edge_sdk.methods.fedtp.learner import FedTPLearner
 from edge_sdk.methods.fedtp.series import resampled
+from edge_sdk.methods.separator.types import on_watts
+from edge_sdk.sensing.recorded_watts import series_parts
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSeries
 from firmware_bridge.core.zones import wall_times, zone_of
 
 _ROWS_AT_ONCE = 1 << 14
 _PLOTTED = 3000
-"""Every time zone changes its offset on a quarter hour."""
+_PART_S = 30 * 86_400.0
 OWN_GENERATION = "from own generation"
 
 
@@ -43,10 +48,19 @@ class Report:
     """Export in the readings that import too, which `total_w` leaves out."""
 
     @classmethod
-    def of(cls, series: PowerSeries, learner: FedTPLearner, personal: Arrays) -> "Report":
-        """Run the model over a series. One that is too coarse for it keeps its own period, and gets no appliances."""
-        too_coarse = series.period_s > COARSEST_PERIOD_S
-        period_s = series.period_s if too_coarse else learner.settings.period_s
+    def of(
+        cls, series: PowerSeries, model: FedTPLearner | Appliances | None = None, own: Arrays | None = None
+    ) -> "Report":
+        """Find the appliances in a series. One that is too coarse for that keeps its own period, and gets none.
+
+        Args:
+            series: The house.
+            model: A `fedtp` model, or a household's labels for the separator. By default the separator alone.
+            own: What a meter keeps of that `fedtp` model.
+        """
+        too_coarse = max(series.period_s, series.spacing_s) > COARSEST_PERIOD_S
+        period_s = model.settings.period_s if isinstance(model, FedTPLearner) else 60.0
+        period_s = max(series.period_s, period_s) if too_coarse else period_s
         total_w, generation_w, consumption_w = resampled(series.aggregate_w, series.period_s, period_s), None, None
         also_exported_w = np.zeros_like(total_w)
         if series.also_exported_w is not None:
@@ -56,8 +70,13 @@ class Report:
             consumption_w = total_w - also_exported_w + generation_w if series.net_of_generation else total_w
         nothing = np.zeros((len(total_w), 0), np.float32)
         used_w = total_w if consumption_w is None else consumption_w
-        estimate = Estimate(nothing, nothing) if too_coarse else infer(learner, used_w, personal)
-        appliances = () if too_coarse else learner.settings.appliances
+        appliances: Sequence[str] = ()
+        if too_coarse:
+            estimate = Estimate(nothing, nothing)
+        elif isinstance(model, FedTPLearner):
+            appliances, estimate = model.settings.appliances, infer(model, used_w, own or {})
+        else:
+            appliances, estimate = _separated(series, used_w, model)
         return cls(
             series.start_s,
             period_s,
@@ -154,3 +173,19 @@ class Report:
         """Return what the house's clock shows at some readings."""
         seconds = wall_times(np.rint(self.start_s + rows * self.period_s), zone_of(self.timezone))
         return np.asarray(seconds.astype("datetime64[s]"))
+
+
+def _separated(series: PowerSeries, used_w: Array, appliances: Appliances | None) -> tuple[list[str], Estimate]:
+    """Book a series as a new meter would. Its rows are taken for the minutes in which they begin."""
+    booking, first = Booking(MeterStore()), int(series.start_s // 60)
+    appliances = appliances or booking.appliances()
+    on_the_minute = replace(series, start_s=60.0 * first, appliances_w={})
+    for readings, _ in series_parts(on_the_minute, _PART_S):
+        booking.minutes.add(readings, max(series.period_s, series.spacing_s))
+    booking.catch_up(appliances=appliances)
+    found = booking.watts(first, first + len(used_w))
+    names = sorted(found, key=lambda name: -found[name].sum())
+    watts = np.array([found[name] for name in names]).reshape(len(names), len(used_w)).T
+    on = watts > [on_watts(appliances.kind_of(name)) for name in names]
+    gaps = np.where(np.isnan(used_w), np.nan, 1.0)[:, None]
+    return names, Estimate(on * gaps, watts * gaps)

@@ -1,6 +1,7 @@
 """`edge-sdk label`."""
 
 import json
+import shlex
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -66,12 +67,12 @@ def label(
             click.echo(f"Took back the label {undone.appliance}, of {_when(undone.from_s)}.")
         elif from_s is not None and to_s is not None:
             given = labels.stretch(from_s, to_s, " ".join(words))
-            click.echo(f"{given.appliance} ran from {_when(from_s)} to {_when(to_s)}. {_effect(given)}")
+            click.echo(f"{given.appliance} ran from {_when(from_s)} to {_when(to_s)}. {_effect(household, given)}")
         elif words:
             if not words[0].isdecimal():
                 raise click.UsageError(f"{words[0]!r} is not an event's number; `edge-sdk label` lists those")
             given = labels.event(int(words[0]), " ".join(words[1:]))
-            click.echo(f"Event {given.event} is {given.appliance}. {_effect(given)}")
+            click.echo(f"Event {given.event} is {given.appliance}. {_effect(household, given)}")
         elif as_json:
             for entry in reversed(household.history.recent(last)):
                 click.echo(json.dumps(asdict(entry)))
@@ -79,8 +80,12 @@ def label(
             _list(household, last)
 
 
-def _effect(given: Label) -> str:
-    return f"{given.runs:,} run{'' if given.runs == 1 else 's'} and {given.kwh:.3f} kWh took the name."
+def _effect(household: Household, given: Label) -> str:
+    took = f"{given.runs:,} run{'' if given.runs == 1 else 's'} and {given.kwh:.3f} kWh took the name."
+    if given.corrects not in household.ledger.appliances():
+        return took
+    command = shlex.join(["edge-sdk", "label", "--rename", given.corrects, given.appliance])
+    return f"{took} If the other uses of {given.corrects} were {given.appliance} too, run `{command}`."
 
 
 def _list(household: Household, last: int) -> None:

@@ -15,5 +15,5 @@ from edge_sdk.household.household import open_household
 @click.option("--page", "address", metavar="HOST:PORT", help="Where to serve it.  [default: 127.0.0.1:8470]")
 def page(state: Path, address: str | None) -> None:
     """Look at what has been metered, such as a replayed file, and label it. Ctrl-C ends it."""
-    with open_household(state) as household, serve_page(household, address):
+    with open_household(state) as household, serve_page(household, address), household.booking.in_background():
         stop_on_signals().wait()

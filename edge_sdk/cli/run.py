@@ -79,8 +79,6 @@ def run(
 
 
 def _worded(line: Mapping[str, Any]) -> str:
-    if "appliance" not in line:
-        return str(line["message"])
     name = f"{line['appliance']} ({line['by']})" if line["by"] else f"{line['appliance']} {line.get('group', '')}"
     watts = "" if line["delta_w"] is None else f"{line['delta_w']:+7.0f} W"
     if "event" not in line:

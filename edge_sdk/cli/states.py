@@ -8,13 +8,15 @@ import numpy as np
 
 from edge_sdk.app.states_report import OWN_GENERATION, Report
 from edge_sdk.cli.options import file_options
+from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.extras import MissingExtra, naming_extras
 from edge_sdk.core.names import EXPORTED
 from edge_sdk.household.household import open_household
-from edge_sdk.household.series.opinion import model_in_use
-from edge_sdk.methods.fedtp.model_file import STARTER, read_model
+from edge_sdk.household.series.appliances import Appliances
+from edge_sdk.methods.classifier import Classifier
+from edge_sdk.methods.fedtp.learner import FedTPLearner
+from edge_sdk.methods.fedtp.model_file import read_model
 from edge_sdk.methods.fedtp.series import chosen_house
-from edge_sdk.methods.fedtp.settings import FROZEN
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSet
 from firmware_bridge.datasets import Calendar, Selection, open_dataset
@@ -27,32 +29,27 @@ _log = logging.getLogger(__name__)
 @click.option(
     "--model",
     type=click.Path(exists=True, path_type=Path),
-    help="A model file, or a power meter's state folder.  [default: the model that ships]",
+    help="A fedtp model's file, or a meter's state folder.  [default: the separator]",
 )
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="states", help="A folder.")
 @click.option("--house", default="", help="Which house, if the data set has several.")
 @file_options
 def states(dataset: str, model: Path | None, out: Path, house: str, calendar: Calendar, selection: Selection) -> None:
     """Write states.csv, energy.csv and plot.png for a power series."""
-    if model is not None and model.is_dir():
-        with open_household(model) as household:
-            learner = model_in_use(household.store, FROZEN)
-            personal, _ = household.store.personal(learner.header), learner.trunk
-    else:
-        learner, personal = read_model(model or STARTER), {}
-    opened, period_s = open_dataset(dataset, calendar, selection), learner.settings.period_s
+    chosen, personal = _model(model)
+    opened = open_dataset(dataset, calendar, selection)
     if not isinstance(opened, PowerSet):
         raise DataError(f"{dataset} is not a series of time and watts; for waveforms use `edge-sdk run`")
     series = chosen_house(opened, house)
     for note in opened.notes:
         _log.info("%s", note)
-    if 2 * period_s < series.period_s <= COARSEST_PERIOD_S:
+    if isinstance(chosen, FedTPLearner) and 2 * chosen.settings.period_s < series.period_s <= COARSEST_PERIOD_S:
         _log.warning(
             "the model was trained on readings every %g s, and these are %g s apart: expect errors",
-            period_s,
+            chosen.settings.period_s,
             series.period_s,
         )
-    report = Report.of(series, learner, personal)
+    report = Report.of(series, chosen, personal)
     out.mkdir(parents=True, exist_ok=True)
     report.write_states(out / "states.csv")
     report.write_energy(out / "energy.csv")
@@ -68,3 +65,15 @@ def states(dataset: str, model: Path | None, out: Path, house: str, calendar: Ca
         click.echo(f"Wrote states.csv, energy.csv and plot.png into {out}.")
     except MissingExtra as missing:
         click.echo(f"Wrote states.csv and energy.csv into {out}. As for the plot, {missing}")
+
+
+def _model(path: Path | None) -> tuple[FedTPLearner | Appliances | None, Arrays]:
+    """A state folder gives its fleet's `fedtp` model if it has one, and otherwise its labels."""
+    if path is None or not path.is_dir():
+        return None if path is None else read_model(path), {}
+    with open_household(path) as household:
+        classifier = Classifier.installed(household.store)
+        if classifier is None or not isinstance(classifier.learner, FedTPLearner):
+            return household.booking.appliances(), {}
+        _ = classifier.learner.trunk  # It is read from the store, which is about to close.
+        return classifier.learner, household.store.personal(classifier.header)

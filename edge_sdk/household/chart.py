@@ -5,9 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_sdk.core.arrays import Array
-from edge_sdk.household.energy.claims import kwh_until
-from edge_sdk.household.runs.runs import Runs
-from edge_sdk.household.series.log import GENERATION, TOTAL, PowerLog
 from firmware_bridge.core.errors import SettingError
 
 LONGEST_S, MOST_POINTS = 40 * 86_400, 5000
@@ -24,29 +21,26 @@ class Chart:
     generation_w: Array
     """What a clamp on solar panels or a battery read. NaN throughout without one."""
     appliances_w: dict[str, Array]
-    """Each run's energy, spread evenly over its length."""
 
+    @staticmethod
+    def minutes(start_s: float, end_s: float, points: int) -> tuple[int, int, int]:
+        """Return the first minute of a chart of at most so many steps, the one after its last, and those in a step."""
+        if not (0 < end_s - start_s <= LONGEST_S and abs(start_s) < 1e11 and 0 < points <= MOST_POINTS):
+            raise SettingError(f"a chart spans up to {LONGEST_S // 86_400} days, in up to {MOST_POINTS:,} points")
+        first = int(start_s // 60)
+        count = int(-(-end_s // 60)) - first
+        each = -(-count // points)
+        return first, first - (-count // each) * each, each
 
-def chart(log: PowerLog, runs: Runs, start_s: float, end_s: float, points: int) -> Chart:
-    """Return at most `points` steps between two Unix times. A step is a whole number of the log's slots."""
-    if not (0 < end_s - start_s <= LONGEST_S and abs(start_s) < 1e11 and 0 < points <= MOST_POINTS):
-        raise SettingError(f"a chart spans up to {LONGEST_S // 86_400} days, in up to {MOST_POINTS:,} points")
-    period_s = log.period_s
-    first = int(start_s // period_s)
-    slots = int(-(-end_s // period_s)) - first
-    each = -(-slots // points)
-    count, step_s = -(-slots // each), each * period_s
+    @classmethod
+    def of(cls, first: int, rows: Array, appliances_w: dict[str, Array], each: int) -> "Chart":
+        """Return the means over `each` minutes, of the minutes from `first` on."""
 
-    def means(key: str) -> Array:
-        watts = log.read(period_s, first, first + count * each, key).reshape(count, each)
-        measured = np.isfinite(watts).sum(axis=1)
-        return np.asarray(np.nansum(watts, axis=1) / np.where(measured, measured, np.nan))
+        def means(watts: Array) -> Array:
+            seconds = np.where(np.isnan(watts), 0.0, rows["seconds"]).reshape(-1, each)
+            measured_s = np.where(seconds.any(axis=1), seconds.sum(axis=1), np.nan)
+            return np.asarray((np.nan_to_num(watts).reshape(-1, each) * seconds).sum(axis=1) / measured_s)
 
-    total_w, edges_s = means(TOTAL), first * period_s + step_s * np.arange(count + 1)
-    table, appliances_w = runs.during(edges_s[0], edges_s[-1]), {}
-    named = table[(table.appliance != "") & (table.kwh > 0)]
-    for name in dict.fromkeys(named.appliance):
-        own = named[named.appliance == name]
-        kwh = np.diff(kwh_until(edges_s, own.at_s, own.end_at_s, own.kwh))
-        appliances_w[name] = np.where(np.isnan(total_w), np.nan, kwh * 3.6e6 / step_s)
-    return Chart(float(edges_s[0]), step_s, total_w, means(GENERATION), appliances_w)
+        named_w = {name: means(watts) for name, watts in appliances_w.items() if watts.any()}
+        grid_w = means(rows["imported_w"] - rows["exported_w"])
+        return cls(60.0 * first, 60.0 * each, grid_w, means(rows["generation_w"]), named_w)

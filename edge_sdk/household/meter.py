@@ -4,31 +4,23 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from edge_sdk.core.observation import Labelled
 from edge_sdk.household.clock import Clock
 from edge_sdk.household.household import Household
 from edge_sdk.household.naming.recogniser import Recogniser
-from edge_sdk.household.pipeline import Pipeline, Switching
-from edge_sdk.household.present import Present
-from edge_sdk.household.runs.pulses import PulseTracker
-from edge_sdk.household.runs.tracker import Tracker
+from edge_sdk.household.present import Present, Switching
 from edge_sdk.household.runs.waveforms import WaveformTracker
-from edge_sdk.household.series.spans import unmetered
-from edge_sdk.household.teaching.plugs import submeter_labels
+from edge_sdk.household.watts_pipeline import WattsPipeline
+from edge_sdk.household.waveform_pipeline import WaveformPipeline
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.sensing.recorded_watts import series_parts
 from edge_sdk.sensing.replay import analyse, label_events, observe
-from edge_sdk.sensing.watts import StepDetector
-from edge_sdk.sensing.waveform import Event, Reading
-from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSeries, Recording, RecordingSet
+from edge_sdk.sensing.waveform import Reading
+from firmware_bridge.core.recorded import PowerSeries, Recording, RecordingSet
 from firmware_bridge.core.samples import Source
 
-if TYPE_CHECKING:  # A meter of waveforms is spared the model of series.
-    from edge_sdk.household.series.opinion import SeriesOpinion
-
-PART_S = 6 * 3600.0
+PART_S = 30 * 86_400.0
 """How much of a recorded series is metered in one transaction."""
 
 
@@ -48,11 +40,9 @@ class Meter(Household):
         self.recogniser = Recogniser(store)
         self.clock = clock or Clock()
         self.clock.resume(Present.saved(store).at_s)
-        self.opinion: SeriesOpinion | None = None
-        """A model of whole series, which names what the household has not."""
         self.submeters: Callable[[], Mapping[str, float]] = dict
-        """Gives smart plugs' present watts by appliance, for the log of power."""
-        self._pipeline: Pipeline | None = None
+        """Gives smart plugs' present watts by appliance, which are kept beside the total."""
+        self._pipeline: WaveformPipeline | WattsPipeline | None = None
 
     @property
     def present(self) -> Present:
@@ -75,7 +65,7 @@ class Meter(Household):
         """
         blocks = takewhile(lambda _: stop is None or not stop.is_set(), source.blocks())
         tracker = WaveformTracker(self.recogniser, self.store.db.get(WaveformTracker.fact), self.store.examples)
-        yield from self._meter(tracker, analyse(Recording("", source.sample_rate, lambda: blocks)))
+        yield from self._meter(tracker, Recording("", source.sample_rate, lambda: blocks))
 
     def replay(self, recording: Recording, *, labels: bool = True) -> Iterator[Switching]:
         """Meter a recorded waveform, dated by the clock.
@@ -90,9 +80,7 @@ class Meter(Household):
         labels = labels and bool(recording.appliance or recording.marks)
         found = []
         try:
-            for switching in self._meter(
-                WaveformTracker(self.recogniser, None, self.store.examples), analyse(recording)
-            ):
+            for switching in self._meter(WaveformTracker(self.recogniser, None, self.store.examples), recording):
                 if labels:
                     found.append(switching)
                 yield switching
@@ -107,13 +95,13 @@ class Meter(Household):
         """Meter live readings of watts alone.
 
         Args:
-            readings: One every second to every minute, with `time_s` counted from the start. Gaps are left out.
+            readings: One every second to every five minutes, with `time_s` counted from the start. Gaps are left out.
 
         Yields:
             Each switching event, by the second reading that shows it.
         """
-        tracker = PulseTracker(self.store.db.get(PulseTracker.fact))
-        yield from self._meter(tracker, StepDetector().detect(readings))
+        self._pipeline = pipeline = WattsPipeline(self)
+        yield from pipeline.watch(readings, self.clock, self.submeters)
 
     def replay_series(
         self,
@@ -123,34 +111,23 @@ class Meter(Household):
         part_s: float = PART_S,
         wait: Callable[[float], bool] = lambda _: True,
     ) -> Iterator[Switching]:
-        """Meter a recorded series of watts, on its own clock. Times that were metered before are passed over.
+        """Meter a recorded series of watts, on its own clock. Each minute keeps the best data that it is given.
 
         Args:
             series: If it begins where the last one ended, what was on stays on.
-            labels: Whether its submeters label the events, and go into the log for the fleet's rounds.
-            part_s: How many of its seconds are metered at once.
+            labels: Whether its submeters become labels, and are kept for the fleet's rounds.
+            part_s: How many of its seconds are metered at once, in whole minutes.
             wait: Is called with each part's seconds before that part, and returns whether to go on.
 
         Yields:
             Each switching event.
         """
-        db = self.store.db
-        detector = StepDetector(db.get("steps"))
-        tracker = PulseTracker(db.get(PulseTracker.fact))
-        coarse = series.period_s > COARSEST_PERIOD_S
-        opinion, period_s = None if coarse else self.opinion, max(series.period_s, series.spacing_s)
-        self._pipeline = pipeline = Pipeline(self, self.recogniser, tracker, opinion, None, period_s=period_s)
-        for part in series_parts(series, part_s, lambda times_s: unmetered(db, times_s)):
+        self._pipeline = pipeline = WattsPipeline(self)
+        period_s = max(series.period_s, series.spacing_s)
+        for readings, submeters_w in series_parts(series, part_s):
             if not wait(part_s):
                 break
-            with db.transaction():
-                found = list(pipeline.take(part.readings if coarse else detector.detect(part.readings, last=part.last)))
-                db.set("steps", detector.saved())
-                if labels and part.submeters_w:
-                    self.log.write_series(part.times_s, part.submeters_w)
-                    self.labels.measured(submeter_labels(series, [each.entry for each in found]), "dataset")
-                pipeline.settle(last=part.last)
-            yield from found
+            yield from pipeline.replay(readings, submeters_w if labels else {}, period_s)
 
     def learn(self, examples: Sequence[Labelled]) -> None:
         """Keep the examples of a set of cycles or a feature table, unless they were given before."""
@@ -182,9 +159,9 @@ class Meter(Household):
         self.store.db.set(fact, True)
         return not before
 
-    def _meter(self, tracker: Tracker, items: Iterable[Reading | Event]) -> Iterator[Switching]:
-        self._pipeline = pipeline = Pipeline(self, self.recogniser, tracker, self.opinion, self.clock, self.submeters)
+    def _meter(self, tracker: WaveformTracker, recording: Recording) -> Iterator[Switching]:
+        self._pipeline = pipeline = WaveformPipeline(self, self.recogniser, tracker, self.clock, self.submeters)
         try:
-            yield from pipeline.take(items)
+            yield from pipeline.take(analyse(recording))
         finally:
-            pipeline.settle(last=True)
+            pipeline.settle()

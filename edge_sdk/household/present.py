@@ -1,9 +1,40 @@
-"""The circuit at one moment."""
+"""The circuit at one moment, and the event that has just happened."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from edge_sdk.core.names import UNKNOWN
 from edge_sdk.core.settings import from_mapping
+from edge_sdk.household.naming.recogniser import Naming
+from edge_sdk.household.runs.events import Entry
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.sensing.waveform import Event
+
+
+@dataclass(frozen=True)
+class Switching:
+    """An event, just named."""
+
+    event: Event
+    entry: Entry
+    naming: Naming
+    """What its looks alone suggest, also where that was too unsure to count."""
+
+    def plain(self) -> dict[str, Any]:
+        """Return it as `edge-sdk run --json` prints it."""
+        event, entry = self.event, self.entry
+        return {
+            "event": entry.id,
+            "at_s": round(entry.at_s, 3),
+            "time_s": round(float(event.time_s), 3),
+            "delta_w": round(float(event.delta_w), 1),
+            "delta_var": round(float(event.delta_var), 1),
+            "appliance": entry.appliance or UNKNOWN,
+            "by": entry.by,
+            "group": entry.group,
+            "guess": self.naming.guess,
+            "confidence": round(self.naming.confidence, 3),
+        }
 
 
 @dataclass(frozen=True)
@@ -14,7 +45,7 @@ class Draw:
     """Empty for an unknown appliance."""
     watts: float
     event: int
-    """Its switch-on, by which it can be labelled."""
+    """Its switch-on, by which it can be labelled, or 0 if none was seen."""
 
 
 @dataclass(frozen=True)

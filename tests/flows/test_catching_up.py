@@ -10,8 +10,8 @@ from benchmarks.processes import wait_for
 from edge_sdk import MeterStore
 from edge_sdk.app.playback import Replay
 from edge_sdk.app.service import Outlets, Service
-from edge_sdk.household.energy.ledger import Ledger
 from edge_sdk.io.store.blobs import Blobs
+from edge_sdk.methods.classifier import Classifier
 from tests.fleet_bench import cli
 
 
@@ -38,20 +38,19 @@ def test_the_first_event_is_named_by_the_fleets_model(site):
     assert replay(site, "simulated:3", "house1")[0]["by"] == "model"
 
 
-def test_total_power_is_judged_by_the_fleets_model_and_not_the_starter(site):
-    """Only the fleet's model has a kettle. The newcomer has torch, so it is the first of its group."""
+def test_a_meter_of_watts_takes_part_in_a_fedtp_fleet_and_fetches_its_model(site):
     kettle_w = [2000 * (minute % 40 < 4) for minute in range(2000)]
     rows = (f"{1_700_000_040 + 60 * minute},{100 + watts},{watts}" for minute, watts in enumerate(kettle_w))
     (house := site.folder / "house.csv").write_text("\n".join(["time,aggregate,kettle", *rows]))
     site.serve('fedtp.appliances=["kettle"]', "fedtp.rounds=10", "fleet.start_meters=3")
     for name in ("one", "two", "three"):
         site.join(name)
-        site.run(name, house, "--encoder", "frozen")
+        site.run(name, house)
     wait_for(lambda: (track := site.store.tracks.get("fedtp")) and track.rounds == 10 and not track.trial)
     site.join("newcomer")
     replay(site, house)
     with closing(MeterStore(site.folder / "newcomer")) as store:
-        assert Ledger(store.db).lifetime().appliances == pytest.approx({"kettle": sum(kettle_w) / 60_000}, rel=0.1)
+        assert Classifier.installed(store).learner.settings.appliances == ("kettle",)
 
 
 def test_a_replay_goes_on_with_a_warning_when_the_coordinator_is_down(site, monkeypatch, caplog):

@@ -65,6 +65,8 @@ def test_a_name_that_is_gone_is_withdrawn_also_if_it_went_while_the_meter_was_st
     meter.labels.event(3, "Iron")
     list(meter.replay_series(series(3000, (2000, 600, 900), start_s=NOON_S + 3000)))
     heard, total = [], round(meter.ledger.lifetime().total, 5)
+    counted = {name: round(amount, 5) for name, amount in meter.ledger.published().appliances.items()}
+    assert counted == pytest.approx({"Ketle": kwh(2000, 300), "Iron": 0}, abs=0.02)
 
     def announced(**wanted):
         def now():
@@ -77,14 +79,14 @@ def test_a_name_that_is_gone_is_withdrawn_also_if_it_went_while_the_meter_was_st
 
     with home_link(meter, home.address):
         # What they used before their labels was counted in the remainder, and is not counted again.
-        announced(Ketle=round(kwh(2000, 300), 5), Iron=0, Total=total)
-    meter.labels.rename("Ketle", "Kettle")
+        announced(Ketle=counted["Ketle"], Iron=counted["Iron"], Total=total)
+    meter.labels.rename("Ketle", "Urn")
     meter.store.db.set("assistant_entities", None)  # As after an upgrade: only the broker knows what was announced.
     with home_link(meter, home.address):
-        announced(Kettle=0, Iron=0, Total=total)
+        announced(Urn=0, Iron=counted["Iron"], Total=total)
         meter.labels.forget("Iron")
         home.publish("homeassistant/status", "online")
-        announced(Kettle=0, Total=total)
+        announced(Urn=0, Total=total)
 
 
 def test_the_fleets_broker_is_never_the_home_broker(tmp_path):

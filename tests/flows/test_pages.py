@@ -21,7 +21,7 @@ from edge_sdk.io.web.messages import Reply, Route
 from edge_sdk.io.web.server import serve
 from edge_sdk.sensing.waveform import Reading
 from tests.fleet_bench import Deployment, cli
-from tests.home_bench import AWKWARD_NAMES, FRIDGE, KETTLE, NOON_S, Circuit, kwh, meter_on, series
+from tests.home_bench import AWKWARD_NAMES, FRIDGE, KETTLE, NOON_S, Circuit, as_series, house, kwh, meter_on, series
 
 expect.set_options(timeout=30_000)
 
@@ -130,17 +130,18 @@ def by_typing(page, at):
 
 @pytest.mark.parametrize("select", [by_mouse, by_finger, by_keys, by_typing])
 def test_a_stretch_of_the_chart_is_labelled_on_the_meters_clock_and_undone(page, meter, select):
+    before = booked(meter)
     page.locator("#chart").scroll_into_view_if_needed()
     box = page.locator("#chart .u-over").bounding_box()
     select(page, lambda hour: (box["x"] + box["width"] * hour / 24, box["y"] + 90))
     expect(page.locator("#question")).to_contain_text(re.compile("2013, (07:5|08:0).* (11:5|12:0)"))
     save(page, "Water boiler")
     expect(page.locator("#legend")).to_contain_text("Water boiler")
-    assert booked(meter) == {"Water boiler": pytest.approx(kwh(500, 2 * HOUR))}
+    assert booked(meter)["Water boiler"] == pytest.approx(kwh(500, 2 * HOUR), rel=0.05)
     expect(page.locator("#events li", has_text="Water boiler").last).to_contain_text("09:00")
     page.locator("#toast").get_by_text("Undo").click()
     expect(page.locator("main")).not_to_contain_text("Water boiler")
-    assert not booked(meter)
+    assert booked(meter) == before
 
 
 def test_rename_merge_and_forget(page, meter):
@@ -156,17 +157,19 @@ def test_rename_merge_and_forget(page, meter):
     page.keyboard.type("kettle")
     press(page, "Merge")
     expect(page.locator("main")).not_to_contain_text("Iron")
-    assert booked(meter) == {"Kettle": pytest.approx(5)}
+    assert booked(meter) == {"Kettle": pytest.approx(5, rel=0.02)}
     page.locator("#appliances").get_by_text("Kettle").click()
     press(page, "Forget this appliance…")
     press(page, "Forget it")
     expect(page.locator("main")).not_to_contain_text("Kettle")
-    assert not booked(meter)
+    assert "Kettle" not in booked(meter)
 
 
 def test_every_event_every_unknown_group_and_every_day_can_be_reached(page):
     uses = [(round(100 * 1.45 ** (n % 11)), 5400 * n + 600, 5400 * n + 1800) for n in range(32)]
-    with serve_page(replayed(*uses, days=2), "127.0.0.1:0") as url:
+    for guess in list(booked(meter := replayed(*uses, days=2))):
+        meter.labels.forget(guess)
+    with serve_page(meter, "127.0.0.1:0") as url:
         page.goto(url)
         press(page, "Show all 11")
         expect(page.locator("#unknown li")).to_have_count(11)
@@ -198,13 +201,21 @@ def test_the_bill_counts_import_and_export_at_their_prices(page):
             expect(page.locator("#today")).to_contain_text(text)
 
 
-def test_a_guess_of_the_shipped_model_is_marked_and_confirmed_with_a_tap(page, meter):
-    meter.runs.rename({1: ("Kettle", "shipped")}, catch_up=False)
-    expect(page.locator("#events li").last).to_contain_text("Kettle?")
-    expect(page.locator("#today")).to_contain_text("Kettle (a guess)")
-    page.get_by_label("Yes, it is Kettle").tap()
-    expect(page.locator("main")).not_to_contain_text("a guess")
-    assert meter.history.entries([1])[0].by == "person"
+def test_the_page_asks_about_its_guesses_and_offers_to_correct_earlier_uses(page):
+    meter = Meter(MeterStore())
+    list(meter.replay_series(as_series(sum(house().values()), start_s=LONG_AGO_S)))
+    with serve_page(meter, "127.0.0.1:0") as url:
+        page.goto(url)
+        expect(page.locator("#today")).to_contain_text("dishwasher (a guess)")
+        expect(page.locator("#questions li").first).to_contain_text("dishwasher?")
+        page.get_by_label("Yes, that was dishwasher").tap()
+        expect(page.locator("main")).not_to_contain_text(re.compile(r"dishwasher(\?| \(a guess)"))
+        meter.labels.stretch(LONG_AGO_S + 3 * HOUR, LONG_AGO_S + 3 * HOUR + 180, "Toaster")
+        page.locator("#events button", has_text="Toaster").first.click()
+        save(page, "Urn")
+        press(page, "Correct those too")
+        expect(page.locator("main")).not_to_contain_text("Toaster")
+    assert booked(meter)["Urn"] == pytest.approx(kwh(house()["kettle"].sum(), 10), rel=0.1)
 
 
 def test_a_figure_is_current_or_shows_its_age(page):

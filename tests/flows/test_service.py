@@ -159,7 +159,7 @@ def test_four_processes_train_fedtp_and_one_drops_out(site, data):
             rows = file.readlines(200_000)
         (site.folder / f"{house}.csv").write_text("".join(rows))
         site.join(house)
-        meters.append(site.run(house, site.folder / f"{house}.csv"))
+        meters.append(site.run(house, site.folder / f"{house}.csv", "--encoder", "raw"))
 
     def trained():
         return [(entry.called, entry.counted) for entry in site.store.rounds.recent(99) if "trunk" in entry.detail]

@@ -24,14 +24,15 @@ from coordinator.service.broker.embedded import free_port
 from coordinator.store import FleetStore
 from edge_sdk import FleetClient, Meter, MeterStore, Profile
 from edge_sdk.fleet.membership import Membership
-from edge_sdk.household.series.log import PowerLog
 from edge_sdk.io.mqtt import BrokerAddress, Connection
+from edge_sdk.io.store.series import minute_pages
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedtp.model_file import read_model
 from edge_sdk.protocol import messages
 from edge_sdk.protocol.frames import Frame
 from edge_sdk.protocol.invite import Invite
 from firmware_bridge.capture.frames import FrameDecoder
+from firmware_bridge.core.names import name_key
 from tests.fleet_bench import cli, lines, plain_mosquitto
 from tests.home_bench import FRIDGE, KETTLE, LAPTOP, VACUUM, Circuit
 from tests.release.bench import SOURCE, cut_to, move_broker, unpack
@@ -90,6 +91,13 @@ def stored(value):
     if not isinstance(value, dict):
         return value
     return {key: stored(each) for key, each in value.items() if key not in WORDING or isinstance(each, dict)}
+
+
+def logged_w(store):
+    minutes = Meter(store).booking.minutes
+    span = minute_pages(store.db).span()
+    plugs = {name_key(name): watts for name, watts in minutes.submeters.read(*span).items()}
+    return {"total": minutes.read(*span)["summary"][:, 0], **plugs}
 
 
 def hours(folder):
@@ -173,11 +181,10 @@ def test_the_tokens_and_the_other_calibration_are_kept(site):
 def test_a_watts_meter_keeps_its_log_and_the_model_fitted_to_its_house(site, expected):
     day_w = np.loadtxt("next-day.csv", delimiter=",", skiprows=1)[:, 1]
     with closing(MeterStore(site / "watts")) as store:
-        fitted, log = Classifier.installed(store), PowerLog(store.db).series()
+        fitted, columns = Classifier.installed(store), logged_w(store)
         own, fleets = (fitted.learner.predict(day_w, personal)[::60] for personal in (fitted.personal, {}))
     np.testing.assert_allclose(own, expected["probabilities"]["fedtp"], atol=1e-4)
     assert not np.allclose(own, fleets, atol=1e-3)
-    columns = {"total": log.aggregate_w, **log.appliances_w}
     assert {name: np.nansum(watts) for name, watts in columns.items()} == pytest.approx(expected["logged_w"])
 
 
@@ -293,7 +300,7 @@ def test_a_meter_of_format_1_opens_whole(frozen):
     assert meter.recogniser.name(LAPTOP.seen()).appliance == "Kühlschrank"
     assert Classifier.installed(store).probabilities([KETTLE.seen(), FRIDGE.seen()]).argmax(1).tolist() == [0, 1]
     assert Membership.load(store).invite == Invite.parse((frozen / "invite.txt").read_text())
-    assert store.db.one("SELECT count(*) FROM sent") == 2 and np.nansum(PowerLog(store.db).series().aggregate_w) == 600
+    assert store.db.one("SELECT count(*) FROM sent") == 2 and np.nansum(logged_w(store)["total"]) == 600
 
 
 def test_a_fleet_of_format_1_opens_whole_and_reads_a_frame_of_version_1(frozen):

@@ -5,6 +5,7 @@ from typing import Any
 
 from edge_sdk.app.page.price import price, set_price
 from edge_sdk.household.household import Household
+from edge_sdk.household.teaching.labels import Label
 from edge_sdk.io.web.messages import Reply, Request
 from firmware_bridge.core.errors import SettingError
 
@@ -22,10 +23,11 @@ class Changes:
         """Name an `event`, or the stretch `from_s` to `to_s`, as `appliance`."""
         if "from_s" in request.body:
             from_s, to_s, appliance = _fields(request, from_s="SECONDS", to_s="SECONDS", appliance="NAME")
-            return Reply.json(asdict(self._labels.stretch(from_s, to_s, appliance)))
+            corrects = _fields(request, corrects="NAME") if "corrects" in request.body else ()
+            return Reply.json(self._answer(self._labels.stretch(from_s, to_s, appliance, *corrects)))
         event, appliance = _fields(request, event="NUMBER", appliance="NAME")
         made = self._labels.event(event, appliance)
-        return Reply.json(asdict(made) | {"named": self._household.history.namesakes(event)})
+        return Reply.json(self._answer(made) | {"named": self._household.history.namesakes(event)})
 
     def undo(self, request: Request) -> Reply:
         """Take back a `label`, by default the last."""
@@ -44,6 +46,10 @@ class Changes:
         db = self._household.store.db
         set_price(db, request.body)
         return Reply.json({"price": price(db)})
+
+    def _answer(self, made: Label) -> dict[str, Any]:
+        """`left_kwh` is what the corrected name still has, so that the page can offer to correct that too."""
+        return asdict(made) | {"left_kwh": self._household.ledger.lifetime().appliances.get(made.corrects, 0.0)}
 
 
 def _fields(request: Request, **kinds: str) -> list[Any]:

@@ -10,6 +10,7 @@ from edge_sdk.app.status import status
 from edge_sdk.core.names import spellings
 from edge_sdk.household.household import Household
 from edge_sdk.household.meter import Meter
+from edge_sdk.household.teaching.stretches import questions
 from edge_sdk.household.zone import zone_name
 from edge_sdk.io.store.database import in_use
 from edge_sdk.io.web.messages import Reply, Request
@@ -25,8 +26,8 @@ class Overview:
 
     def __init__(self, household: Household) -> None:
         self._household = household
-        self._unknown: tuple[object, float, list[dict[str, Any]]] = (None, 0.0, [])
-        """The names for which the unknown groups were found, until when they hold, and the groups."""
+        self._unknown: tuple[object, float, dict[str, Any]] = (None, 0.0, {})
+        """The names for which the unknown groups and the questions were found, until when they hold, and those."""
 
     def answer(self, request: Request) -> Reply:
         """Give what `edge-sdk status --json` prints, with the keys that docs/page.md lists."""
@@ -45,7 +46,7 @@ class Overview:
             | {
                 "hours": {hour: usage.plain() for hour, usage in ledger.hours_today(now_s).items()},
                 "events": [plain_event(household, entry) for entry in events],
-                "unknown": self._unknown_groups((labels, own, found["examples"])),
+                **self._to_name((labels, own, found["examples"])),
                 "on": [asdict(entry) for entry in on],
                 "labels": labels,
                 "own": own,
@@ -59,8 +60,8 @@ class Overview:
             }
         )
 
-    def _unknown_groups(self, names: object) -> list[dict[str, Any]]:
-        found_for, until_s, groups = self._unknown
+    def _to_name(self, names: object) -> dict[str, Any]:
+        found_for, until_s, found = self._unknown
         if names != found_for or time.monotonic() >= until_s:
             began_s = time.thread_time()
             groups = [
@@ -68,5 +69,6 @@ class Overview:
                 | {"count": group.count, "kwh": group.kwh, "watts": group.watts, "length_s": group.length_s}
                 for group in self._household.runs.unknown()
             ]
-            self._unknown = (names, time.monotonic() + _REST * (time.thread_time() - began_s), groups)
-        return groups
+            found = {"unknown": groups, "questions": [asdict(each) for each in questions(self._household.booking)]}
+            self._unknown = (names, time.monotonic() + _REST * (time.thread_time() - began_s), found)
+        return found

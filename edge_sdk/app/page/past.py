@@ -12,7 +12,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array
 from edge_sdk.features.signatures import render_png
 from edge_sdk.household.energy.export import energy_csv
-from edge_sdk.household.energy.ledger import PERIODS
+from edge_sdk.household.energy.periods import PERIODS
 from edge_sdk.household.energy.usage import Usage
 from edge_sdk.household.household import Household
 from edge_sdk.household.runs.events import Entry

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,9 @@ log = logging.getLogger(__name__)
 
 def open_session(model: bytes) -> Any:
     """Return an onnxruntime session. It takes one thread, which leaves the other cores to capture."""
-    import onnxruntime  # Some 30 MB, which a meter with no ONNX file is spared.
+    import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 4  # Failures are raised; it would print them as well.
+    options = _options()
     providers = [name for name in PROVIDERS if name in onnxruntime.get_available_providers()]
     if PROVIDERS[0] in providers and not importlib.util.find_spec("onnx"):
         log.warning('TensorRT is not used, since it needs the [jetson] extra: pip install ".[jetson]"')
@@ -37,6 +36,24 @@ def open_session(model: bytes) -> Any:
         return onnxruntime.InferenceSession(model, options, providers, settings)
     except Exception as error:  # onnxruntime's errors share no narrower base.
         raise DataError(f"onnxruntime cannot load the network: {error}") from error
+
+
+def cpu_session(path: Path) -> Any:
+    """Return a session on one core, for a small network whose inputs vary in size. It holds no memory between runs."""
+    import onnxruntime
+
+    options = _options()
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def _options() -> Any:
+    import onnxruntime  # Some 30 MB, which a meter with no ONNX file is spared.
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4  # Failures are raised; it would print them as well.
+    return options
 
 
 class OnnxEncoder:

@@ -11,6 +11,8 @@ from firmware_bridge.core.names import name_key
 # No appliance's key holds an underscore. Each of these is one, and a field of `Usage`.
 REST, EXPORT, IMPORT = "_remainder", "_exported", "_imported"
 GENERATION, CHARGE, STANDBY = "_generated", "_charged", "_always_on"
+FLOWS = (EXPORT, IMPORT, GENERATION, CHARGE, STANDBY)
+"""The keys that are no part of the total, as the remainder and the appliances are."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Usage:
 
 def key_of(appliance: str) -> str:
     """Return the key of an appliance's energy. What has no name belongs to the remainder."""
-    return name_key(appliance) or REST
+    return appliance if appliance in (REST, *FLOWS) else name_key(appliance) or REST
 
 
 def hour_start(at_s: float) -> float:

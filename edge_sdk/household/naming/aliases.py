@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 
-from edge_sdk.core.names import name_id
+from edge_sdk.core.names import name_id, spellings
 from edge_sdk.io.store.meter import MeterStore
 from firmware_bridge.core.names import name_key
 
@@ -20,7 +20,9 @@ class Aliases:
         aliases = self._db.get("aliases", {})
         if (revision := self._examples.revision) != self._revision:
             self._revision, self._spelling = revision, cache(self._examples.spelling)
-        return [self._spelling(aliases.get(name_id(name), name)) for name in names]
+        labelled = spellings(name for (name,) in self._db.execute("SELECT DISTINCT appliance FROM labels"))
+        own = (aliases.get(name_id(name), name) for name in names)
+        return [labelled.get(name_key(name)) or self._spelling(name) for name in own]
 
     def rename(self, old: str, new: str) -> None:
         """From now on call `old` by the name `new`, or by none if that is empty."""

@@ -82,10 +82,6 @@ class Recogniser:
         best = min(mended, key=lambda each: min(self.nearest(each).values(), default=0))
         return best if min(self.nearest(best).values(), default=math.inf) < SAME_UNIT else observation
 
-    def name_beside(self, observation: Observation, running: Iterable[Observation]) -> Naming:
-        """Name a step, allowing for the power supplies that are running."""
-        return self.name(self.beside(observation, running))
-
     def nearest(self, observation: Observation) -> dict[str, float]:
         """Return the distance to each appliance's nearest example."""
         return self._known.nearest(observation)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from edge_sdk.core.arrays import Array
 
 PERSON = "person"
@@ -35,26 +33,10 @@ class RunTable:
     guess: Array
     guessed_by: Array
     """What a model has said of it, and which model."""
-    profile: Array
-    """Bytes in which its tracker describes it."""
     fingerprint: Array
-
-    @property
-    def has_waveform(self) -> Array:
-        """Whether more is known of each run than its watts."""
-        return np.asarray(~np.isnan(self.fingerprint).any(axis=1))
 
     def __len__(self) -> int:
         return len(self.id)
 
     def __getitem__(self, rows: Array) -> "RunTable":
         return RunTable(*(column[rows] for column in vars(self).values()))
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """A person's word that an appliance ran between two Unix times."""
-
-    appliance: str
-    from_s: float
-    to_s: float

@@ -1,12 +1,13 @@
 """Switching events, grouped by likeness. Each is a step of one run."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.names import UNKNOWN
-from edge_sdk.core.observation import Observation
+from edge_sdk.core.observation import STEP, Observation
 from edge_sdk.features.encoders.quantities import STANDARD_COLUMNS
 from edge_sdk.features.signatures import harmonics
 from edge_sdk.household.naming.likeness import SAME_UNIT, Fingerprints, distances, pack_fingerprint, unpack_fingerprints
@@ -20,6 +21,7 @@ KEPT_WAVEFORMS = 1000
 
 AMONG = "IN (SELECT value FROM json_each(?))"
 """SQL for any number of ids, which are given as one JSON list."""
+_STEP_SIZES = 0.1  # Steps in watts alone are grouped by their logarithm, rounded to this.
 _SELECT = "SELECT id, at_s, delta_w, appliance, named_by, event_group, ended_by FROM events"
 
 
@@ -51,6 +53,8 @@ class Events:
 
     def __init__(self, store: MeterStore) -> None:
         self._db = store.db
+        self._sizes: dict[int, tuple[int, bytes]] = {}
+        """The group and the fingerprint of each size of step in watts alone."""
 
     @property
     def last_id(self) -> int:
@@ -84,23 +88,33 @@ class Events:
         fingerprint, db = Fingerprints()([observation])[0], self._db
         with db.transaction():
             begun = self.entries([run] if run else ends)
-            row = (
-                at_s,
-                delta_w,
-                appliance,
-                by if appliance else "",
-                begun[0].group if begun else self._group(fingerprint),
-            )
-            sql = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, NULL, NULL, ?)"
-            event = db.insert(sql, *row, pack_fingerprint(fingerprint))
-            db.execute("INSERT INTO event_waveforms VALUES (?, ?)", event, observation.pack())
-            db.execute("INSERT INTO steps VALUES (?, ?)", event, begun[0].id if begun else event)
-            if not begun:
-                sql = "INSERT INTO runs (id, end_at_s, start_s, stop_s) VALUES (?1, ?2, ?3, ?3)"
-                db.execute(sql, event, at_s, at_s if start_s is None else start_s)
-            db.execute_many("UPDATE events SET ended_by = ? WHERE id = ?", [(event, on) for on in ends])
-            self._make_room(event)
-        return Entry(event, *row)
+            group, run = (begun[0].group, begun[0].id) if begun else (self._group(fingerprint), 0)
+            looks = (group, pack_fingerprint(fingerprint))
+            entry = self._insert(at_s, delta_w, appliance, by if appliance else "", *looks, ends, run, start_s or at_s)
+            db.execute("INSERT INTO event_waveforms VALUES (?, ?)", entry.id, observation.pack())
+        return entry
+
+    def add_step(self, at_s: float, delta_w: float, ends: Sequence[int]) -> Entry:
+        """Keep a step in watts alone. A fall is a step of the first run that it `ends`, and takes its name."""
+        db, size = self._db, round(math.log(abs(delta_w)) / _STEP_SIZES)
+        if size not in self._sizes or not db.one("SELECT 1 FROM event_groups WHERE id = ?", self._sizes[size][0]):
+            fingerprint = Fingerprints()([Observation(quantities={STEP: math.exp(size * _STEP_SIZES)})])[0]
+            self._sizes[size] = (self._group(fingerprint), pack_fingerprint(fingerprint))
+        name = self.names(ends[:1]).get(ends[0], "") if ends else ""
+        entry = self._insert(
+            at_s, delta_w, name, name and "pair", *self._sizes[size], ends, ends[0] if ends else 0, at_s
+        )
+        if delta_w > 0:
+            db.execute("UPDATE runs SET is_on = 1 WHERE id = ?", entry.id)
+        return entry
+
+    def rename(self, runs: Sequence[tuple[int, str, str]]) -> None:
+        """Give the steps of some runs a name. Each run comes with its appliance, and the grounds for that."""
+        self._db.execute_many(
+            "UPDATE events SET appliance = ?2, named_by = CASE WHEN ?2 = '' THEN '' WHEN id = ?1 THEN ?3 "
+            "WHEN example IS NULL THEN 'pair' ELSE named_by END WHERE id IN (SELECT event FROM steps WHERE run = ?1)",
+            runs,
+        )
 
     def revise(self, event: int, delta_w: float, observation: Observation) -> None:
         """Replace what an event was taken for, now that a part of it has turned out to be something else."""
@@ -139,6 +153,28 @@ class Events:
         """Move the events since one, because the clock was wrong when they were dated."""
         self._db.execute("UPDATE events SET at_s = at_s + ? WHERE id > ?", step_s, after)
         self._db.execute("UPDATE runs SET end_at_s = end_at_s + ? WHERE id > ?", step_s, after)
+
+    def _insert(
+        self,
+        at_s: float,
+        delta_w: float,
+        appliance: str,
+        by: str,
+        group: int,
+        fingerprint: bytes,
+        ends: Sequence[int],
+        run: int,
+        start_s: float,
+    ) -> Entry:
+        db, row = self._db, (at_s, delta_w, appliance, by, group)
+        event = db.insert("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, NULL, NULL, ?)", *row, fingerprint)
+        db.execute("INSERT INTO steps VALUES (?, ?)", event, run or event)
+        if not run:
+            db.execute("INSERT INTO runs (id, end_at_s, start_s, stop_s) VALUES (?1, ?2, ?3, ?3)", event, at_s, start_s)
+        for on in ends:
+            db.execute("UPDATE events SET ended_by = ? WHERE id = ?", event, on)
+        self._make_room(event)
+        return Entry(event, *row)
 
     def _select(self, clause: str, *parameters: object) -> list[Entry]:
         return [Entry(*row) for row in self._db.execute(f"{_SELECT} {clause}", *parameters)]

@@ -15,11 +15,11 @@ from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.household.runs.following import BACKGROUND, INVERTED, Followed, Follower
 from edge_sdk.household.runs.loads import NOISE_VA, WIDTH, Load, impurity, resized, size
 from edge_sdk.household.runs.mending import Mender
+from edge_sdk.household.runs.outcomes import Fall, Transfer
 from edge_sdk.household.runs.pairing import Pairing
 from edge_sdk.household.runs.repertoire import Repertoire
 from edge_sdk.household.runs.slopes import Slopes
 from edge_sdk.household.runs.sunshine import Sunshine
-from edge_sdk.household.runs.tracker import Fall, Tracker, Transfer
 from edge_sdk.io.store.examples import ExampleStore
 from edge_sdk.sensing.waveform import Event, Reading
 
@@ -34,7 +34,7 @@ _PAUSE_S = 30.0  # A drum rests for up to this long between its turns.
 _REMEMBERED = 4  # Of a load's parts that went off, and of runs that may have been two.
 
 
-class WaveformTracker(Tracker):
+class WaveformTracker:
     """Pairs a fall with the loads whose current it undoes, and follows each load between events.
 
     Args:
@@ -44,6 +44,7 @@ class WaveformTracker(Tracker):
     """
 
     fact = "running"
+    """The name under which the meter keeps what `saved` returns."""
 
     def __init__(self, recogniser: Recogniser, saved: Mapping[str, Any] | None, examples: ExampleStore) -> None:
         saved = saved or {}
@@ -76,12 +77,15 @@ class WaveformTracker(Tracker):
         return events
 
     def alone(self, observation: Observation) -> Observation:
+        """Return a step without what the running loads have added to it."""
         return self._recogniser.beside(observation, (each.load.observation for each in self._follower.on))
 
     def state_of(self, event: Event) -> str:
+        """Return the taught appliance of which an event that matches no example is a part, if any."""
         return self._repertoire.motor_of(Load.of(event.delta_w, event.observation).va)
 
     def rise(self, run: int, event: Event, appliance: str) -> int:
+        """Start a run under its first name. Return the run of which it is a further state, or 0."""
         follower, load = self._follower, Load.of(event.delta_w, event.observation)
         ramped = event.ramp_s >= _SHORTEST_RAMP_S
         owner = None if ramped else self._pairing().stepped_up_by(load, self._paused(event.time_s))
@@ -99,6 +103,7 @@ class WaveformTracker(Tracker):
         return first
 
     def fall(self, event: Event, appliance: str) -> Fall:
+        """Explain a fall, given the name that its looks suggest."""
         follower, fall = self._follower, Load.of(event.delta_w, event.observation)
         found = self._pairing().explain(fall, appliance)
         if found is None:
@@ -146,6 +151,7 @@ class WaveformTracker(Tracker):
         return []
 
     def share(self, reading: Reading) -> list[tuple[int, float]]:
+        """Return the watts of each run that is on. They exceed what was metered only where the house generates."""
         follower, sunshine = self._follower, self._sunshine
         power_w = reading.power_w + (reading.generation_w or 0.0)
         self._blind |= reading.time_s - self._now_s > _GAP_S or not reading.mains_hz
@@ -166,18 +172,22 @@ class WaveformTracker(Tracker):
         return shares if total_w <= power_w else [(run, w * max(power_w, 0.0) / (total_w or 1)) for run, w in shares]
 
     def rename(self, names: Mapping[int, str]) -> None:
+        """Learn the names that the runs which are on now have."""
         for each in self._follower.on:
             each.appliance = names.get(each.run, each.appliance)
 
     def transfers(self) -> Sequence[Transfer]:
+        """Return the corrections to past energy that have come to light since the last call."""
         transfers, self._transfers = self._transfers, []
         return transfers
 
     def revisions(self) -> Mapping[int, Observation]:
+        """Return what some runs have turned out to look like, since the last call."""
         revised, self._revised = self._revised, {}
         return revised
 
     def saved(self) -> dict[str, Any]:
+        """Return plain values from which a new tracker can go on."""
         return {
             "loads": [each.saved() for each in self._follower.on],
             "background_va": self._follower.background_va.round().tolist(),

@@ -1,1 +1,1 @@
-"""The log of power, and what a model of whole series says about it."""
+"""A house minute by minute, and each appliance's watts as the separator finds them there."""

@@ -1,7 +1,7 @@
 """Labels: what a person, a smart plug or a data set has said about an event or a stretch of time.
 
-The labels are kept as they were given. Examples, the names of runs and the place of their energy all follow from
-them, so undoing a label is a matter of dropping it and working those out again.
+The labels are kept as they were given, and all else follows from them: on a waveform meter the examples and the names
+of runs, and on a meter of watts the separator's prompts. So undoing a label is dropping it and working those out again.
 """
 
 import json
@@ -12,20 +12,25 @@ from datetime import datetime
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array
-from edge_sdk.core.names import clean_name
+from edge_sdk.core.names import clean_name, spellings
 from edge_sdk.household.energy.ledger import Ledger
 from edge_sdk.household.naming.aliases import Aliases
-from edge_sdk.household.naming.table import LABELLED, PERSON, RunTable
+from edge_sdk.household.naming.table import LABELLED, PERSON
 from edge_sdk.household.runs.events import AMONG, KEPT_EVENTS, Events
 from edge_sdk.household.runs.runs import Runs
 from edge_sdk.household.runs.settling import Settler
+from edge_sdk.household.series.appliances import MOST_TRIED, minutes_between
+from edge_sdk.household.series.booking import AT_ONCE, Booking
 from edge_sdk.household.teaching.renaming import Renaming
+from edge_sdk.household.teaching.stretches import mistaken_for, runs_meant, use_of
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.io.store.series import BLOCK
+from edge_sdk.methods.separator.types import pause_minutes, uses
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.names import name_key
 
 LONGEST_STRETCH_S = 7 * 86_400
+_LEAST_SWING_W = 20.0
 _RENAMED_BY_A_PLUG = 1000  # A plug labels all day long, so its labels reach back only this many runs.
 
 
@@ -42,16 +47,19 @@ class Label:
     """The Unix times of its stretch, or of its first and last event."""
     runs: int = 0
     kwh: float = 0.0
-    """Just after it is given: how many runs took the name from it, and their energy."""
+    """Just after it is given: how many runs took the name from it, and their energy. From watts alone, those are all
+    the appliance's uses in the newest month."""
+    corrects: str = ""
+    """Likewise: the other name that the meter had given to the same use, if any."""
 
 
 class Labels:
     """Any process may label while the meter runs. A refusal changes nothing."""
 
-    def __init__(self, store: MeterStore) -> None:
-        self._db, self._examples = store.db, store.examples
+    def __init__(self, store: MeterStore, booking: Booking) -> None:
+        self._db, self._examples, self._booking = store.db, store.examples, booking
         self.history, self._runs = Events(store), Runs(store)
-        self._settler, self._aliases, self._renaming = Settler(store), Aliases(store), Renaming(store)
+        self._settler, self._aliases, self._renaming = Settler(store), Aliases(store), Renaming(store, booking)
         self.rename, self.forget = self._renaming.rename, self._renaming.forget
 
     def event(self, event: int, appliance: str) -> Label:
@@ -67,34 +75,60 @@ class Labels:
     def events(self, events: Sequence[int], appliance: str) -> Label:
         """Give several events one name, as a lesson does. They are undone together."""
         with self._db.transaction():
-            return self._told(self._keep(self._spelt(appliance), PERSON, events), self._runs.of(events))
+            name, runs = self._spelt(appliance), self._runs.of(events)
+            (first, *_), use_s = self.history.entries(runs), None
+            if len(events) == 1 and not self._runs.with_waveforms(runs):
+                use_s = use_of(self._booking, name, first.appliance, first.at_s)
+            corrects = first.appliance * (name_key(first.appliance) != name_key(name))
+            return self._told(self._keep(name, PERSON, events, use_s, corrects), runs)
 
-    def stretch(self, from_s: float, to_s: float, appliance: str) -> Label:
-        """Say that an appliance ran between two Unix times. What else ran meanwhile is left as it is."""
+    def stretch(self, from_s: float, to_s: float, appliance: str, corrects: str = "") -> Label:
+        """Say that an appliance ran between two Unix times, and perhaps that it `corrects` another name."""
         if not (math.isfinite(from_s) and 0 < to_s - from_s <= LONGEST_STRETCH_S and abs(from_s) < 1e11):
             raise SettingError("a stretch must end after it starts, and last seven days at most")
         with self._db.transaction():
-            name = self._spelt(appliance)
-            label = self._db.insert("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?)", name, PERSON, from_s, to_s)
-            told = self._told(label, [])
-            if not self._db.one("SELECT count(*) FROM labelled WHERE label = ?", label):
+            name, minutes, during = (
+                self._spelt(appliance),
+                minutes_between(from_s, to_s),
+                self._runs.during(from_s, to_s),
+            )
+            runs = runs_meant(self._booking, name, during, from_s, to_s)
+            if not runs and (len(during) or self._booking.appliances().stretch(*minutes).swing_w < _LEAST_SWING_W):
                 span = " and ".join(f"{datetime.fromtimestamp(at_s):%Y-%m-%d %X}" for at_s in (from_s, to_s))
                 raise SettingError(
                     f"the meter saw nothing run between {span}; check the date and the time zone, "
                     "and take in the moments at which it went on and off"
                 )
-            return told
+            if name_key(corrects) in ("", name_key(name)):
+                corrects = "" if runs else mistaken_for(self._booking, name, *minutes)
+            label = self._keep(name, PERSON, [], (from_s, to_s), corrects and clean_name(corrects))
+            self._db.execute_many("INSERT INTO labelled VALUES (?, ?)", [(label, run) for run in runs])
+            return self._told(label, runs)
 
     def measured(self, names: Mapping[int, str], by: str) -> None:
-        """Name events as a `plug` or a `dataset` has them. A person's label outranks these."""
+        """Name a waveform meter's events as a `plug` or a `dataset` has them. A person's label outranks these."""
         with self._db.transaction():
             events = [entry.id for entry in self.history.entries(list(names))]
-            if not events:
+            if not (runs := self._runs.with_waveforms(self._runs.of(events))):
                 return
             for event in events:
                 self._keep(self.own_name(names[event]), by, [event])
-            self._teach(self._runs.of(events))
+            self._teach(runs)
             self._settler.relabelled(_RENAMED_BY_A_PLUG)
+
+    def submetered(self, start: int, stop: int, by: str) -> None:
+        """Make stretches of the first few whole uses that each submeter shows, from the minute `start` up to `stop`."""
+        for plug, watts in self._booking.minutes.submeters.read(start, stop).items():
+            name = self.own_name(plug)
+            sql = "SELECT count(*), max(to_s) FROM labels WHERE appliance = ? AND given_by = ? AND to_s IS NOT NULL"
+            count, last_s = self._db.execute(sql, name, by)[0]
+            kind = self._booking.appliances().kind_of(name) if count < MOST_TRIED else ""
+            for begin, end in uses(watts, kind) if kind else ():
+                around = watts[max(begin - pause_minutes(kind), 0) : end + pause_minutes(kind) + 1]
+                is_whole = len(around) > end - begin + 2 * pause_minutes(kind) and not np.isnan(around[[0, -1]]).any()
+                if is_whole and count < MOST_TRIED and 60 * (start + begin) >= (last_s or -math.inf):
+                    self._keep(name, by, [], (60.0 * (start + begin), 60.0 * (start + end)))
+                    count += 1
 
     def own_name(self, appliance: str) -> str:
         """Return the household's name for an appliance that a plug or a data set names."""
@@ -116,44 +150,42 @@ class Labels:
                 raise SettingError("there is no label to undo" if label is None else f"there is no label {label}")
             runs = self._runs.of(self._events_of(found[0].id))
             self._db.execute("DELETE FROM labels WHERE id = ?", found[0].id)
-            self._rework(runs)
+            self._teach(runs)
+            self._settler.relabelled(KEPT_EVENTS)
+            self._booking.relabelled()
             return found[0]
 
     def _spelt(self, appliance: str) -> str:
         self._aliases.revive(name := clean_name(appliance))
-        taught = map(name_key, self._examples.labels().values())
+        labelled = (name for (name,) in self._db.execute("SELECT DISTINCT appliance FROM labels"))
+        taught = spellings([*self._examples.labels().values(), *labelled])
         guessed = (each for each in Ledger(self._db).appliances() if each != name and name_key(each) == name_key(name))
         if (guess := next(guessed, "")) and name_key(name) not in taught:  # A person's spelling replaces a model's.
             self.rename(guess, name)
-        return self._examples.spelling(name)
+        return taught.get(name_key(name), name)
 
-    def _keep(self, name: str, by: str, events: Sequence[int]) -> int:
-        label = self._db.insert("INSERT INTO labels VALUES (NULL, ?, ?, NULL, NULL)", name, by)
+    def _keep(
+        self, name: str, by: str, events: Sequence[int], span_s: tuple[float, float] | None = None, corrects: str = ""
+    ) -> int:
+        row = (name, by, *(span_s or (None, None)), min(events, default=None), corrects)
+        label = self._db.insert("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
         self._db.execute_many("INSERT INTO labelled VALUES (?, ?)", [(label, event) for event in events])
         return label
 
     def _told(self, label: int, runs: Collection[int]) -> Label:
         """Apply a person's new label."""
-        before, after = self._rework(runs)
+        self._teach(runs)
+        before, after = self._settler.relabelled(KEPT_EVENTS)
+        self._booking.relabelled()
         (told,) = self._select("HAVING labels.id = ?", label)
-        own = np.isin(before.id, self._runs.of(self._events_of(label)))
-        taken = (after == told.appliance) & (own | (before.appliance != told.appliance))
-        return replace(told, runs=int(taken.sum()), kwh=float(before.kwh[taken].sum()))
-
-    def _rework(self, changed: Collection[int]) -> tuple[RunTable, Array]:
-        """Return the runs as they were once the labelled ones had their names, and the name that each has now."""
-        self._teach({*changed, *self._read_stretches()})
-        return self._settler.relabelled(KEPT_EVENTS)
-
-    def _read_stretches(self) -> list[int]:
-        """Choose each stretch's runs afresh, since a later label may explain one. Return those that changed."""
-        meant = self._settler.meant()
-        wanted = {(label, run) for label, runs in meant.items() for run in runs}
-        sql = f"SELECT label, event FROM labelled WHERE label {AMONG}"
-        kept = set(self._db.execute(sql, json.dumps(list(meant))))
-        self._db.execute_many("DELETE FROM labelled WHERE label = ? AND event = ?", list(kept - wanted))
-        self._db.execute_many("INSERT INTO labelled VALUES (?, ?)", list(wanted - kept))
-        return [run for _, run in kept ^ wanted]
+        told = replace(told, corrects=self._db.one("SELECT corrects FROM labels WHERE id = ?", label))
+        taken = (after == told.appliance) & (np.isin(before.id, list(runs)) | (before.appliance != told.appliance))
+        if taken.any():
+            return replace(told, runs=int(taken.sum()), kwh=float(before.kwh[taken].sum()))
+        stop = int((self._booking.minutes.span() or (0, 0))[1] // 60) + 1
+        watts = self._booking.watts(stop - AT_ONCE * BLOCK, stop).get(told.appliance, np.zeros(1))
+        found = uses(watts, self._booking.appliances().kind_of(told.appliance))
+        return replace(told, runs=len(found), kwh=float(watts.sum(dtype=float)) / 60_000)
 
     def _teach(self, runs: Collection[int]) -> None:
         """Bring the names and the examples of some runs in line with their labels."""
@@ -180,7 +212,7 @@ class Labels:
             self._make_example(event, *said[run], corrects=corrects)
         entries = self.history.entries(list(runs))
         freed = {entry.id: ("", "") for entry in entries if entry.by in LABELLED}
-        self._runs.rename(freed | said, catch_up=False)
+        self._runs.rename(freed | said, publish=False)
 
     def _release(self, example: int) -> None:
         """Events that look just the same share one example, which goes with the last of them."""
@@ -204,7 +236,7 @@ class Labels:
 
     def _select(self, clause: str, parameter: int) -> list[Label]:
         sql = (
-            "SELECT labels.id, labels.appliance, CASE WHEN from_s IS NULL THEN min(event) END, "
+            "SELECT labels.id, labels.appliance, CASE WHEN from_s IS NULL THEN min(event) ELSE tapped END, "
             "coalesce(from_s, min(at_s)), coalesce(to_s, max(at_s)) FROM labels "
             "LEFT JOIN labelled ON label = labels.id LEFT JOIN events ON events.id = event "
             f"WHERE given_by = ? GROUP BY labels.id {clause}"

@@ -1,14 +1,9 @@
-"""A smart plug or a submeter labels the events of the appliance behind it."""
+"""A smart plug labels the events of a waveform meter. On a meter of watts its uses become stretches instead."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from edge_sdk.core.names import clean_name
-from edge_sdk.household.runs.events import Entry
 from edge_sdk.household.teaching.labels import Labels
-from firmware_bridge.core.recorded import PowerSeries
 
 _LEAST_STEP_W = 5.0
 _AGREEMENT = 0.25
@@ -52,16 +47,3 @@ class Plug:
             ]
             if len(fitting) == 1:
                 self._labels.measured({fitting[0].id: self._appliance}, "plug")
-
-
-def submeter_labels(series: PowerSeries, entries: Sequence[Entry]) -> dict[int, str]:
-    """Return the appliance of each rise that a series' submeters show too, in size and in time."""
-    names = {}
-    for entry in entries:
-        row = round((entry.at_s - series.start_s) / series.period_s)
-        for name, watts in series.appliances_w.items():
-            before_w, after_w = watts[max(row - 2, 0) : row + 1], watts[row : row + 3]
-            misfits_w = np.abs(after_w[:, None] - before_w - entry.delta_w)
-            if entry.delta_w > 0 and (misfits_w <= _AGREEMENT * entry.delta_w).any():
-                names[entry.id] = name
-    return names

@@ -5,6 +5,7 @@ import difflib
 from edge_sdk.core.names import clean_name, spellings
 from edge_sdk.household.energy.ledger import Ledger
 from edge_sdk.household.naming.aliases import Aliases
+from edge_sdk.household.series.booking import Booking
 from edge_sdk.io.store.meter import MeterStore
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.names import name_key
@@ -13,8 +14,8 @@ from firmware_bridge.core.names import name_key
 class Renaming:
     """The record of which examples went to the fleet holds no names, and stays as it is."""
 
-    def __init__(self, store: MeterStore) -> None:
-        self._db, self._examples = store.db, store.examples
+    def __init__(self, store: MeterStore, booking: Booking) -> None:
+        self._db, self._examples, self._booking = store.db, store.examples, booking
         self._ledger, self._aliases = Ledger(store.db), Aliases(store)
 
     def rename(self, old: str, new: str) -> str:
@@ -56,13 +57,17 @@ class Renaming:
             db.execute_many("DELETE FROM labels WHERE appliance = ?2", spelt("labels", "appliance"))
             sql = "UPDATE events SET appliance = ?, named_by = '', example = NULL WHERE appliance = ?"
             db.execute_many(sql, spelt("events", "appliance"))
+        db.execute_many("UPDATE labels SET corrects = ? WHERE corrects = ?", spelt("labels", "corrects"))
         db.execute_many("UPDATE runs SET guess = ? WHERE guess = ?", spelt("runs", "guess"))
         if present := db.get("present"):
             on = [draw | {"appliance": new} if name_key(draw["appliance"]) in keys else draw for draw in present["on"]]
             db.set("present", present | {"on": on})
         self._ledger.rename(old, new)
+        self._booking.rename(old, new)
         self._aliases.rename(old, new)
-        return self._examples.rename(old, new)
+        dropped = self._examples.rename(old, new)
+        self._booking.catch_up_newest()
+        return dropped
 
     def _names(self, table: str, column: str) -> list[str]:
         return [name for (name,) in self._db.execute(f"SELECT DISTINCT {column} FROM {table}")]

@@ -8,9 +8,10 @@ from edge_sdk.core.model import BlobRef, ModelHeader
 from edge_sdk.io.store.blobs import Blobs
 from edge_sdk.io.store.database import Database
 from edge_sdk.io.store.examples import ExampleStore
-from edge_sdk.io.store.tables import SCHEMA, from_format_1
+from edge_sdk.io.store.migrations import from_format_1, from_format_2
+from edge_sdk.io.store.tables import SCHEMA
 
-METER_FORMAT = 2
+METER_FORMAT = 3
 METER_FILE = "meter.db"
 _PAGE_BYTES = 512  # Each save changes a few bytes in a dozen tables, and an SD card wears by what is written.
 _CACHE_KB = 256
@@ -30,7 +31,10 @@ class MeterStore:
 
     def __init__(self, folder: Path | None = None) -> None:
         self.db = Database(
-            None if folder is None else folder / METER_FILE, METER_FORMAT, {1: from_format_1}, _PAGE_BYTES
+            None if folder is None else folder / METER_FILE,
+            METER_FORMAT,
+            {1: from_format_1, 2: from_format_2},
+            _PAGE_BYTES,
         )
         # The system caches the file too. Changes still wait in memory, up to 4,000 pages, so none is written twice.
         self.db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")

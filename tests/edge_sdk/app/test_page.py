@@ -49,13 +49,13 @@ def test_a_label_shows_in_the_chart_and_the_energy_which_both_add_up(url):
     assert 2 * first["appliances"]["Kettle"] == pytest.approx(both["whole"]["appliances"]["Kettle"])
 
 
-def test_unknown_groups_come_most_energy_first_and_leave_when_named(url):
+def test_unknown_groups_leave_when_named(url):
     groups = call(f"{url}api/status")["unknown"]
-    assert [round(group["watts"]) for group in groups] == [2000, 500]
-    call(f"{url}api/label", {"event": groups[0]["id"], "appliance": "Kettle"})
-    assert len(call(f"{url}api/status")["unknown"]) == 1
-    assert call(f"{url}api/undo", {})["appliance"] == "Kettle"
-    assert len(call(f"{url}api/status")["unknown"]) == 2
+    assert [round(group["watts"]) for group in groups] == [500]
+    call(f"{url}api/label", {"event": groups[0]["id"], "appliance": "Iron"})
+    assert not call(f"{url}api/status")["unknown"]
+    assert call(f"{url}api/undo", {})["appliance"] == "Iron"
+    assert call(f"{url}api/status")["unknown"] == groups
 
 
 @pytest.mark.parametrize(

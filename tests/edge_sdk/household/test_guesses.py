@@ -77,7 +77,7 @@ def test_a_guess_does_not_keep_a_step_from_being_mended_into_a_taught_one(units,
     own = replace(microwave, current=microwave.current + 0.5 * supply.current)
     recogniser = Recogniser(taught(own, "Oven"))
     assert recogniser.name(microwave).by == "shipped"
-    assert recogniser.name_beside(microwave, [supply]).appliance == "Oven"
+    assert recogniser.name(recogniser.beside(microwave, [supply])).appliance == "Oven"
 
 
 def test_a_damaged_file_costs_only_the_guesses(microwave, monkeypatch, tmp_path, caplog):

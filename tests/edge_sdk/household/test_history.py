@@ -1,6 +1,6 @@
 import pytest
 
-from edge_sdk.household.history import History
+from edge_sdk.household.household import Household
 from edge_sdk.household.runs import events as module
 from edge_sdk.household.teaching.lesson import Lesson, LessonFailed
 from edge_sdk.household.teaching.plugs import Plug
@@ -15,8 +15,13 @@ def store():
 
 
 @pytest.fixture
-def history(store):
-    return History(store)
+def home(store):
+    return Household(store)
+
+
+@pytest.fixture
+def history(home):
+    return home.history
 
 
 def switch(history, appliance, at_s=0.0, scale=1.0, ends=None):
@@ -29,36 +34,36 @@ def named(history):
     return [entry.appliance for entry in history.after(0)]
 
 
-def test_one_label_names_every_repeat_and_nothing_else(history):
+def test_one_label_names_every_repeat_and_nothing_else(home, history):
     for appliance, scale in ((KETTLE, 1), (FRIDGE, 1), (KETTLE, 1.04), (HEATER, 1), (KETTLE, 0.97)):
         switch(history, appliance, scale=scale)
-    assert [count for _, count in history.unknown()] == [3, 1, 1]
-    assert history.label(3, "Kettle") == 3
+    assert [group.count for group in home.runs.unknown()] == [3, 1, 1]
+    assert home.labels.event(3, "Kettle").runs == 3
     assert named(history) == ["Kettle", "", "Kettle", "", "Kettle"]
     assert history.appliances() == {"Kettle": 1}
 
 
-def test_a_correction_replaces_the_example_and_that_of_its_switch_off(history):
+def test_a_correction_replaces_the_example_and_that_of_its_switch_off(home, history):
     on = switch(history, KETTLE)
     off = switch(history, KETTLE, ends=on)
     switch(history, KETTLE)
-    history.label(on, "toaster")
-    history.label(off, "toaster")
-    history.label(on, "kettle")
+    home.labels.event(on, "toaster")
+    home.labels.event(off, "toaster")
+    home.labels.event(on, "kettle")
     assert history.appliances() == {"kettle": 2}
     assert named(history) == ["kettle"] * 3
 
 
-def test_two_appliances_in_one_group_each_keep_their_label(history):
+def test_two_appliances_in_one_group_each_keep_their_label(home, history):
     events = [switch(history, Appliance(watts)) for watts in (1000, 1100, 1005, 1095)]
-    history.label(events[0], "toaster")
-    history.label(events[1], "iron")
+    home.labels.event(events[0], "toaster")
+    home.labels.event(events[1], "iron")
     assert named(history) == ["toaster", "iron", "toaster", "iron"]
 
 
-def test_names_match_across_case_and_spacing(history):
-    history.label(switch(history, HEATER), "  Washing   Machine ")
-    history.label(switch(history, FRIDGE), "washing_machine")
+def test_names_match_across_case_and_spacing(home, history):
+    home.labels.event(switch(history, HEATER), "  Washing   Machine ")
+    home.labels.event(switch(history, FRIDGE), "washing_machine")
     assert history.appliances() == {"Washing Machine": 2}
 
 
@@ -66,29 +71,29 @@ def test_names_match_across_case_and_spacing(history):
     ("name", "cause"),
     [(" _ ", "needs a name"), ("x" * 65, "up to 64"), ("a\x1b[2J", "control"), ("Total", "itself uses")],
 )
-def test_a_bad_name_changes_nothing(history, name, cause):
+def test_a_bad_name_changes_nothing(home, history, name, cause):
     with pytest.raises(SettingError, match=cause):
-        history.label(switch(history, KETTLE), name)
+        home.labels.event(switch(history, KETTLE), name)
     assert not history.appliances()
 
 
 @pytest.mark.parametrize("event", [0, -1, 2, 10**30])
-def test_an_event_that_is_not_there_is_refused(history, event):
+def test_an_event_that_is_not_there_is_refused(home, history, event):
     switch(history, KETTLE)
     with pytest.raises(SettingError, match="there is no event"):
-        history.label(event, "kettle")
+        home.labels.event(event, "kettle")
 
 
-def test_a_forgotten_appliance_is_unknown_again(history):
-    history.label(switch(history, KETTLE), "kettle")
-    history.label(switch(history, FRIDGE), "fridge")
-    assert history.forget("KETTLE") == 1
+def test_a_forgotten_appliance_is_unknown_again(home, history):
+    home.labels.event(switch(history, KETTLE), "kettle")
+    home.labels.event(switch(history, FRIDGE), "fridge")
+    assert home.labels.forget("KETTLE") == 1
     assert (named(history), history.appliances()) == (["", "fridge"], {"fridge": 1})
 
 
-def test_old_events_make_room_and_their_labels_stay(store, history, monkeypatch):
+def test_old_events_make_room_and_their_labels_stay(store, home, history, monkeypatch):
     monkeypatch.setattr(module, "KEPT_EVENTS", 5)
-    history.label(switch(history, FRIDGE), "fridge")
+    home.labels.event(switch(history, FRIDGE), "fridge")
     for step in range(20):
         switch(history, Appliance(20 * 1.4**step))
     tables = ("events", "event_waveforms", "event_groups")
@@ -96,9 +101,9 @@ def test_old_events_make_room_and_their_labels_stay(store, history, monkeypatch)
     assert history.appliances() == {"fridge": 1}
 
 
-def test_a_lesson_leaves_out_the_fridge_that_started_meanwhile(history):
+def test_a_lesson_leaves_out_the_fridge_that_started_meanwhile(home, history):
     switch(history, LAPTOP)
-    lesson = Lesson(history.labels, "kettle")
+    lesson = Lesson(home.labels, "kettle")
     on = switch(history, KETTLE)
     switch(history, FRIDGE)
     switch(history, KETTLE, ends=on)
@@ -106,8 +111,8 @@ def test_a_lesson_leaves_out_the_fridge_that_started_meanwhile(history):
     assert named(history) == ["", "kettle", "", "kettle"]
 
 
-def test_a_lesson_that_cannot_tell_teaches_nothing(history):
-    lesson = Lesson(history.labels, "kettle")
+def test_a_lesson_that_cannot_tell_teaches_nothing(home, history):
+    lesson = Lesson(home.labels, "kettle")
     with pytest.raises(LessonFailed, match="nothing switched on"):
         lesson.finish()
     switch(history, KETTLE)
@@ -117,8 +122,8 @@ def test_a_lesson_that_cannot_tell_teaches_nothing(history):
     assert not history.appliances()
 
 
-def test_a_plug_labels_the_step_that_it_saw_too(history):
-    plug = Plug(history.labels, "kettle")
+def test_a_plug_labels_the_step_that_it_saw_too(home, history):
+    plug = Plug(home.labels, "kettle")
     plug.report(0, 100)
     switch(history, FRIDGE, at_s=104)
     switch(history, KETTLE, at_s=106)
@@ -127,8 +132,8 @@ def test_a_plug_labels_the_step_that_it_saw_too(history):
     assert [(entry.appliance, entry.by) for entry in history.after(0)] == [("", ""), ("kettle", "plug")]
 
 
-def test_a_plug_labels_nothing_when_two_events_fit(history):
-    plug = Plug(history.labels, "kettle")
+def test_a_plug_labels_nothing_when_two_events_fit(home, history):
+    plug = Plug(home.labels, "kettle")
     plug.report(0, 100)
     switch(history, KETTLE, at_s=104)
     switch(history, Appliance(1900), at_s=107)
@@ -137,10 +142,10 @@ def test_a_plug_labels_nothing_when_two_events_fit(history):
     assert not history.appliances()
 
 
-def test_a_plug_never_overrules_a_person(history):
-    plug = Plug(history.labels, "kettle")
+def test_a_plug_never_overrules_a_person(home, history):
+    plug = Plug(home.labels, "kettle")
     plug.report(0, 100)
-    history.label(switch(history, KETTLE, at_s=104), "oven")
+    home.labels.event(switch(history, KETTLE, at_s=104), "oven")
     plug.report(2000, 105)
     plug.settle(200)
     assert history.appliances() == {"oven": 1}

@@ -68,7 +68,7 @@ def test_one_label_names_an_unknown_appliance_and_its_repeats():
     for switching in meter.watch(circuit):
         named.append(switching.entry.appliance)
         if len(named) == 5:
-            assert meter.history.label(1, " vacuum  cleaner") == 4
+            assert meter.labels.event(1, " vacuum  cleaner").runs == 2
     assert named == ["", "", "", "", "", "vacuum cleaner", "vacuum cleaner", ""]
 
 

@@ -1,11 +1,12 @@
 // The lists of events: unknown ones that want a name, and all of them, back to the first.
 
 import { toast } from "./actions.js";
-import { addDays, isoDay, midnight, moment } from "./clock.js";
+import { addDays, isoDay, midnight, moment, stretch } from "./clock.js";
 import { colour, costOf, count, kwh, meter, watts } from "./figures.js";
-import { label, nameEvent } from "./naming.js";
+import { label, nameEvent, nameStretch } from "./naming.js";
 import { $, ask, draw, duration, el, pill } from "./page.js";
 
+const MOST_QUESTIONS = 3;
 const FIRST_UNKNOWN = 6;
 const FIRST_EVENTS = 10;
 const MORE_EVENTS = 30;
@@ -50,6 +51,17 @@ function unknownRow(group) {
   return row(group, title, pill(kwh(group.kwh), "warn"), note.filter(Boolean).join(" · "), group.length_s);
 }
 
+function questionRow({ appliance, from_s, to_s, kwh: amount }) {
+  const lead = el("span", { className: "lead" }, el("b", {}, `${appliance}?`), pill(`${kwh(amount)} in a week`));
+  return el("li", {},
+    el("button", { className: "row", value: appliance, onclick: () => nameStretch(from_s, to_s, appliance) },
+      el("span", { className: "tile", ariaHidden: "true", style: { background: colour(appliance) } }, "?"),
+      el("span", { className: "name" }, lead, el("span", { className: "soft" }, stretch(from_s, to_s)))),
+    el("button", {
+      className: "pill confirm", ariaLabel: `Yes, that was ${appliance}`, onclick: () => label({ from_s, to_s }, appliance),
+    }, "✓ Yes"));
+}
+
 function drawEvents(events, more) {
   const none = past ? "No events by then. Choose a later day." : "None yet. Switch something on.";
   draw("events", [events, meter.appliances], () => (events.length ? events.map(eventRow) : el("li", { className: "soft" }, none)));
@@ -59,6 +71,8 @@ function drawEvents(events, more) {
 
 export function showEvents() {
   const { unknown, events } = meter;
+  $("asking").hidden = !meter.questions.length;
+  draw("questions", [meter.questions.slice(0, MOST_QUESTIONS), meter.appliances], ([asked]) => asked.map(questionRow));
   $("strangers").hidden = !unknown.length;
   draw("unknown", [allUnknown ? unknown : unknown.slice(0, FIRST_UNKNOWN), meter.price], ([groups]) => groups.map(unknownRow));
   $("all-unknown").hidden = unknown.length <= FIRST_UNKNOWN;

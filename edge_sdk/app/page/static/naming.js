@@ -8,7 +8,7 @@ import { Plot } from "./plot.js";
 
 const SUGGESTIONS = ["Kettle", "Fridge", "Washing machine", "Dishwasher", "Oven", "Microwave", "Heat pump", "Car"];
 const preview = new Plot($("preview"), (from, to) => choose(from, to));
-let subject; // { event } or { from_s, to_s }
+let subject; // { event } or { from_s, to_s }, with the guess that it `corrects` if it came as a question
 
 export function nameEvent(event, lasted = 0) {
   subject = { event: event.id };
@@ -18,8 +18,9 @@ export function nameEvent(event, lasted = 0) {
   look(event.at_s, event.at_s + lasted);
 }
 
-export function nameStretch(from, to) {
+export function nameStretch(from, to, guess = "") {
   choose(from, to);
+  if (guess) subject.corrects = guess;
   begin();
   look(from, to);
 }
@@ -56,7 +57,15 @@ function offer() {
 
 export async function label(what, appliance) {
   const made = await send("api/label", { ...what, appliance });
-  if (made) toast(`Named ${made.appliance}: ${count(made.runs, "run")}, ${kwh(made.kwh)}.`, undoButton(made));
+  if (!made) return;
+  const named = `Named ${made.appliance}: ${count(made.runs, "run")}, ${kwh(made.kwh)}.`;
+  if (made.left_kwh > 0) toast(`${named} ${made.corrects} still has ${kwh(made.left_kwh)}.`, correctAllButton(made), undoButton(made));
+  else toast(named, undoButton(made));
+}
+
+function correctAllButton({ corrects, appliance }) {
+  const onclick = async () => (await send("api/rename", { old: corrects, new: appliance })) && toast(`${corrects} is now ${appliance}.`);
+  return el("button", { className: "plain", onclick }, "Correct those too");
 }
 
 export function undoButton({ id, appliance }) {

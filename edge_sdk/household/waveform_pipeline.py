@@ -1,95 +1,66 @@
-"""The one path from readings and events to the ledger, whatever their source.
+"""The path from a waveform's readings and events to the ledger.
 
 An event gets a first name, and the tracker makes it the start or the end of a run. Each reading's watts are shared
 among the runs that are on. Every few minutes the recent runs get their final names.
 """
 
 import math
-import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, replace
 
-from edge_sdk.core.names import UNKNOWN
+import numpy as np
+
 from edge_sdk.core.observation import Observation
 from edge_sdk.household.clock import Clock
-from edge_sdk.household.energy.always_on import AlwaysOn
+from edge_sdk.household.energy.flows import always_on_w, flows_w
 from edge_sdk.household.household import Household
 from edge_sdk.household.naming.recogniser import Naming, Recogniser
 from edge_sdk.household.naming.table import LABELLED
-from edge_sdk.household.present import Draw, Present
-from edge_sdk.household.runs.events import Entry
+from edge_sdk.household.present import Draw, Present, Switching
+from edge_sdk.household.runs.outcomes import Transfer
 from edge_sdk.household.runs.settling import Settler
-from edge_sdk.household.runs.tracker import Tracker, Transfer
+from edge_sdk.household.runs.waveforms import WaveformTracker
 from edge_sdk.household.saving import is_due
-from edge_sdk.household.series.log import GENERATION, TOTAL
-from edge_sdk.household.series.slots import Slots
-from edge_sdk.household.series.spans import note_metered
+from edge_sdk.household.series.recorder import Recorder
+from edge_sdk.io.store.series import BY_RUNS, QUARTER_S
+from edge_sdk.methods.separator.network import DAY
 from edge_sdk.sensing.waveform import Event, Reading
 
-if TYPE_CHECKING:
-    from edge_sdk.household.series.opinion import SeriesOpinion
-
-_QUARTER_S = 900.0  # Every zone's hours begin at one of these, so no save spans two hours.
 _LOOK_EVERY_S = 1.0
 _SLACK_S = 10.0  # By which a live stream may trail the clock.
 _SETTLE_EVERY_S = 300.0
 _UNSETTLED_S = 3 * 3600.0  # A run's name may change for this long.
 
 
-@dataclass(frozen=True)
-class Switching:
-    """An event, just named."""
-
-    event: Event
-    entry: Entry
-    naming: Naming
-    """What its looks alone suggest, also where that was too unsure to count."""
-
-    def plain(self) -> dict[str, Any]:
-        """Return it as `edge-sdk run --json` prints it."""
-        event, entry = self.event, self.entry
-        return {
-            "event": entry.id,
-            "at_s": round(entry.at_s, 3),
-            "time_s": round(float(event.time_s), 3),
-            "delta_w": round(float(event.delta_w), 1),
-            "delta_var": round(float(event.delta_var), 1),
-            "appliance": entry.appliance or UNKNOWN,
-            "by": entry.by,
-            "group": entry.group,
-            "guess": self.naming.guess,
-            "confidence": round(self.naming.confidence, 3),
-        }
-
-
-class Pipeline:
-    """Meters one stream. With no `clock` its times are Unix times, and the caller decides when to `settle`."""
+class WaveformPipeline:
+    """Meters one stream."""
 
     def __init__(
         self,
         household: Household,
         recogniser: Recogniser,
-        tracker: Tracker,
-        opinion: "SeriesOpinion | None",
-        clock: Clock | None,
+        tracker: WaveformTracker,
+        clock: Clock,
         submeters: Callable[[], Mapping[str, float]] = dict,
-        period_s: float = 0.0,
     ) -> None:
         self._home, self._db = household, household.store.db
         self._recogniser, self._settler, self._tracker = recogniser, Settler(household.store), tracker
-        self._opinion, self._clock, self._submeters = opinion, clock, submeters
-        self._always_on, self._slots = AlwaysOn(self._db.get("always_on", ()), period_s), Slots(household.log)
-        self._first_event = household.history.last_id
+        self._clock, self._submeters = clock, submeters
+        self._recorder, self._always_on_w = Recorder(household.booking.minutes, clock, BY_RUNS), 0.0
+        self._first_event, self._first_quarter = household.history.last_id, int(clock.now() // QUARTER_S)
+        self._found = household.ledger.added(self._first_quarter, self._first_quarter + 96)
+        """What the ledger held already for the day ahead, which stays where it is if the clock proves wrong."""
         # Metered time is the stream's own, set to start now. It runs ahead of the clock if a replay does.
-        self._origin_s = max(clock.now(), household.runs.metered_s) if clock else 0.0
+        self._origin_s = max(clock.now(), household.runs.metered_s)
         self._time_s = self._at_s = self._since_s = -math.inf
         """The stream's time and the Unix time of the last reading's end, and the Unix time of the first unsaved."""
-        self._unsettled_s = math.inf
-        self._looked_s = -math.inf
-        self._switched = True
+        self._unsettled_s, self._looked_s, self._switched = math.inf, -math.inf, True
         self._names: dict[int, str] = {}
         self._ends: dict[int, tuple[float, float]] = {}
+        self._unsaved: list[tuple[float, float, float | None, float]] = []
+        """Each reading's seconds, power, generation, and the watts of its runs."""
+        self._kwh: defaultdict[int, float] = defaultdict(float)
         self._latest: tuple[float, Reading, list[tuple[int, float]]] | None = None
         self._follow_names(household.runs.on())
 
@@ -102,9 +73,9 @@ class Pipeline:
         on = tuple(Draw(self._names.get(run, ""), float(watts), run) for run, watts in shares if run)
         measured = (reading.power_w, reading.voltage_v, reading.current_a, reading.mains_hz)
         power_w, voltage_v, current_a, mains_hz = map(float, measured)
-        generation_w, always_on_w = reading.generation_w and float(reading.generation_w), float(self._always_on.watts)
+        generation_w = reading.generation_w and float(reading.generation_w)
         return Present(
-            at_s, power_w, voltage_v, current_a, mains_hz, on, generation_w=generation_w, always_on_w=always_on_w
+            at_s, power_w, voltage_v, current_a, mains_hz, on, generation_w=generation_w, always_on_w=self._always_on_w
         )
 
     def take(self, items: Iterable[Reading | Event]) -> Iterator[Switching]:
@@ -116,50 +87,38 @@ class Pipeline:
                 else:
                     yield self._record(part)
 
-    def settle(self, *, last: bool = False) -> None:
-        """Save, and give the recent runs their final names. If the stream has ended, nothing waits for more."""
-        home = self._home
+    def settle(self) -> None:
+        """Save, and give the recent runs their final names."""
         with self._db.transaction():
             self._save()
-            self._slots.write()
-            self._db.set("always_on", self._always_on.lowest_w)
-            if self._unsettled_s == math.inf:
-                return
-            since_s, self._unsettled_s = self._origin_s + self._unsettled_s - _UNSETTLED_S, math.inf
-            if self._opinion is not None:
-                self._opinion.judge(home.runs.since(since_s, self._origin_s + self._time_s), self._at_s, last=last)
-            self._settler.recent(since_s, self._origin_s + self._time_s)
-            self._follow_names(self._names)
+            if self._unsettled_s < math.inf:
+                since_s, self._unsettled_s = self._origin_s + self._unsettled_s - _UNSETTLED_S, math.inf
+                self._settler.recent(since_s, self._origin_s + self._time_s)
+                self._follow_names(self._names)
+                now = int(self._at_s // 60) + 1
+                self._always_on_w = always_on_w(self._home.booking.minutes.read(now - DAY, now))
 
     def _account(self, reading: Reading) -> None:
-        duration_s, clock = reading.duration_s, self._clock
-        at_s = clock.now() if clock else reading.time_s + duration_s
+        duration_s, at_s = reading.duration_s, self._clock.now()
         if self._since_s > -math.inf and not self._joins_unsaved(at_s, duration_s):
             self._save()
-            at_s = clock.now() if clock else at_s  # Saving may have found the clock wrong.
+            at_s = self._clock.now()  # Saving may have found the clock wrong.
         if self._since_s == -math.inf:
             self._since_s = at_s - duration_s
         self._at_s, self._time_s = at_s, reading.time_s + duration_s
         self._unsettled_s = min(self._unsettled_s, reading.time_s)
         shares = self._tracker.share(reading)
-        for run, _ in shares:
+        for run, watts in shares:
             self._ends[run] = (at_s, self._origin_s + self._time_s)
-        always_on_w = self._always_on.watts
-        consumed_w = self._home.ledger.book(
-            reading.power_w, shares, duration_s, reading.generation_w, always_on_w, reading.both_ways_w
-        )
-        self._always_on.add(consumed_w, duration_s)
-        logged = {**self._submeters(), TOTAL: reading.power_w}
-        if reading.generation_w is not None:
-            logged[GENERATION] = reading.generation_w
-        self._slots.add(at_s - duration_s, duration_s, logged)
-        self._latest = (at_s if clock else time.time(), reading, shares)
-        if clock:
-            self._keep_up(at_s)
+            self._kwh[run] += watts * duration_s / 3.6e6
+        self._unsaved.append((duration_s, reading.power_w, reading.generation_w, sum(watts for _, watts in shares)))
+        self._recorder.add(reading, self._submeters())
+        self._latest = (at_s, reading, shares)
+        self._keep_up(at_s)
 
     def _joins_unsaved(self, at_s: float, duration_s: float) -> bool:
         middle_s = at_s - duration_s / 2
-        return middle_s // _QUARTER_S == (self._at_s - 1e-3) // _QUARTER_S or middle_s < self._at_s
+        return middle_s // QUARTER_S == (self._at_s - 1e-3) // QUARTER_S or middle_s < self._at_s
 
     def _keep_up(self, now_s: float) -> None:
         """What a live meter owes to the other processes, and to a power cut."""
@@ -189,7 +148,7 @@ class Pipeline:
                     home.runs.guess({entry.id: appliance}, by)
                 if first := tracker.rise(entry.id, event, appliance):
                     home.runs.follow(entry.id, first)
-                    home.runs.rename({entry.id: (home.history.names([first]).get(first, ""), "state")}, catch_up=True)
+                    home.runs.rename({entry.id: (home.history.names([first]).get(first, ""), "state")}, publish=True)
                     (entry,) = home.history.entries([entry.id])
                 self._names[entry.id] = entry.appliance
             else:
@@ -219,7 +178,7 @@ class Pipeline:
             home.runs.divide(run, part, gone_w / (gone_w + left_w))
             for each, named in ((part, naming), (run, self._recogniser.name(left))):
                 home.runs.guess({each: named.appliance if named.by != "example" else ""}, named.by)
-                home.runs.rename({each: (named.appliance, named.by)}, catch_up=True)
+                home.runs.rename({each: (named.appliance, named.by)}, publish=True)
             self._follow_names(self._names)
             return part
         return 0
@@ -237,12 +196,10 @@ class Pipeline:
             home.history.revise(run, entry.delta_w, seen)
             naming = self._recogniser.name(seen)
             if naming.appliance and naming.by == "example" and entry.by not in LABELLED:
-                home.runs.rename({run: (naming.appliance, naming.by)}, catch_up=True)
+                home.runs.rename({run: (naming.appliance, naming.by)}, publish=True)
 
     def _dated(self, time_s: float) -> float:
         """Return the Unix time of a moment in the stream. A replay that outruns the clock is dated as it is read."""
-        if self._clock is None:
-            return time_s
         # The readings that show a step wait until it has settled, so the last one booked may be minutes old.
         now_s = self._clock.now()
         in_step = abs(self._at_s - self._origin_s - self._time_s) < 0.1 * self._time_s + _SLACK_S
@@ -257,27 +214,40 @@ class Pipeline:
     def _save(self) -> None:
         home, db = self._home, self._db
         with db.transaction():
-            if self._clock and (step_s := self._clock.step()):
+            if step_s := self._clock.step():
                 self._redate(step_s)
             db.set(self._tracker.fact, self._tracker.saved())
             if self._latest is None or self._since_s == -math.inf:
                 return
             on = [run for run, _ in self._latest[2]]
-            home.ledger.save(max(self._since_s, self._at_s - 1e-3), home.history.names)
-            home.runs.extend(self._ends, on, self._tracker.profiles())
+            self._book(int(max(self._since_s, self._at_s - 1e-3) // QUARTER_S))
+            home.runs.extend(self._ends, on)
             self._transfer(self._tracker.transfers())
             for run, seen in self._tracker.revisions().items():
                 self._revise(run, seen)
-            note_metered(db, self._since_s, self._at_s)
             self._follow_names(on)
             db.set("present", asdict(self.present))
-            if self._clock:
-                self._slots.write()
             self._ends, self._since_s, self._switched = {}, -math.inf, False
 
+    def _book(self, quarter: int) -> None:
+        self._recorder.write()
+        if not self._always_on_w:
+            self._always_on_w = always_on_w(self._home.booking.minutes.read(15 * quarter + 15 - DAY, 15 * quarter + 15))
+        seconds, power_w, generation_w, runs_w = np.array(self._unsaved, float).T
+        flows = flows_w(power_w.clip(0), (-power_w).clip(0), generation_w, runs_w, self._always_on_w)
+        self._home.runs.book(quarter, self._kwh, {key: watts @ seconds / 3.6e6 for key, watts in flows.items()})
+        self._unsaved, self._kwh = [], defaultdict(float)
+
     def _redate(self, step_s: float) -> None:
-        self._home.history.redate(self._first_event, step_s)
-        self._home.ledger.redate(step_s)
+        home, first, step = self._home, self._first_quarter, round(step_s / QUARTER_S)
+        own = home.ledger.added(first, max(int(max(self._at_s, 0) // QUARTER_S) + 1, first + 96))
+        for key, kwh in self._found.items():
+            own.setdefault(key, np.zeros(96))[:96] -= kwh
+        home.ledger.add(first + step, own, publish=False)
+        home.ledger.add(first, {key: -kwh for key, kwh in own.items()}, publish=False)
+        home.runs.redate(self._first_event, step)
+        home.history.redate(self._first_event, step_s)
+        self._recorder.redate(step_s)
         self._at_s, self._since_s = self._at_s + step_s, self._since_s + step_s
         self._ends = {run: (at_s + step_s, stop_s) for run, (at_s, stop_s) in self._ends.items()}
         if self._latest is not None:

@@ -1,0 +1,81 @@
+"""The separator's weights, as the ONNX files that a meter runs. Training reads them back, so they are kept once."""
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from coordinator.encoders.export import OPSET
+from coordinator.research.shipped.separator.network import WIDTH, Separator
+from edge_sdk.methods.separator.network import PARTS, SIDE, TYPES_FILE
+
+_STORED = "half/whole."
+
+
+class _Part(nn.Module):
+    def __init__(self, whole: Separator, part: str) -> None:
+        super().__init__()
+        self.whole, self._part = whole, part
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if self._part == "encoder":
+            return (self.whole.encode(*inputs),)
+        if self._part == "prompter":
+            return self.whole.prompt(inputs[0], inputs[1])
+        return tuple(logits.sigmoid() for logits in self.whole.decode(*inputs))
+
+
+def write(network: Separator, folder: Path) -> None:
+    """Write the three parts, with their weights in half precision, and the types' vectors."""
+    features, marked = torch.zeros(2, SIDE, WIDTH), torch.zeros(1, 9, WIDTH)
+    inputs = {
+        "encoder": {"minutes": torch.zeros(2, SIDE, 5)},
+        "prompter": {"features": features, "marks": torch.zeros(2, SIDE)},
+        "decoder": {"features": features, "vector": torch.zeros(1, 2 * WIDTH), "keys": marked, "values": marked + 1},
+    }
+    free_axes = {"minutes": [0, 1], "features": [0, 1], "marks": [0, 1], "keys": [1], "values": [1]}
+    folder.mkdir(parents=True, exist_ok=True)
+    for part, examples in inputs.items():
+        file = io.BytesIO()
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")  # The tracing exporter warns that it is the older one.
+            torch.onnx.export(
+                _Part(network, part).cpu().eval(),
+                tuple(examples.values()),
+                file,  # type: ignore[arg-type]
+                input_names=list(examples),
+                dynamic_axes={name: free_axes[name] for name in examples if name in free_axes},
+                opset_version=OPSET,
+                do_constant_folding=False,  # It would take the weights' names away.
+                dynamo=False,
+            )
+        onnx.save(_halved(onnx.load_from_string(file.getvalue())), folder / f"{part}.onnx")
+    np.save(folder / TYPES_FILE, network.kind.weight.detach().numpy().astype(np.float16))
+
+
+def read(folder: Path) -> Separator:
+    """Return the network that `write` wrote."""
+    weights = {"kind.weight": np.load(folder / TYPES_FILE)}
+    for part in PARTS:
+        for tensor in onnx.load(folder / f"{part}.onnx").graph.initializer:
+            weights[tensor.name.removeprefix(_STORED)] = numpy_helper.to_array(tensor)
+    network = Separator()
+    network.load_state_dict({name: torch.tensor(weights[name]) for name in network.state_dict()})
+    return network
+
+
+def _halved(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Store each weight in 16 bits. onnxruntime widens it once, as it loads the file."""
+    graph = model.graph
+    for tensor in graph.initializer:
+        name = tensor.name
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), f"half/{name}"))
+        graph.node.insert(0, helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
+    for node in graph.node:
+        node.ClearField("name")
+    return model

@@ -1,0 +1,78 @@
+"""The stored minutes, as the rounds of a `fedtp` fleet read them: with smart plugs' watts, or else with labels."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from edge_sdk.core.arrays import Array
+from edge_sdk.core.model import ModelHeader
+from edge_sdk.core.settings import from_mapping
+from edge_sdk.fleet.examples import ExampleSource
+from edge_sdk.household.household import Household
+from edge_sdk.household.naming.aliases import Aliases
+from edge_sdk.household.naming.table import PERSON
+from edge_sdk.household.series.minutes import separable
+from edge_sdk.methods.base import Examples
+from edge_sdk.methods.classifier import Classifier
+from edge_sdk.methods.fedtp.learner import FedTPLearner
+from edge_sdk.methods.fedtp.series import examples_of
+from edge_sdk.methods.fedtp.settings import Appliance, FedTPSettings
+from edge_sdk.methods.separator.network import DAY
+from edge_sdk.methods.separator.summary import MEAN
+from firmware_bridge.core.errors import DataError
+from firmware_bridge.core.names import name_key
+from firmware_bridge.core.recorded import PowerSeries
+
+_YEAR = 365 * DAY
+
+
+class LoggedExamples(ExampleSource):
+    """An appliance with no smart plug has its booked watts within a day of each label, and is unknown elsewhere."""
+
+    def __init__(self, household: Household) -> None:
+        self._home, self._submeters = household, household.booking.minutes.submeters
+
+    def revision(self) -> int:
+        labels = self._home.store.db.execute("SELECT count(*), total(id) FROM labels WHERE given_by = ?", PERSON)[0]
+        return hash((*labels, (self._submeters.span() or (0, -DAY))[1] // DAY))
+
+    def available(self, header: ModelHeader) -> Collection[int]:
+        outputs, names = from_mapping(FedTPSettings, header.settings, strict=False).outputs, self._submeters.keys()
+        return [n for n, each in enumerate(outputs) if self._named(each, [*names, *self._home.history.labelled()])]
+
+    def examples(self, classifier: Classifier) -> Examples:
+        return self.for_settings(classifier.learner.settings)
+
+    def for_settings(self, settings: FedTPSettings) -> Examples:
+        """Return the last year's total, and each of a model's appliances."""
+        home = self._home
+        with home.store.db.transaction():
+            first_s, last_s = home.span() or (0, 0)
+            stop = int(last_s // 60) + 1
+            start = max(int(first_s // 60), stop - _YEAR)
+            plugs_w, marks, watts = self._submeters.read(start, stop), home.booking.appliances().marks, {}
+            for output in settings.outputs:
+                if name := self._named(output, plugs_w):
+                    watts[output.name] = plugs_w[name]
+                elif name := self._named(output, [mark.appliance for mark in marks]):
+                    watts[output.name] = self._near(name, [m.start for m in marks if m.appliance == name], start, stop)
+            total_w = separable(home.booking.minutes.read(start, stop))[:, MEAN]
+        return examples_of(PowerSeries("", 60.0 * start, 60.0, total_w, watts), settings)
+
+    def try_out(self, classifier: Classifier) -> None:
+        learner = classifier.learner
+        if not isinstance(learner, FedTPLearner):
+            raise DataError("it is not a model of power series")
+        if not np.isfinite(learner.judge(np.zeros((1, learner.settings.window), np.float32), {})).all():
+            raise DataError("its answers are not finite")
+
+    def _named(self, output: Appliance, names: Collection[str]) -> str:
+        keys = {*output.keys, *map(name_key, Aliases(self._home.store).of([output.name]))}
+        return next((name for name in names if name_key(name) in keys), "")
+
+    def _near(self, name: str, labelled: list[int], start: int, stop: int) -> Array:
+        watts = np.full(stop - start, np.nan, np.float32)
+        for minute in labelled:
+            if (first := max(minute - DAY, start)) < (last := min(minute + DAY, stop)):
+                watts[first - start : last - start] = self._home.appliances_w(first, last).get(name, 0.0)
+        return watts

@@ -1,0 +1,137 @@
+"""What the meter measured in each minute. With the labels, that is all that a meter of watts needs to keep.
+
+A minute holds the separator's five numbers, the flows that the ledger needs, and how well it was measured. So any
+minute can be written again: files may overlap and come in any order, and the best data for each minute stays.
+"""
+
+import math
+
+import numpy as np
+
+from edge_sdk.core.arrays import Array
+from edge_sdk.io.store.database import Database
+from edge_sdk.io.store.series import BLOCK, BY_SEPARATOR, MINUTE, minute_pages, submeter_pages
+from edge_sdk.methods.separator.network import DAY
+from edge_sdk.methods.separator.summary import LOW, MEAN, TICK_S, held, summarise
+from edge_sdk.sensing.watts import Readings
+from firmware_bridge.core.recorded import COARSEST_PERIOD_S
+
+_NOTHING_S = 1e-3
+_MEANS = ("imported_w", "exported_w", "generation_w")
+
+
+def integrals(readings: Readings, values: Array, step_s: float = 60) -> tuple[int, Array]:
+    """Return the first minute of some readings, and the integral of a value of each over every step from then on."""
+    first = int(readings.time_s[0] // 60)
+    start_s = readings.time_s - 60 * first
+    knots_s = np.maximum.accumulate(np.c_[start_s, start_s + readings.duration_s].ravel())
+    so_far = np.r_[0, np.cumsum(values * readings.duration_s)].repeat(2)[1:-1]
+    edges_s = np.arange(0, 60 * max(math.ceil((knots_s[-1] - _NOTHING_S) / 60), 1) + 1, step_s)
+    return first, np.diff(np.interp(edges_s, knots_s, so_far))
+
+
+def means(readings: Readings, values: Array, step_s: float = 60) -> Array:
+    """Return the mean of a value of each reading over every such step. NaN stands for no value."""
+    known = ~np.isnan(values)
+    seconds, sums = (integrals(readings, each, step_s)[1] for each in (known, np.where(known, values, 0)))
+    return np.asarray(sums / np.where(seconds > _NOTHING_S, seconds, np.nan))
+
+
+def minutes_of(readings: Readings, period_s: float, booked_by: int = BY_SEPARATOR) -> tuple[int, Array]:
+    """Return the first minute of readings whose times are Unix times, and a `MINUTE` for each from then on."""
+    first, seconds = integrals(readings, np.ones(len(readings.time_s)))
+    rows, known = np.zeros(len(seconds), MINUTE), seconds > _NOTHING_S
+    rows["summary"] = summarise(held(means(readings, readings.consumed_w, TICK_S)))
+    rows["summary"][:, MEAN] = means(readings, readings.consumed_w)
+    rows["summary"][~known] = np.nan
+    rows["seconds"], rows["period_s"], rows["booked_by"] = seconds * known, period_s * known, booked_by * known
+    for name, flow_w in (("imported_w", readings.power_w), ("exported_w", -readings.power_w)):
+        rows[name] = np.nan_to_num(means(readings, flow_w.clip(0) + readings.both_ways_w))
+    rows["generation_w"] = means(readings, readings.generation_w)
+    starts_s, ends_s = 60.0 * (first + np.flatnonzero(known)), readings.time_s + readings.duration_s
+    earliest = np.searchsorted(ends_s, starts_s + _NOTHING_S).clip(max=len(ends_s) - 1)
+    latest = np.searchsorted(readings.time_s, starts_s + 60 - _NOTHING_S) - 1
+    rows["since_s"][known] = (readings.time_s[earliest] - starts_s).clip(0)
+    rows["until_s"][known] = (ends_s[latest] - starts_s).clip(max=60)
+    return first, rows
+
+
+def best_of(old: Array, new: Array) -> Array:
+    """Join minutes that were measured at different seconds. Of the others, keep the fuller, and then the finer."""
+    fuller_s = new["seconds"] - old["seconds"]
+    better = np.where(np.abs(fuller_s) > _NOTHING_S, fuller_s > 0, new["period_s"] < old["period_s"])
+    is_open = old["booked_by"] == BY_SEPARATOR
+    rows = np.where(better & (is_open | (new["booked_by"] != BY_SEPARATOR)), new, old)
+    overlap_s = np.minimum(old["until_s"], new["until_s"]) - np.maximum(old["since_s"], new["since_s"])
+    apart = (overlap_s < _NOTHING_S) & (old["seconds"] * new["seconds"] > 0) & (old["booked_by"] == new["booked_by"])
+    one, other, joined = old[apart], new[apart], rows[apart]
+    joined["seconds"] = one["seconds"] + other["seconds"]
+    share = other["seconds"] / joined["seconds"]
+    for name in _MEANS:
+        joined[name] = one[name] + share * (other[name] - one[name])
+    joined["summary"] = np.maximum(one["summary"], other["summary"])
+    joined["summary"][:, LOW] = np.minimum(one["summary"][:, LOW], other["summary"][:, LOW])
+    joined["summary"][:, MEAN] = (1 - share) * one["summary"][:, MEAN] + share * other["summary"][:, MEAN]
+    joined["since_s"] = np.minimum(one["since_s"], other["since_s"])
+    joined["until_s"] = np.maximum(one["until_s"], other["until_s"])
+    rows[apart] = joined
+    return rows
+
+
+def separable(rows: Array) -> Array:
+    """Return the summaries of minutes, with NaN where the readings are too far apart to show an appliance."""
+    return np.where((rows["period_s"] <= COARSEST_PERIOD_S)[:, None], rows["summary"], np.nan)
+
+
+class Minutes:
+    """The stored minutes. A minute's number is its Unix time over 60."""
+
+    def __init__(self, database: Database) -> None:
+        self._db, self._pages = database, minute_pages(database)
+        self.submeters, self.blank = submeter_pages(database), self._pages.blank
+
+    def read(self, start: int, stop: int) -> Array:
+        """Return a `MINUTE` for each from `start` up to `stop`. One with no readings has no `seconds`."""
+        return self._pages.read(start, stop).get("", self._pages.blank(stop - start))
+
+    def write(self, first: int, rows: Array) -> None:
+        """Put minutes in place of those that are stored, and note which blocks must be booked again."""
+        own = first + np.flatnonzero((rows["seconds"] > 0) & (rows["booked_by"] == BY_SEPARATOR))
+        with self._db.transaction():
+            self._pages.write(first, {"": rows})
+            blocks = [(block,) for block in np.unique(own // BLOCK).tolist()]
+            self._db.execute_many("INSERT OR IGNORE INTO blocks (block, changed) VALUES (?, 1)", blocks)
+            reach = ((first - (DAY - BLOCK) // 2) // BLOCK, (first + len(rows) + DAY) // BLOCK)
+            sql = "UPDATE blocks SET changed = 1, absent = 0 WHERE block BETWEEN ? AND ? AND (absent OR NOT changed)"
+            self._db.execute(sql, *reach)
+
+    def add(self, readings: Readings, period_s: float) -> Array:
+        """Keep readings where they are the best that there are. Return whether each lies in time that was unmetered."""
+        first, new = minutes_of(readings, period_s)
+        old = self.read(first, first + len(new))
+        middles_s = 60 * (first + np.arange(len(new))) + (new["since_s"] + new["until_s"]).astype(float) / 2
+        released = np.searchsorted(np.ravel(self._db.get("metered", [])), middles_s, "right") % 2 == 1
+        rows = np.where(released, old, best_of(old, new))  # An earlier release has booked those spans.
+        if rows.tobytes() != old.tobytes():
+            self.write(first, rows)
+        numbers, seconds = np.divmod(readings.time_s + np.minimum(readings.duration_s, 1) / 2, 60)
+        at = (numbers - first).astype(int).clip(max=len(old) - 1)
+        return np.asarray(~released[at] & ((seconds < old["since_s"][at]) | (seconds >= old["until_s"][at])))
+
+    def add_submeters(self, readings: Readings, submeters_w: dict[str, Array]) -> None:
+        """Keep each submeter's mean watts, given its watts in each reading or NaN."""
+        first, found = int(readings.time_s[0] // 60), {name: means(readings, w) for name, w in submeters_w.items()}
+        for name, watts in found.items():
+            kept = self.submeters.read(first, first + len(watts)).get(name, watts)
+            self.submeters.write(first, {name: np.where(np.isnan(watts), kept, watts)})
+
+    def span(self) -> tuple[float, float] | None:
+        """Return the Unix times at which the first reading began and the newest ended, if there is any."""
+        times_s: list[float] = np.ravel(self._db.get("metered", [])).tolist()
+        if pages := self._pages.span():
+            for start in (pages[0], pages[1] - 60):
+                rows = self.read(start, start + 60)
+                known = np.flatnonzero(rows["seconds"])
+                for edge in ("since_s", "until_s"):
+                    times_s += (60.0 * (start + known) + rows[edge][known]).tolist()
+        return (min(times_s), max(times_s)) if times_s else None

@@ -1,0 +1,140 @@
+"""The path from readings of watts alone to the ledger: readings become minutes, and the separator books those.
+
+A file is booked with hindsight at once. A live meter asks the separator about the day up to now at each step and each
+minute, and books the last two hours from that answer. Once an hour it books with all the hindsight that there is.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from edge_sdk.core.arrays import Array
+from edge_sdk.household.clock import Clock
+from edge_sdk.household.energy.flows import always_on_w
+from edge_sdk.household.household import Household
+from edge_sdk.household.naming.recogniser import Naming
+from edge_sdk.household.present import Draw, Present, Switching
+from edge_sdk.household.runs.events import Entry
+from edge_sdk.household.saving import is_due
+from edge_sdk.household.series.minutes import separable
+from edge_sdk.household.series.recorder import Recorder
+from edge_sdk.io.store.series import BY_SEPARATOR
+from edge_sdk.methods.separator.network import DAY
+from edge_sdk.methods.separator.types import on_watts
+from edge_sdk.sensing.watts import Readings, StepDetector
+from edge_sdk.sensing.waveform import Event, Reading
+from firmware_bridge.core.recorded import COARSEST_PERIOD_S
+
+_REVISED = 120  # Minutes.
+_SETTLE_EVERY_S = 3600.0
+
+
+class WattsPipeline:
+    """Meters one stream or one file.
+
+    Attributes:
+        present: The latest reading, and what is on.
+    """
+
+    def __init__(self, household: Household) -> None:
+        self._home, self._db, self._booking = household, household.store.db, household.booking
+        self._on, self.present = self._booking.steps.on(), Present()
+        self._draws: tuple[Draw, ...] = ()
+        self._always_on_w, self._absent = 0.0, 0
+
+    def replay(self, readings: Readings, submeters_w: dict[str, Array], period_s: float) -> list[Switching]:
+        """Meter a part of a file, whose times are Unix times. Return its events."""
+        home, db, detector = self._home, self._db, StepDetector(self._db.get("steps"))
+        with db.transaction():
+            unmetered = self._booking.minutes.add(readings, period_s)
+            fresh = Readings(*(column[unmetered & (period_s <= COARSEST_PERIOD_S)] for column in readings))
+            events = list(detector.detect(fresh))
+            db.set("steps", detector.saved())
+            entries = [self._booking.steps.add(event, event.time_s, self._on) for event in events]
+            start, stop = int(readings.time_s[0] // 60), math.ceil((readings.time_s + readings.duration_s)[-1] / 60)
+            if submeters_w:
+                self._booking.minutes.add_submeters(readings, submeters_w)
+                home.labels.submetered(start, stop, "dataset")
+            self._booking.catch_up()
+            self._show({name: watts[0] for name, watts in self._booking.watts(stop - 1, stop).items()})
+            generation_w = None if np.isnan(readings.generation_w[-1]) else float(readings.generation_w[-1])
+            self._read(time.time(), float(readings.power_w[-1]), generation_w)
+            db.set("present", asdict(self.present))
+            return self._switchings(events, entries)
+
+    def watch(
+        self, readings: Iterable[Reading], clock: Clock, submeters: Callable[[], Mapping[str, float]]
+    ) -> Iterator[Switching]:
+        """Meter live readings, and yield each event."""
+        recorder, detector = Recorder(self._booking.minutes, clock, BY_SEPARATOR), StepDetector()
+        first_event, settled_s, saved_s = self._home.history.last_id, -math.inf, 0.0
+        try:
+            for reading in readings:
+                if step_s := clock.step():
+                    recorder.redate(step_s)
+                    self._home.history.redate(first_event, step_s)
+                    self._on, settled_s = self._booking.steps.on(), -math.inf
+                recorder.add(reading, submeters())
+                fields = (reading.time_s, reading.duration_s, reading.power_w, reading.generation_w, 0.0)
+                events, entries = list(detector.detect(Readings.of([fields]))), []
+                self._read(min(recorder.end_s, clock.now()), reading.power_w, reading.generation_w)
+                now_s = reading.time_s + reading.duration_s
+                if (due := is_due(self._db, now_s - saved_s, now_s)) or events:
+                    saved_s = now_s if due else saved_s
+                    with self._db.transaction():
+                        recorder.write()
+                        for event in events:
+                            entries.append(self._booking.steps.add(event, recorder.origin_s + event.time_s, self._on))
+                        if recorder.end_s - settled_s >= _SETTLE_EVERY_S:
+                            settled_s = recorder.end_s
+                            self._booking.catch_up(relabelled=False)
+                        self._follow(recorder, book=due)
+                yield from self._switchings(events, entries)
+        finally:
+            with self._db.transaction():
+                recorder.write()
+                self._booking.catch_up(relabelled=False)
+
+    def _follow(self, recorder: Recorder, *, book: bool) -> None:
+        """Ask the separator what is on. To answer before a minute is over, it is shown one more like the present."""
+        booking, stop = self._booking, math.ceil(recorder.end_s / 60 - 1e-4)
+        if book:
+            self._home.labels.submetered(stop - DAY, stop, "plug")
+        first, appliances = stop + 1 - DAY, booking.appliances()
+        day = booking.minutes.read(first, stop + 1)
+        summaries = separable(day)
+        summaries[-1] = recorder.ahead()
+        watts, self._absent = booking.separate(summaries, appliances, 0 if book else self._absent)
+        booking.steps.name(first, watts, stop - _REVISED, stop, appliances.kinds)
+        if book:
+            booking.keep(first, day, watts, (stop - _REVISED) // 15 * 15, -(-stop // 15) * 15, publish=True)
+        self._always_on_w = always_on_w(day)
+        self._show({name: each[-1] for name, each in watts.items()})
+        self._read(self.present.at_s, self.present.power_w, self.present.generation_w)
+        self._db.set("present", asdict(self.present))
+
+    def _show(self, watts: Mapping[str, float]) -> None:
+        """Note what is on. The rises that have no name are listed too, so that a person can name them."""
+        rises, appliances = self._home.history.entries([rise.id for rise in self._on]), self._booking.appliances()
+        newest = {rise.appliance: rise.id for rise in rises}
+        on = {name: float(each) for name, each in watts.items() if each > on_watts(appliances.kind_of(name))}
+        named = [Draw(name, each, newest.get(name, 0)) for name, each in on.items()]
+        self._draws = (*named, *(Draw("", rise.delta_w, rise.id) for rise in rises if not rise.appliance))
+
+    def _read(self, at_s: float, power_w: float, generation_w: float | None) -> None:
+        """Between two answers of the separator, what is on shrinks with the total."""
+        present = Present(at_s, float(power_w), generation_w=generation_w, always_on_w=self._always_on_w)
+        left_w, on = math.inf if power_w < 0 and generation_w is None else present.consumed_w, []
+        for draw in self._draws:
+            if left_w > draw.watts / 2:
+                on.append(replace(draw, watts=min(draw.watts, left_w)))
+                left_w -= on[-1].watts
+        self.present = replace(present, on=tuple(on))
+
+    def _switchings(self, events: list[Event], entries: list[Entry]) -> list[Switching]:
+        named = {entry.id: entry for entry in self._home.history.entries([entry.id for entry in entries])}
+        pairs = ((event, named.get(entry.id, entry)) for event, entry in zip(events, entries, strict=True))
+        return [Switching(event, e, Naming(e.appliance, e.by, float(bool(e.appliance)))) for event, e in pairs]

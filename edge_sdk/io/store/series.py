@@ -1,0 +1,57 @@
+"""The layout of each series in `meter.db`. A minute's or a quarter hour's number counts from 1970, in UTC."""
+
+import numpy as np
+
+from edge_sdk.core.arrays import Array
+from edge_sdk.io.store.database import Database
+from edge_sdk.io.store.pages import Pages
+
+QUARTER_S = 900
+"""Every time zone's hours begin at a quarter hour, so energy that is kept by quarters suits any of them."""
+BLOCK = 720
+"""The minutes that the separator books at once."""
+
+MINUTE = np.dtype(
+    [
+        ("summary", "<f4", 5),  # What the house consumed, as `methods.separator.summary` has it.
+        ("seconds", "<f4"),  # How much of the minute has readings. The means below are over that much.
+        ("since_s", "<f4"),  # Where in the minute its readings begin, and where they end.
+        ("until_s", "<f4"),
+        ("imported_w", "<f4"),
+        ("exported_w", "<f4"),
+        ("generation_w", "<f4"),  # NaN without a clamp on the panels or the battery.
+        ("period_s", "<f4"),  # How far apart the readings were.
+        ("booked_by", "<i4"),
+    ]
+)
+BY_SEPARATOR, BY_RELEASE, BY_RUNS = range(3)
+"""Who books a minute. An earlier release has booked its total for good, and its appliances until a label changes."""
+
+_GRAIN_KWH = 2.0**-34
+
+
+def in_grains(kwh: Array) -> Array:
+    """Round energy to 0.2 mJ. Such numbers add and subtract with no error, so a change can be undone exactly."""
+    return np.asarray(np.rint(np.asarray(kwh, float) / _GRAIN_KWH) * _GRAIN_KWH + 0.0)  # The sum turns -0 into 0.
+
+
+def minute_pages(database: Database) -> Pages:
+    """Return what was measured in each minute, as one series of `MINUTE` whose key is empty."""
+    blank = np.zeros(30, MINUTE)
+    blank["summary"] = blank["generation_w"] = np.nan
+    return Pages(database, "minutes", blank)
+
+
+def submeter_pages(database: Database) -> Pages:
+    """Return the mean watts of each smart plug or submeter in each minute, by its name."""
+    return Pages(database, "submeters", np.full(120, np.nan, "<f4"))
+
+
+def watts_pages(database: Database) -> Pages:
+    """Return the watts that the separator gave each appliance in each minute, by `name_key`."""
+    return Pages(database, "watts", np.zeros(240, "<f4"))
+
+
+def energy_pages(database: Database, *, separated: bool) -> Pages:
+    """Return the kWh of each quarter hour by the ledger's keys: those that follow from the minutes, or the others."""
+    return Pages(database, "separated kWh" if separated else "kWh", np.zeros(48, "<f8"))
