@@ -37,7 +37,7 @@ from edge_sdk.core.profile import Profile
 from edge_sdk.core.sums import Request
 from edge_sdk.fleet import participation
 from edge_sdk.fleet.examples import StoredExamples
-from edge_sdk.fleet.membership import Membership
+from edge_sdk.fleet.membership import Limits, Membership
 from edge_sdk.io.mqtt import Connection
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.protocol.frames import Identity
@@ -67,7 +67,7 @@ def run(meters: int = 10_000, cohort: int = 1000, rest_s: float = _REST_S) -> di
         AssertionError: The round failed, or its sum was not exact.
     """
     logging.getLogger("coordinator").setLevel(logging.ERROR)
-    rules, tables = Rules(start_meters=cohort), {"fedavg": {"rounds": 1}}
+    rules, tables = Rules(start_meters=cohort), {"fedavg": {"rounds": 1, "exact_sums": True}}
     settings = FleetSettings(
         "fedavg", vocabulary=APPLIANCES[:11], fleet=rules, tables=tables, distill=DistillSettings(every_s=math.inf)
     )
@@ -197,7 +197,7 @@ def _require_exact(total: SecureSum, given: dict[bytes, Arrays]) -> None:
 
 
 def _enrolled(store: FleetStore) -> Membership:
-    membership = Membership(invite(store), os.urandom(32), enrolled=True)
+    membership = Membership(invite(store), os.urandom(32), Limits(exact_sums=True), enrolled=True)
     store.roster.enrol(membership.invite.meter, membership.invite.secret, Identity(membership.seed).public)
     return membership
 

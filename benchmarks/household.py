@@ -118,7 +118,7 @@ def fleet_model(houses: Sequence[Sequence[Labelled]]) -> bytes:
     ]
     fleet = PlainFleet(
         "ridge",
-        {},
+        {"exact_sums": True},
         Fleet(vocabulary, {profile.group: Group(profile, spec, features.shape, lambda: np.empty(0))}),
         holders,
     )

@@ -1,86 +1,225 @@
-"""What a coordinator learns of a home by subtracting a sum without it from a sum with it.
+"""What a coordinator can learn of one home from sums, with the default noise and with exact sums as the control.
 
-Eight of PLAID's houses take part in a round, and then one goes offline. For each appliance the coordinator takes the
-size of that appliance's part of the difference as its guess that the absent home holds it. `ridge` has no second
-sum of the same examples, so its homes give half of their examples first and the other half afterwards.
+The attacker gets its best case. It knows every other home's update and takes it out, so that only this home's update
+and the noise are left. The model stands still, so that the update is the same in every round and can be averaged. The
+fleet is of the size at which a campaign costs most, a quarter of a year's budget. The update, its clipping and the size
+of the noise are the product's own. Each figure is the greater AUC of two models: the first, and one trained elsewhere.
+
+| Attack | The attacker guesses | From |
+|---|---|---|
+| `dropout` | which appliances the home holds | half of a campaign with the home, less half without |
+| `epoch` | the same | a campaign with it, less a new epoch's without it |
+| `relabel` | which appliance's labels it has deleted | a campaign before, less one after |
+| `member` | whether an example took part, knowing the home's others | one campaign |
+| `member_epoch` | the same | four campaigns in as many epochs: a whole year's budget |
+| `member_relabel` | the same, when another label was corrected between them | two campaigns |
+| `mislabelled` | the same, of an example whose own label was wrong in the first | two campaigns |
 """
 
 import functools
-import itertools
 import logging
+import pkgutil
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
 from benchmarks.data import real
-from benchmarks.homes import Homes, WatchedLink
-from coordinator.methods.base import Total
+from benchmarks.homes import Homes
+from coordinator.methods import METHODS, aggregator_for
+from coordinator.methods.base import Fleet, Group
+from coordinator.methods.series import SeriesAggregator
+from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.shipped import Material, fit_prior
-from coordinator.research.simulation.embedded import GivenExamples
-from edge_sdk.core.arrays import Array
-from edge_sdk.core.sums import HOLDERS, SCORES
+from coordinator.research.simulation.embedded import Holder
+from coordinator.summing import noise
+from edge_sdk import Profile, open_dataset, register
+from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.profile import FeatureSpec
+from edge_sdk.core.sums import Noise, Request
+from edge_sdk.features.encoders.quantities import quantity_spec
+from edge_sdk.methods.base import Examples, Local
+from edge_sdk.protocol.noise import clipped, normal
+from firmware_bridge.core.recorded import PowerSet
 
-METERS, TRIALS = 8, 24
-METHODS = ("ridge", "fedavg", "fedcacp", "heterofl", "fedkd", "fedmd")
-_ABSENT_FROM = 2  # The round of training from which the home is offline.
+DIFFERENCING = ("dropout", "epoch", "relabel")
+MEMBERSHIP = ("member", "member_epoch", "member_relabel", "mislabelled")
+PUBLIC, VICTIMS, DRAWS = 8, 24, 40
+"""Houses behind the model; houses that are attacked; and draws of the noise for each."""
+_DAY, _DAYS = 1440, 3
+_FLOOR = 1e-6  # Stands for the rounding of an exact sum, so that equal guesses tie at random.
 
 
-def run() -> dict[str, Any]:
-    """The ratio is 0.6 over the AUC for `ridge`, the default. An AUC of 0.5 is chance.
-
-    Guesses are compared only between cases with the same number of holders among the eight, since the first sum
-    alone says how common an appliance is.
-    """
+def run(methods: Sequence[str] = (*METHODS, "scaffold")) -> dict[str, Any]:
+    """The ratio is the least of 0.60 over a differencing AUC, and 0.65 over a membership AUC. Chance is 0.5."""
     logging.disable()
-    prior = functools.cache(functools.partial(fit_prior, Material.gather(real("plaid-features.csv"))))
-    found = {}
-    for method in METHODS:
-        cases = defaultdict[int, list[tuple[bool, Array]]](list)
-        for seed in range(TRIALS):
-            for holders, held, guesses in zip(*_trial(method, seed, prior), strict=True):
-                cases[holders].append((held, guesses))
-        found[method] = _best_auc(cases)
-    return {"ratio": 0.6 / found["ridge"], **found}
+    register("method", "scaffold", pkgutil.resolve_name("examples.own_method:Scaffold"))
+    found = {method: aucs(method, exact=False) for method in methods}
+    limits = dict.fromkeys(DIFFERENCING, 0.6) | dict.fromkeys(MEMBERSHIP, 0.65)
+    ratio = min(limit / row[attack] for row in found.values() for attack, limit in limits.items())
+    return {"ratio": ratio, **found, **{f"{method}_exact": aucs(method, exact=True) for method in methods}}
 
 
-def _trial(method: str, seed: int, prior: Any) -> tuple[list[int], list[bool], Array]:
-    """Return, for each appliance: its holders, whether the absent home is one, and the coordinator's guesses."""
-    homes, link = Homes.for_method(method), WatchedLink()
-    own = [homes.of([house]) for house in homes.draw(METERS, seed)]
-    halved = method == "ridge"
-    first = [each.take(np.random.default_rng(seed).random(len(each)) < 0.5) for each in own] if halved else own
-    fleet = homes.fleet(method, {} if halved else {"rounds": _ABSENT_FROM + 1}, first, link, prior=prior)
-    simulated = fleet.simulated
-    while not ((track := simulated.store.tracks.get(method)) and track.rounds >= _ABSENT_FROM and not track.trial):
-        link.step(simulated)
-    link.offline = {fleet.meters[0].id}
-    for meter, given, whole in list(zip(fleet.meters, first, own, strict=True))[1:]:
-        assert isinstance(meter.source, GivenExamples)
-        meter.source.given = whole.take(np.argsort(~np.isin(whole.ids, given.ids), kind="stable"))
-    link.run(simulated, 30)
-    before, after, classes = dict[str, Total](), dict[str, Total](), len(homes.vocabulary)
-    for name, each in itertools.chain.from_iterable(ended.sums.items() for ended in link.rounds.values()):
-        if each.total and each.request.kind not in (SCORES, HOLDERS):
-            (before.__setitem__ if fleet.meters[0].id in each.survivors else after.setdefault)(name, each.total)
-    guesses = defaultdict[str, Array](lambda: np.zeros(classes))
-    for name in before.keys() & after.keys():
-        for key in before[name].arrays.keys() & after[name].arrays.keys():
-            if classes in (difference := before[name].arrays[key] - after[name].arrays[key]).shape:
-                rows = np.moveaxis(difference, difference.shape.index(classes), 0).reshape(classes, -1)
-                guesses[f"{key} sum"], guesses[f"{key} size"] = rows.sum(axis=1), np.linalg.norm(rows, axis=1)
-    holdings = np.array([np.bincount(each.y, minlength=classes) > 0 for each in first])
-    by_class = np.array([{key: guess[label] for key, guess in guesses.items()} for label in range(classes)])
-    return holdings.sum(axis=0).tolist(), holdings[0].tolist(), by_class
+def aucs(method: str, *, exact: bool, victims: int = VICTIMS) -> dict[str, float]:
+    """Return each attack's AUC."""
+    fleet, others, homes = _series() if method == "fedtp" else _table(method)
+    found = defaultdict[str, float](float)
+    for trained in (False, True):
+        target, rng = Target(method, fleet, others, exact=exact, trained=trained), np.random.default_rng(0)
+        cases = [Case.of(target, home, rng) for home in homes[:victims]]
+        for attack, auc in (*_differencing(target, cases), *_membership(cases)):
+            found[attack] = max(found[attack], round(auc, 3))
+    return dict(found)
 
 
-def _best_auc(cases: dict[int, list[tuple[bool, Any]]]) -> float:
-    """Return the AUC of whichever field gives the most away, read in whichever direction does."""
-    aucs = [0.5]
-    for key in {key for alike in cases.values() for _, guesses in alike for key in guesses}:
-        signs = []
-        for alike in cases.values():
-            held, lacked = ([g.get(key, 0.0) for truth, g in alike if truth == wanted] for wanted in (True, False))
-            signs += np.sign(np.subtract.outer(held, lacked)).ravel().tolist()
-        aucs.append(0.5 + abs(float(np.mean(signs))) / 2)
-    return round(max(aucs), 3)
+class Target:
+    """One round of a method, as one home answers it."""
+
+    def __init__(self, method: str, fleet: Fleet, others: list[Examples], *, exact: bool, trained: bool) -> None:
+        (name, self._group), self.others = next(iter(fleet.groups.items())), others
+        aggregator = aggregator_for(method, {"exact_sums": exact})
+        homes, brief = aggregator.homes_needed, {"rounds": min(aggregator.settings.rounds, 10)}
+        holders = [Holder(name, home) for home in others]
+        elsewhere = PlainFleet(method, {"exact_sums": exact} | brief, fleet, holders, homes)
+        list(elsewhere.rounds() if trained else ())
+        self.learner = elsewhere.learner(name)
+        self.classes = len(self.learner.holdings(others[0]))
+        # The sums of the last step, of a fleet in which every appliance has enough holders.
+        open_to_all = aggregator_for(method, {"exact_sums": exact} | ({"min_holders": 1} if exact else {}))
+        state = open_to_all.prepare({}, fleet)
+        state |= {key: array + 1e4 for key, array in state.items() if key.rpartition("/")[2] in open_to_all.tallied}
+        state |= {f"{each.request.name}/holders": np.ones(self.classes) for each in open_to_all.census(fleet)}
+        sums = open_to_all.sums(state, fleet, int(open_to_all.deterministic))
+        cost = noise.FULL_SHARE * noise.cost_for()
+        self._requests = [(s if exact else noise.with_noise(s, aggregator, cost, homes, 3)).request for s in sums]
+        self._rounds, self._homes = aggregator.settings.rounds, homes
+
+    def update(self, examples: Examples) -> Arrays:
+        """Return what a home adds to each field, in deviations of the noise in the mean of a campaign's sums."""
+        local = Local(examples, {}, self._group.public, 0)
+        sums = self.learner.respond({request.name: request for request in self._requests}, local).sums
+        return {f"{r.name}/{key}": a for r in self._requests for key, a in self._scaled(sums.get(r.name), r).items()}
+
+    def by_class(self, update: Arrays) -> list[Array]:
+        """Return classes × values for each field that has a part for each class."""
+        if "head/weighted/fridge" in update:
+            return [np.stack([array.ravel() for name, array in update.items() if name.startswith("head/weighted/")])]
+        arrays = (array for array in update.values() if self.classes in array.shape)
+        return [np.moveaxis(a, a.shape.index(self.classes), 0).reshape(self.classes, -1) for a in arrays]
+
+    def _scaled(self, arrays: Arrays | None, request: Request) -> Arrays:
+        given = request.noise or Noise(1e30, 0.0)
+        deviation = given.deviation * (request.least_meters / self._rounds) ** 0.5  # With the fewest survivors.
+        return {name: a / (deviation or _FLOOR) for name, a in clipped(arrays, request.layout, given.clip).items()}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One home's updates, as its examples are and as they might have been."""
+
+    holds: Array
+    update: Arrays
+    deleted: int
+    after_deleting: Arrays
+    shifts: dict[str, float]
+    """By attack: how far, in deviations of the noise, the example in question moves all that the attacker sees."""
+
+    @classmethod
+    def of(cls, target: Target, home: Examples, rng: np.random.Generator) -> "Case":
+        """Choose an appliance to delete, an example to ask about, and another whose label is wrong at first."""
+        holds, size = target.learner.holdings(home), _DAY if home.y.ndim > 1 else 1
+        deleted = int(rng.choice(np.flatnonzero(holds)))
+        asked, other = (np.arange(len(home)) // size == at for at in rng.permutation(len(home) // size)[:2])
+
+        def mislabelled(rows: Array) -> Examples:
+            y = home.y.copy()
+            y[rows] = np.roll(y[rows], 1, axis=1) if y.ndim > 1 else (y[rows] + 1) % target.classes
+            return replace(home, y=y)
+
+        def shift(examples: Examples) -> float:
+            inside, outside = target.update(examples), target.update(examples.take(~asked))
+            return float(np.sqrt(sum(np.square(inside[name] - outside[name]).sum() for name in inside)))
+
+        plain = shift(home)
+        shifts = {
+            "member": plain,
+            "member_epoch": plain / noise.FULL_SHARE**0.5,
+            "member_relabel": np.hypot(shift(mislabelled(other)), plain),
+            "mislabelled": np.hypot(shift(mislabelled(asked)), plain),
+        }
+        rest = target.learner.only(home, [label for label in range(target.classes) if label != deleted])
+        return cls(holds, target.update(home), deleted, target.update(rest), shifts)
+
+
+def _differencing(target: Target, cases: Sequence[Case]) -> Iterator[tuple[str, float]]:
+    """Each class's part of the difference is judged by its sum, its size, and its likeness to other holders' parts."""
+    public = [(target.by_class(target.update(home)), target.learner.holdings(home)) for home in target.others]
+    signs = np.array([holds - np.mean([h for _, h in public], axis=0) for _, holds in public])
+    templates = [np.einsum("hc,hcv->cv", signs, np.array(parts)) for parts in zip(*(p for p, _ in public), strict=True)]
+    for attack, spread in (("dropout", 2.0), ("epoch", 2**0.5), ("relabel", 2**0.5)):
+        truths, guesses = [], []
+        for case in cases:
+            parts = target.by_class(case.update)
+            if attack == "relabel":
+                parts = [a - b for a, b in zip(parts, target.by_class(case.after_deleting), strict=True)]
+            for _ in range(DRAWS):
+                seen = [part + spread * normal(part.shape) for part in parts]
+                alike = [(part * template).sum(axis=1) for part, template in zip(seen, templates, strict=True)]
+                guesses.append([*alike, *(p.sum(axis=1) for p in seen), *(np.square(p).sum(axis=1) for p in seen)])
+                truths.append(np.arange(target.classes) == case.deleted if attack == "relabel" else case.holds)
+        yield attack, max(_auc_within_classes(np.array(truths), guess) for guess in np.swapaxes(guesses, 0, 1))
+
+
+def _membership(cases: Sequence[Case]) -> Iterator[tuple[str, float]]:
+    """The best test projects what is seen on the shift. That is Gaussian, with the shift or nothing as its mean."""
+    for attack in cases[0].shifts:
+        pairs = ((case.shifts[attack] + normal((10 * DRAWS,)), normal((10 * DRAWS,))) for case in cases)
+        yield attack, float(np.mean([_auc(*pair) for pair in pairs]))
+
+
+def _auc_within_classes(truths: Array, guesses: Array) -> float:
+    """Compare only guesses at the same appliance, since how common it is says nothing of this home."""
+    columns = [(guess[truth], guess[~truth]) for truth, guess in zip(truths.T, guesses.T, strict=True)]
+    pairs = [pair for pair in columns if all(map(len, pair))]
+    auc = np.average([_auc(*pair) for pair in pairs], weights=[len(held) * len(lacked) for held, lacked in pairs])
+    return float(max(auc, 1 - auc))
+
+
+def _auc(higher: Array, lower: Array) -> float:
+    return float(mannwhitneyu(higher, lower, method="asymptotic").statistic) / len(higher) / len(lower)
+
+
+def _table(method: str) -> tuple[Fleet, list[Examples], list[Examples]]:
+    """Return a fleet on PLAID's table, the homes behind its model, and the homes to attack."""
+    homes = Homes.for_method(method)
+    houses, public = homes.draw(PUBLIC + VICTIMS, 0, least=8), homes.examples.x[::5]
+    profile = Profile("harmonics", homes.encoder)
+    group = Group(profile, quantity_spec(homes.encoder, []), public.shape[1:], public.view, _prior(*houses[:PUBLIC]))
+    own = [homes.of([house]) for house in houses]
+    return Fleet(homes.vocabulary, {profile.group: group}, public_size=len(public)), own[:PUBLIC], own[PUBLIC:]
+
+
+@functools.cache
+def _prior(*houses: str) -> Any:
+    material = Material.gather(real("plaid-features.csv"))
+    prior = fit_prior(material.without([house for house in material.real_houses if house not in houses]))
+    return lambda _: prior
+
+
+def _series() -> tuple[Fleet, list[Examples], list[Examples]]:
+    """The same for `fedtp`. A home is three days of a real house, with a random part of its submeters."""
+    aggregator, data, rng = aggregator_for("fedtp", {}), open_dataset(real("power")), np.random.default_rng(0)
+    assert isinstance(aggregator, SeriesAggregator) and isinstance(data, PowerSet)
+    houses, homes = [aggregator.examples(series) for series in data.series], list[Examples]()
+    while len(homes) < PUBLIC + VICTIMS:
+        house = houses[len(homes) % len(houses)]
+        days = house.take(np.arange(_DAYS * _DAY) + rng.integers(len(house) - _DAYS * _DAY))
+        days = Examples(days.x, np.where(rng.random(days.y.shape[1]) < 0.6, days.y, np.float32(np.nan)))
+        if np.isfinite(days.x).mean() > 0.9 and (aggregator.true_states(days) == 1).any():
+            homes.append(days)
+    profile = Profile("power", "frozen")
+    group = Group(profile, FeatureSpec("power", profile.encoder), (1,), lambda: np.empty(0))
+    return Fleet((), {profile.group: group}), homes[:PUBLIC], homes[PUBLIC:]

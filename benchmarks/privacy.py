@@ -1,77 +1,129 @@
-"""What differential privacy costs `ridge` in accuracy, and what it takes from a test of membership."""
+"""What the default noise costs in accuracy, beside exact sums and the shipped model, in fleets of 5 to 1,000 homes.
 
+Sixteen of PLAID's 52 houses only ever test. Each trial rebuilds the shipped model from
+eight of the others, and makes its fleet from the remaining 28. A larger fleet takes those houses in turn: as recorded,
+and then in three copies that are measured as other meters might. It therefore has a large fleet's noise, but only 28
+houses' variety. Each home clips and adds its own noise. Contributions are added in the clear, since a secure sum gives
+the same total.
+"""
+
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.stats import mannwhitneyu
 
 from benchmarks.data import real
-from coordinator import Plan, run_experiment
 from coordinator.methods import aggregator_for
-from coordinator.methods.base import Fleet, Group
-from coordinator.research.experiment.jobs import cores
-from coordinator.research.experiment.study import Runner
-from edge_sdk import Profile, open_dataset
-from edge_sdk.core.arrays import Array
+from coordinator.methods.base import CLEAR, Fleet, Group
+from coordinator.research.experiment.plain import PlainFleet
+from coordinator.research.shipped import Material, fit_classifier, fit_prior
+from coordinator.research.shipped.material import RECORDED, REMEASURED
+from coordinator.research.simulation.embedded import Holder
+from coordinator.summing.noise import signal_share
+from edge_sdk import MeterStore, Profile
+from edge_sdk.core.model import Model
 from edge_sdk.features.encoders.quantities import QuantityMap, quantity_spec
-from edge_sdk.methods.privacy import add_noise
-from edge_sdk.methods.ridge import upper
-from edge_sdk.sensing.replay import observe
+from edge_sdk.household.naming.recogniser import Recogniser
+from edge_sdk.methods.base import Examples
+from edge_sdk.methods.shipped import SUPPLIES, ShippedClassifier
 
-EPSILONS = (None, 8.0, 4.0, 1.0)
-METERS, FEW = 41, 74
+SIZES = (5, 20, 200, 1000)
+TESTED, PUBLIC, TRIALS = 16, 8, 8
+OTHER_METHODS, OTHER_TRIALS, OTHER_SIZE = ("fedavg", "fedprox", "fedcacp", "heterofl", "fedfd", "fedkd"), 2, 1000
+_COPIES = 3
 
 
 def run() -> dict[str, Any]:
-    """The ratio is the accuracy in unseen houses at ε = 8 over that without noise. An AUC of 0.5 is chance."""
-    path = real("plaid-features.csv")
-    variants = {f"epsilon_{e:g}": {"method": "ridge", "epsilon": e} for e in EPSILONS if e}
-    [table] = run_experiment(
-        path,
-        [Plan(method=("ridge", *variants), split="leave-house-out", folds=5, seeds=3, variant=variants)],
-        runner=Runner(cores()),
-    )
-    observations = [each.observation for each in observe(open_dataset(path))]
-    x = np.unique(QuantityMap(quantity_spec("kernel", observations))(observations), axis=0).astype(float)
-    x, found = np.random.default_rng(0).permutation(x), {}
-    for epsilon, result in zip(EPSILONS, table.results, strict=True):
-        found[result.entry.name] = {
-            **{score: round(result.scores[score].mean, 3) for score in ("accuracy", "macro_f1")},
-            "auc_few": _outsider_auc(x, FEW, epsilon),
-            "auc_half": _outsider_auc(x, len(x) // 2, epsilon),
-            "auc_informed": _informed_auc(x, epsilon),
-        }
-    return {"ratio": found["epsilon_8"]["accuracy"] / found["ridge"]["accuracy"], **found}
+    """The ratio is the least share of the exact sums' gain that `ridge` keeps at 200 and 1,000 homes, over 0.75.
+
+    `accuracy` is that of the likeliest name. `right` and `wrong` are the shares of names that an untaught meter shows.
+    """
+    logging.disable()
+    material, rows = Material.gather(real("plaid-features.csv")), defaultdict(list)
+    for seed in range(TRIALS):
+        for name, scores in Trial.draw(material, seed).rows(with_others=seed < OTHER_TRIALS):
+            rows[name].append(scores)
+    means = {name: {key: float(np.mean([s[key] for s in each])) for key in each[0]} for name, each in rows.items()}
+    gains = {name: row["accuracy"] - means["shipped"]["accuracy"] for name, row in means.items()}
+    kept = [gains[f"noisy_{homes}"] / gains[f"exact_{homes}"] for homes in SIZES[2:]]
+    table = {name: {key: round(value, 3) for key, value in row.items()} for name, row in means.items()}
+    return {"ratio": min(kept) / 0.75, "gain_kept": [round(share, 2) for share in kept], **table}
 
 
-def _noise(features: int, epsilon: float | None) -> Array:
-    """Return the noise in a sum's Gram matrix when only the fewest meters allowed survive."""
-    noise, mask = np.zeros((features, features)), upper(features)
-    if epsilon is not None:
-        group = Group(Profile(), quantity_spec("kernel", []), (features,), lambda: np.empty(0))
-        [planned] = aggregator_for("ridge", {"epsilon": epsilon}).sums(
-            {}, Fleet(("a",), {"g": group}, ready={"g": METERS}), 0
-        )
-        shares = (
-            add_noise({"gram": noise[mask]}, planned.request, epsilon, 1e-5)
-            for _ in range(planned.request.least_meters)
-        )
-        noise[mask] = noise.T[mask] = np.sum([share["gram"] for share in shares], axis=0)
-    return noise
+@dataclass(frozen=True)
+class Trial:
+    """One division of the houses."""
 
+    public: Material
+    members: Material
+    test: Material
+    shipped: ShippedClassifier
 
-def _outsider_auc(x: Array, members: int, epsilon: float | None) -> float:
-    """A coordinator that knows only the sum: an example that is in it lies within its span."""
-    values, vectors = np.linalg.eigh(x[:members].T @ x[:members] + _noise(x.shape[1], epsilon))
-    leverage = np.square(x @ vectors) @ (1 / (np.abs(values) + 1e-6))
-    return _auc(leverage[members:], leverage[:members])
+    @classmethod
+    def draw(cls, material: Material, seed: int) -> "Trial":
+        """Divide the houses. Those that test are always the same."""
+        houses = np.random.default_rng(0).permutation(material.real_houses).tolist()
+        others = np.random.default_rng(seed).permutation(houses[TESTED:]).tolist()
+        public = material.without([*houses[:TESTED], *others[PUBLIC:]])
+        test = material.take(np.isin(material.houses, houses[:TESTED]) & (material.kinds == RECORDED))
+        public.provenance.require_unseen(test.examples)
+        shipped = fit_classifier(public, dict.fromkeys(SUPPLIES, SUPPLIES[0]))
+        return cls(public, material.take(np.isin(material.houses, others[PUBLIC:])), test, shipped)
 
+    def rows(self, *, with_others: bool) -> Iterator[tuple[str, dict[str, float]]]:
+        """Yield each fleet's scores, with its gain over the shipped model in this trial."""
+        guesses = self.shipped.guess([each.observation for each in self.test.examples])
+        accuracy = float(np.mean(np.array([guess.likeliest for guess in guesses]) == self.test.appliances))
+        yield "shipped", (shipped := {"accuracy": accuracy} | self._shown(MeterStore()))
+        for homes, (kind, exact) in itertools.product(SIZES, (("exact", True), ("noisy", False))):
+            yield f"{kind}_{homes}", self.scores("ridge", homes, exact=exact)
+        for method, exact in itertools.product(OTHER_METHODS if with_others else (), (True, False)):
+            scores = self.scores(method, OTHER_SIZE, exact=exact)
+            changes = {f"{key}_change": scores[key] - shipped[key] for key in ("right", "wrong")}
+            yield f"{method}_{'exact' if exact else 'noisy'}", {"accuracy": scores["accuracy"]} | changes
 
-def _informed_auc(x: Array, epsilon: float | None) -> float:
-    """One that also knows every other example, and subtracts them."""
-    residue = np.einsum("ij,jk,ik->i", x, _noise(x.shape[1], epsilon), x, optimize=True)
-    return _auc(residue[::2] + np.square(x[::2]).sum(axis=1) ** 2, residue[1::2])
+    def scores(self, method: str, homes: int, *, exact: bool) -> dict[str, float]:
+        """Train a fleet, and score its model in the test houses.
 
+        The gradient methods are too slow for 1,000 meters in one process. Their 28 houses get the share of noise that
+        so many would have.
+        """
+        settings, vocabulary = {"exact_sums": exact}, tuple(sorted({*self.members.appliances, *self.test.appliances}))
+        aggregator, prior = aggregator_for(method, settings), fit_prior(self.public)
+        profile = Profile("harmonics", aggregator.default_encoder("harmonics"))
+        features = QuantityMap(spec := quantity_spec(profile.encoder, []))
 
-def _auc(higher: Array, lower: Array) -> float:
-    return round(float(mannwhitneyu(higher, lower).statistic) / len(higher) / len(lower), 3)
+        def examples(some: Material) -> Examples:
+            x = some.x if spec.key == some.features.key else features([each.observation for each in some.examples])
+            return Examples(x, np.searchsorted(vocabulary, some.appliances), np.arange(len(x)))
+
+        public = examples(self.public.take(self.public.kinds == RECORDED)).x
+        group = Group(profile, spec, public.shape[1:], public.view, lambda _: prior)
+        fleet = Fleet(vocabulary, {profile.group: group}, public_size=len(public))
+        real_homes = homes if method == "ridge" else len(self.members.real_houses)
+        distinct = [Holder(profile.group, examples(home)) for home in itertools.islice(self._homes(), real_homes)]
+        plain = PlainFleet(method, settings, fleet, [*itertools.islice(itertools.cycle(distinct), real_homes)], homes)
+        list(plain.rounds())
+        learner, test = plain.learner(profile.group), examples(self.test)
+        store, deferring = MeterStore(), not exact and method != "ridge"
+        if not deferring or signal_share(aggregator, plain.cost, real_homes) >= CLEAR:
+            model = Model(replace(learner.header, second_opinion=deferring), learner.arrays)
+            store.install("model", 1, store.blobs.put(model.pack()))
+        return {"accuracy": float(np.mean(learner.predict(test.x, {}).argmax(axis=1) == test.y))} | self._shown(store)
+
+    def _homes(self) -> Iterator[Material]:
+        members = self.members
+        houses = [members.take(members.houses == house) for house in members.real_houses]
+        houses = [houses[at] for at in np.random.default_rng(len(members.x)).permutation(len(houses))]
+        yield from (house.take(house.kinds == RECORDED) for house in houses)
+        for copy, house in itertools.product(range(_COPIES), houses):
+            yield house.take(np.flatnonzero(house.kinds == REMEASURED)[copy::_COPIES])
+
+    def _shown(self, store: MeterStore) -> dict[str, float]:
+        recogniser, truths = Recogniser(store, shipped=self.shipped), self.test.appliances
+        shown = np.array([recogniser.name(each.observation).appliance for each in self.test.examples])
+        return {"right": float(np.mean(shown == truths)), "wrong": float(np.mean((shown != truths) & (shown != "")))}

@@ -46,7 +46,10 @@ def _measure(meters: int) -> dict[str, float]:
     # A thousand meters share this machine's cores, so the waits are long; they are no part of security.
     rules = Rules(start_meters=meters, grace_s=300, stage_s=600, scoring=False)
     settings = FleetSettings(
-        "fedavg", vocabulary=APPLIANCES[:11], fleet=rules, tables={"fedavg": {"rounds": REPEATS + 1}}
+        "fedavg",
+        vocabulary=APPLIANCES[:11],
+        fleet=rules,
+        tables={"fedavg": {"rounds": REPEATS + 1, "exact_sums": True}},
     )
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         store, port = stack.enter_context(closing(FleetStore(Path(folder, "fleet")))), free_port()

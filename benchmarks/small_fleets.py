@@ -1,4 +1,4 @@
-"""What 5, 10 and 20 homes gain by federating, with every default, over one home alone and over the shipped model.
+"""What 5, 10 and 20 homes gain from exact sums, over one home alone and over the shipped model.
 
 Each trial divides PLAID's houses three ways: the fleet, ten that only test, and the rest, on which a shipped model
 is built afresh. The fleet runs the real protocol in memory, for five minutes of its own clock.
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import real
-from coordinator.config.settings import FleetSettings
+from coordinator.config.settings import FleetSettings, PrivacySettings
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.reference import Reference
 from coordinator.research.shipped import Material, fit_classifier, fit_prior
@@ -85,7 +85,7 @@ def trial(material: Material, homes: int, appliance: str, withhold: bool, seed: 
 
 def _federate(homes: Sequence[Material], prior: Prior) -> tuple[MeterStore, int]:
     """Return an untaught meter's store with the fleet's model in it, and the most bytes that any meter moved."""
-    settings, reference = FleetSettings(), Reference([], [], True, lambda _: prior)
+    settings, reference = FleetSettings(privacy=PrivacySettings(exact=True)), Reference([], [], True, lambda _: prior)
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink())
     for home in homes:
         store = MeterStore()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import real
-from coordinator.config.settings import FleetSettings, Rules
+from coordinator.config.settings import FleetSettings, PrivacySettings, Rules
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.distill.student import distill
 from coordinator.models.distill.teachers import Ensemble
@@ -51,7 +51,13 @@ def distilled(examples: Sequence[Labelled], seed: int, **tables: Any) -> tuple[F
     """Return a fleet that has trained, the version of its student, and the examples that neither has seen."""
     split = Splitter(examples, Plan(split="iid", meters=METERS, public_share=0.2)).partition(seed)
     vocabulary = tuple(sorted({each.appliance for each in examples}))
-    settings = FleetSettings(vocabulary=vocabulary, seed=seed, fleet=Rules(start_meters=METERS), **tables)
+    settings = FleetSettings(
+        vocabulary=vocabulary,
+        seed=seed,
+        fleet=Rules(start_meters=METERS),
+        privacy=PrivacySettings(exact=True),
+        **tables,
+    )
     reference = Reference([examples[row].observation for row in split.public], [], simulated=True)
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink())
     for number, rows in enumerate(split.train):

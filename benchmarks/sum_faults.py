@@ -4,7 +4,6 @@ The coordinator's `SecureSum` and each meter's `Participation` and `Ledger` are 
 are left out, which makes a schedule some fifty times cheaper than one of `faults`.
 """
 
-import math
 import random
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from coordinator.summing.unmasking import MaskedSum
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.sums import Field, Request
+from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.ledger import Ledger, Spending
 from edge_sdk.fleet.membership import Membership
 from edge_sdk.fleet.participation import Participation
@@ -59,14 +59,15 @@ def run_schedule(seed: int) -> Counter[str]:
 class _Meter:
     def __init__(self, values: Array, outbox: Callable[[m.Message], None]) -> None:
         self.values, self._outbox = values, outbox
-        self.ledger = Ledger(Database(None, 1), _MEMBERSHIP.limits)
+        database = Database(None, 1)
+        self.ledger, self._budget = Ledger(database, _MEMBERSHIP.limits), Budget(database, 0)
         self.restart()
 
     def restart(self) -> None:
-        self._part = Participation(_MEMBERSHIP, self.ledger, cast(Any, self), self._outbox)
+        self._part = Participation(_MEMBERSHIP, self.ledger, self._budget, cast(Any, self), self._outbox)
 
     def answer(self, *_: object) -> Answers:
-        return {_NAME: ({_NAME: self.values}, Spending("epoch", (1,), math.inf))}
+        return {_NAME: ({_NAME: self.values}, Spending("epoch", (1,)))}
 
     def receive(self, message: m.Message) -> None:
         if isinstance(message, m.Call):

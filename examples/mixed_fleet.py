@@ -57,11 +57,12 @@ def main(dataset: str = "simulated:7", encoder: str = "builtin") -> None:
         fleet = ("--state", Path(folder, "fleet"))
         invites = output("fedcoord", "invite", *fleet, "--count", 7).split()
         names = json.dumps(sorted({each.appliance for each in data.recordings} - {""}))
-        settings = ("--set", "fleet.start_meters=6", "--set", f"vocabulary={names}", "--page", "off")
+        settings: tuple[str, ...] = ("--set", "fleet.start_meters=6", "--set", f"vocabulary={names}", "--page", "off")
+        settings += ("--set", "privacy.exact=true")  # Six homes are too few to learn through the privacy noise.
         processes = [stack.enter_context(running("fedcoord", "serve", *fleet, *settings))]
         meters = [("--state", Path(folder, f"meter{n + 1}")) for n in range(7)]
         for n, meter in enumerate(meters[:6]):
-            output("edge-sdk", "join", invites[n], *meter, "--timeout", 120)
+            output("edge-sdk", "join", invites[n], *meter, "--exact-sums", "--timeout", 120)
             signature = ("--signature", "vi" if n < 3 else "mtf", "--encoder", encoder)
             source = ("--source", dataset, "--house", houses[n % len(houses)], "--page", "off")
             processes.append(stack.enter_context(running("edge-sdk", "run", *meter, *source, *signature)))

@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 from contextlib import ExitStack, closing
+from unittest import mock
 
 import numpy as np
 from click.testing import CliRunner
@@ -17,9 +18,13 @@ from coordinator.research.simulation.embedded import EmbeddedFleet, Holder
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.service.broker.addresses import invite
 from coordinator.service.broker.embedded import free_port
+from coordinator.service.live import note_live
+from coordinator.service.overview import overview
 from coordinator.store import FleetStore
 from edge_sdk import join
 from edge_sdk.core.profile import FeatureSpec
+from edge_sdk.fleet.membership import Limits
+from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.methods.base import Examples
 
 
@@ -59,7 +64,9 @@ class Deployment(ExitStack):
         path = self.folder / f"{name}.log"
         return path.read_text() if path.exists() else ""
 
-    def serve(self, *settings, options=("--page", "off")):
+    def serve(self, *settings, options=("--page", "off"), exact=True):
+        """Sums are exact unless asked otherwise, so that a few meters learn something."""
+        settings = (f"privacy.exact={str(exact).lower()}", *settings)
         before = self.log("fleet").count("admits a meter")
         sets = [word for setting in ("distill.every_s=inf", *settings) for word in ("--set", setting)]
         process = self.start("fleet", "fedcoord", "serve", "--state", self.state, *self.place, *sets, *options)
@@ -68,7 +75,7 @@ class Deployment(ExitStack):
         return process
 
     def join(self, name):
-        join(self.folder / name, invite(self.store, name).text(), timeout_s=60)
+        join(self.folder / name, invite(self.store, name).text(), Limits(exact_sums=True), timeout_s=60)
 
     def run(self, name, source, *options):
         return self.start(
@@ -106,6 +113,13 @@ def run_for(fleet, seconds):
     until_s = link.now + seconds
     while link.now < until_s:
         link.step(fleet.simulated)
+
+
+def watched(simulated):
+    """Return what `fedcoord status --json` would say of a fleet in memory."""
+    note_live(simulated.store, simulated.node, Connection(BrokerAddress("127.0.0.1", 1)), simulated.link.now)
+    with mock.patch("coordinator.service.overview.problem", return_value=""):
+        return overview(simulated.store)
 
 
 def give_more(fleet, seed):

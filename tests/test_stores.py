@@ -31,7 +31,7 @@ class TestEitherStore:
         copied, kept = (
             cli(program, "status", "--state", each).replace(str(each), "") for each in (tmp_path / "copy", frozen)
         )
-        assert copied == kept
+        assert copied.replace(", as far as this backup knows", "") == kept
         assert (tmp_path / "copy" / file).stat().st_mode & 0o077 == 0
         assert "exists already" in cli(program, "backup", tmp_path / "copy", "--state", frozen, ok=False)
 

@@ -42,6 +42,8 @@ def status(state: Path, as_json: bool) -> None:
         "Meters": f"{sum(meter['online'] for meter in meters)} online of {enrolled} enrolled"
         + ("" if meters else f"; `{found['invite_command']}` admits one"),
         "Models": ", ".join(_described(model) for model in found["models"] if model["state"] == "in use"),
+        "Exact": ", ".join(found["exact_methods"]) + " (no privacy noise)" * bool(found["exact_methods"]),
+        "Noise": "; ".join(f"{group}: {why}" for group, why in found["too_small"].items()),
         "Wanted": ", ".join(f"{name} ({homes} homes)" for name, homes in found["wanted_names"].items()),
         "Warning": "; ".join(found["warnings"]),
         "Stuck": "; ".join(f"{group}: {why}" for group, why in found["stuck"].items()),

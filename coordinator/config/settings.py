@@ -9,15 +9,15 @@ from coordinator.config.distill import DistillSettings
 from coordinator.config.toml_files import assigned, overlay, read_toml
 from coordinator.encoders.settings import EncoderSettings
 from coordinator.methods import METHODS, PLUGINS_METHOD, USUAL_METHODS, aggregator_for, aggregator_type, is_method
+from coordinator.methods.base import Aggregator
 from edge_sdk.core.profile import Profile
 from edge_sdk.core.settings import from_mapping, require_range
-from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.methods import METHOD_PLUGINS
 from edge_sdk.protocol.graph import MAX_HOLDERS
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.simulation import APPLIANCES
 
-_TABLES = ("fleet", "encoders", "distill", "methods")
+_TABLES = ("fleet", "privacy", "encoders", "distill", "methods")
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,10 @@ class Rules:
     heartbeat_s: float = 30.0
     bench_s: float = 3600.0
     scoring: bool = True
-    """Whether meters hold examples out of training, and score each new model on them before it is published."""
-    min_protocol: int = 1
-    """2 leaves out the meters of release 0.1, whose sums can give a home away."""
+    """With exact sums: whether meters score each new model, on examples that they hold out of training."""
 
     def __post_init__(self) -> None:
         require_range("min_meters", self.min_meters, 2)
-        require_range("min_protocol", self.min_protocol, 1, PROTOCOL)
         require_range("start_meters", self.start_meters, 0)
         require_range("participation", self.participation, 0.001, 1)
         require_range("max_cohort", self.max_cohort, self.min_meters, 20_000)
@@ -78,6 +75,14 @@ class Rules:
             require_range("threshold", self.threshold, self.holders // 2 + 1, self.holders)
             if self.holders % 2 == 0:
                 raise SettingError(f"holders must be odd, a meter and as many on each side, not {self.holders}")
+
+
+@dataclass(frozen=True)
+class PrivacySettings:
+    """The `[privacy]` table."""
+
+    exact: bool = False
+    """Whether sums do without noise. Only meters that joined with `--exact-sums` then take part."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,8 @@ class FleetSettings:
     """The `[distill]` table."""
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each method's own table."""
+    privacy: PrivacySettings = field(default_factory=PrivacySettings)
+    """The `[privacy]` table."""
 
     def __post_init__(self) -> None:
         require_range("seed", self.seed, 0, 2**31)
@@ -115,7 +122,7 @@ class FleetSettings:
             if not aggregator_type(method).suits(Profile(signature).signature):
                 raise SettingError(f"methods: {method} does not suit the signature {signature}")
         for method in filter(None, (self.method, *self.methods.values(), *self.tables)):
-            aggregator_for(method, self.tables.get(method, {}))
+            self.aggregator(method)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "FleetSettings":
@@ -134,6 +141,10 @@ class FleetSettings:
             if isinstance(value, dict) and name not in names:
                 METHOD_PLUGINS.require(name, (*_TABLES, *METHODS), "a table of settings")
         return from_mapping(cls, overlay(own, {"tables": tables}))
+
+    def aggregator(self, method: str) -> Aggregator[Any]:
+        """Return a method's coordinator half, under these settings."""
+        return aggregator_for(method, {"exact_sums": self.privacy.exact} | self.tables.get(method, {}))
 
     def method_for(self, signature: str) -> str:
         """Return the method that trains the meters of a signature."""

@@ -32,7 +32,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         )
     if float(found) > CONFIG_FORMAT:
         raise SettingError(f"{path} has format {found}, and this release reads {CONFIG_FORMAT}; upgrade")
-    return content
+    return without_retired(content)
+
+
+def without_retired(tables: dict[str, Any]) -> dict[str, Any]:
+    """Return tables that a release wrote or read, less the settings that no longer decide anything."""
+    for table, name in (("fleet", "min_protocol"), ("ridge", "delta")):
+        if isinstance(tables.get(table), dict):
+            tables = tables | {table: {key: value for key, value in tables[table].items() if key != name}}
+    return tables
 
 
 def assigned(assignment: str) -> dict[str, Any]:

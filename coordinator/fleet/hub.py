@@ -148,7 +148,8 @@ class Hub:
             if member is None or member.standing != "enrolled":
                 revoked = member is not None and member.revoked
                 raise Rejected("revoked" if revoked else "unknown", f"meter {meter.hex()} is not enrolled")
-            self.peers[meter] = Peer(member, Channel(store.fleet, meter, store.identity, member.keys), member.served)
+            channel = Channel(store.fleet, meter, store.identity, member.keys)
+            self.peers[meter] = Peer(member, channel, member.served, member.spent)
         return self.peers[meter]
 
     def _post(self, peer: Peer, frame: bytes) -> None:

@@ -1,6 +1,8 @@
 """One cohort after another: when its next round starts, and what the meters are told."""
 
+import math
 import os
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,6 +10,7 @@ from dataclasses import replace
 from coordinator.config.settings import Rules
 from coordinator.fleet.hub import Hub
 from coordinator.fleet.outcomes import Outcomes, Shared
+from coordinator.fleet.pacing import pause_s
 from coordinator.fleet.planning import PARTED, Plan, Planner, Ready, besides, has_news
 from coordinator.fleet.presence import Peer
 from coordinator.fleet.programme import Programme
@@ -19,8 +22,12 @@ from coordinator.methods.base import Sum
 from coordinator.store import FleetStore
 from coordinator.store.rounds import RoundKey
 from coordinator.store.tracks import CENSUS
-from edge_sdk.core.sums import NAMES, PROTOCOL, SCORES
+from edge_sdk.core.sums import NAMES, SCORES
 from edge_sdk.protocol.messages import Call
+
+_PAUSED = (
+    "so that the homes' privacy budgets last the year, the next rounds are in {} days, or when the fleet has doubled"
+)
 
 
 class Lane:
@@ -35,7 +42,7 @@ class Lane:
         self.number, self.programme = number, programme
         self._store, self._hub, self._rules = store, hub, rules
         self._planner, self._outcomes = Planner(programme, rules), Outcomes(programme, shared, store, hub, rules)
-        self._wishes = WishPoll(store, rules.min_meters)
+        self._wishes = WishPoll(store, rules, noisy=programme.aggregator.private)
         self.round: Round | None = None
         self.begun_s = now
         """When its campaign began."""
@@ -43,6 +50,8 @@ class Lane:
         """By group: why it is in no round."""
         self.blocked: set[str] = set()
         """The groups whose meters sit out, or wait for others that are offline."""
+        self.needed = 0.0
+        """The privacy budget that a meter needs for its next round."""
         self._gathering: tuple[float, float, int] | None = None
         self._due = False
         self._unscored_from_s = now + rules.stage_s  # After a restart, the meters need a moment to come back.
@@ -57,26 +66,27 @@ class Lane:
         """Whether its last few rounds have all failed."""
         return self._outcomes.failing
 
-    def scoring(self, protocol: int) -> bool:
-        """Whether the meters score each new model, under a protocol."""
-        return self._outcomes.scoring(protocol)
+    @property
+    def scoring(self) -> bool:
+        """Whether the meters score each new model."""
+        return self._outcomes.scoring
 
     def stand_by(self) -> None:
         """Give up a campaign that has not begun."""
         self._gathering, self._due, self.notes, self.blocked = None, False, {}, set()
 
-    def consider(self, ready: Ready, protocol: int, now: float) -> None:
+    def consider(self, ready: Ready, now: float) -> None:
         """Start a round if one is due. `ready` has each group's meters that no other lane holds."""
         outcomes, track, self._due = self._outcomes, self.programme.track, False
         admitted = _without(ready, outcomes.suspects, now)
         if track.trial is not None and track.trial.lane == self.number:
-            plan = self._planner.scoring(_without(admitted, outcomes.doubted, now), [*track.trial.baselines], PROTOCOL)
+            plan = self._planner.scoring(_without(admitted, outcomes.doubted, now), [*track.trial.baselines])
             if not plan.sums:
                 if now >= self._unscored_from_s:
                     outcomes.conclude({}, now)
                 return
         else:
-            plan = self._campaign(ready, admitted, protocol, now)
+            plan = self._campaign(ready, admitted, now)
         if plan.sums:
             self._due = True
             if now >= outcomes.not_before_s:
@@ -85,7 +95,7 @@ class Lane:
     def poll(self, online: Mapping[str, Sequence[Peer]], now: float) -> None:
         """Ask for wanted names, if the operator has asked."""
         if poll := self._wishes.next_sum(online):
-            self.round = self._new_round(plan := Plan(PROTOCOL, [poll]))
+            self.round = self._new_round(plan := Plan([poll]))
             self.round.start(plan.sums, self._calls(plan, self.round.key), now)
 
     def finish(self, now: float) -> None:
@@ -100,18 +110,21 @@ class Lane:
         self._store.called_models.pop((self.programme.method, self.number), None)
         self._store.tidy()
 
-    def _campaign(self, ready: Ready, admitted: Ready, protocol: int, now: float) -> Plan:
+    def _campaign(self, ready: Ready, admitted: Ready, now: float) -> Plan:
         """Return the round that a campaign begins or goes on with; one with no sums if it must wait, or is over."""
         programme, outcomes = self.programme, self._outcomes
         track, aggregator = programme.track, programme.aggregator
-        protocol = track.protocol if track.step is not None and aggregator.deterministic else protocol
+        if track.step is not None and aggregator.private != bool(track.cost):  # The operator has changed over.
+            outcomes.rest(now)
+            return Plan()
         step = track.step
         if step is None or step == CENSUS:
-            step = CENSUS if aggregator.census(replace(programme.fleet, protocol=protocol)) else 0
-        plan = self._planner.training(admitted, step, protocol, outcomes.tallies, outcomes.missed)
+            step = CENSUS if aggregator.census(programme.fleet) else 0
+        plan = self._planner.training(admitted, step, outcomes.tallies, outcomes.missed)
+        self.needed = plan.needed
         if self.number and track.step is None and not any(batch.tally == NEW for batch in plan.batches):
             self.stand_by()  # Examples that have been counted before can wait for the first lane.
-            return Plan(protocol)
+            return Plan()
         self.notes = {group: self._note(group, peers, plan) for group, peers in ready.items()}
         self.blocked = {group for group, why in plan.short.items() if why == PARTED}
         for group in plan.short.keys() & ready.keys():
@@ -122,7 +135,10 @@ class Lane:
             if not plan.sums:
                 outcomes.suspects.next_turn()
                 outcomes.missed = set()
-            return plan if self._gathered(admitted, plan, now) else Plan(protocol)
+            elif plan.cost and (wait_s := track.pause_until_s - time.time()) > 0 and plan.homes < 2 * track.homes:
+                self._gathering, self.notes = None, dict.fromkeys(ready, _PAUSED.format(math.ceil(wait_s / 86_400)))
+                return Plan()
+            return plan if self._gathered(admitted, plan, now) else Plan()
         if not plan.sums and (aggregator.deterministic or not plan.wanted):
             outcomes.rest(now)
         return plan
@@ -172,9 +188,17 @@ class Lane:
                 self._outcomes.tallies.begin(plan.batches, self.round.key.number)
                 for supply, _ in Counter(status.supply for status in statuses.values() if status.supply).most_common(1):
                     programme.settle_supply(supply)
-            if training and programme.track.protocol != plan.protocol:
-                programme.keep(replace(programme.track, protocol=plan.protocol))
+                self._note_cost(plan, plan.homes / max(sum(map(len, ready.values())), plan.homes))
         self.round.start(plan.sums, self._calls(plan, self.round.key), now)
+
+    def _note_cost(self, plan: Plan, called_share: float) -> None:
+        """A noisy campaign has begun once its first round is called, whatever comes of that."""
+        programme = self.programme
+        if plan.cost:
+            until_s = time.time() + pause_s(programme.aggregator, plan.cost, called_share)
+            programme.keep(replace(programme.track, step=0, cost=plan.cost, homes=plan.homes, pause_until_s=until_s))
+        elif programme.track.cost:
+            programme.keep(replace(programme.track, cost=0.0))
 
     def _new_round(self, plan: Plan) -> Round:
         programme, called = self.programme, {meter for _, cohort in plan.sums for meter in cohort.meters}
@@ -202,8 +226,7 @@ class Lane:
                     programme.working[group],
                     tuple(each.request for each in own),
                     programme.training_seed(member.number),
-                    plan.protocol,
-                    self._outcomes.scoring(plan.protocol),
+                    self.scoring,
                     key.number,
                     tuple(tallies.get(meter, ())),
                     track.void.get(group, ()),

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import math
 import time
-from dataclasses import replace
 
 from coordinator.config.settings import FleetSettings
 from coordinator.fleet.hub import Hub
@@ -17,6 +16,7 @@ from coordinator.store import FleetStore
 from coordinator.store.registry import STUDENT, Version
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.profile import Profile
+from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.beats import ASKING, BEAT_FORMAT, Beat
 from edge_sdk.protocol.errors import Rejected, Rejections
@@ -34,6 +34,7 @@ _ASK_EVERY = 4
 _REFUSAL_STANDS_S = 300.0  # An encoder that could not be fetched is tried again after this.
 _MOST_REFUSALS = 256
 _MOST_UNSETTLED = 16
+UPGRADE = "this meter's release is too old for the fleet's private sums; upgrade edge-sdk, and it needs no new invite"
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class CoordinatorNode:
         self._standings: dict[Profile, tuple[bytes, m.Standing]] = {}
         self._refusals: dict[Profile, tuple[float, str]] = {}
         self._versions: dict[str, Version] = {}
+        self._spent: dict[bytes, float] = {}
         self._marks: tuple[int, ...] = ()
         self._look_s = self._surveyed_s = -math.inf
         self._surveyed: object = None
@@ -78,6 +80,9 @@ class CoordinatorNode:
 
     def tick(self, now: float) -> list[tuple[bytes, bytes]]:
         """Do whatever is due, and return the frames to send, each after its meter."""
+        if self._spent:  # Before the vectors that cost it can be opened.
+            self._store.roster.note_spent(self._spent)
+            self._spent = {}
         for schedule in self.schedules.values():
             if schedule.tick(now):
                 self._look_s = self._surveyed_s = -math.inf
@@ -87,7 +92,7 @@ class CoordinatorNode:
             self.presence.expire(now)
             self.hub.tick(now)
             for running in self._rounds():
-                running.give_up_on(lambda meter, training: self._gone(meter, training, now), now)
+                running.give_up_on(lambda meter: self._gone(meter, now), now)
             if self._survey_due(now):
                 self._survey(now)
         frames, self.hub.outbox = self.hub.outbox, []
@@ -104,20 +109,17 @@ class CoordinatorNode:
         return any(self._takes_student(each) or (first and each.encoder == STUDENT) for each in self._standings)
 
     def _takes_student(self, profile: Profile) -> bool:
-        """A deterministic method's model answers for every meter, and the student is several times its size."""
         if profile.signature == "power":
             return False
         schedule = self.schedules.get(self._method(profile))
-        if schedule is None or not (programme := schedule.programme).aggregator.deterministic:
+        if schedule is None or (programme := schedule.programme).aggregator.needs_student:
             return True
         return self._release(programme.method, programme.group_for(profile)) is None
 
-    def _gone(self, meter: bytes, training: bool, now: float) -> bool:
-        """A meter of release 0.1 is silent while it trains. One not yet heard may be on its way back from a restart."""
+    def _gone(self, meter: bytes, now: float) -> bool:
+        """A meter that has not yet been heard may be on its way back from a restart."""
         peer = self.hub.peers.get(meter)
-        if peer is None or peer.status is None or self.online(peer, now):
-            return False
-        return bool(peer.status.edition) or not training
+        return peer is not None and peer.status is not None and not self.online(peer, now)
 
     def _survey_due(self, now: float) -> bool:
         meters, state = len(self.hub.peers), (self.presence.changes, self._marks)
@@ -132,7 +134,7 @@ class CoordinatorNode:
     def _answer_beat(self, peer: Peer, beat: Beat) -> None:
         if peer.status is None:
             return
-        if beat.tag != self.standing(peer.status.profile)[0]:
+        if beat.tag != self._standing_of(peer.status)[0]:
             self._tell_standing(peer)
         elif beat.kind == ASKING:
             self.hub.echo(peer, beat)
@@ -141,6 +143,8 @@ class CoordinatorNode:
 
     def _handle(self, peer: Peer, message: m.Message, sequence: int, now: float) -> None:
         meter = peer.member.id
+        if isinstance(message, m.Status | m.Masked) and peer.spent < message.spent < math.inf:
+            peer.spent = self._spent[meter] = message.spent
         if isinstance(message, m.Status):
             if sequence > peer.status_sequence:
                 self._greet(peer, message, now, returned=not peer.status_sequence)
@@ -161,7 +165,7 @@ class CoordinatorNode:
             returned = True
         else:
             self.presence.changed(peer)
-        peer.status, peer.group = status, self._admit(status.profile, now)
+        peer.status, peer.group = status, self._admit(status.profile, now) if status.protocol >= PROTOCOL else ""
         self._tell_standing(peer, status.state_tag)
         for key in status.unsettled[:_MOST_UNSETTLED]:
             if all(key.round != running.key.id for running in rounds):
@@ -225,7 +229,7 @@ class CoordinatorNode:
         """Start the rounds that are due, and tell the meters what has changed."""
         present: dict[Profile, list[Peer]] = {}
         for peer in self.hub.peers.values():
-            if peer.status is not None and self.online(peer, now):
+            if peer.status is not None and peer.status.protocol >= PROTOCOL and self.online(peer, now):
                 present.setdefault(peer.status.profile, []).append(peer)
         for method, schedule in self.schedules.items():
             if not schedule.full:
@@ -263,9 +267,12 @@ class CoordinatorNode:
             if schedule and (group := schedule.programme.group_for(profile)) in schedule.programme.track.groups:
                 model = self._release(schedule.programme.method, group)
                 header, note = schedule.programme.header(group), schedule.notes.get(group, "")
-                standing = m.Standing(header, model, student, note, schedule.protocol, schedule.scoring)
+                standing = m.Standing(header, model, student, note, PROTOCOL, schedule.scoring, schedule.cost)
             self._standings[profile] = (hashlib.sha256(repr(standing).encode()).digest()[:8], standing)
         return self._standings[profile]
+
+    def _standing_of(self, status: m.Status) -> tuple[bytes, m.Standing]:
+        return self.standing(status.profile) if status.protocol >= PROTOCOL else (b"outdated", m.Standing(note=UPGRADE))
 
     def _release(self, track: str, group: str) -> m.Release | None:
         version = self._versions.get(track)
@@ -273,12 +280,9 @@ class CoordinatorNode:
 
     def _tell_standing(self, peer: Peer, known_tag: bytes = b"") -> None:
         assert peer.status is not None
-        meter, (tag, standing) = peer.member.id, self.standing(peer.status.profile)
-        schedule = self.schedules.get(self._method(peer.status.profile))
-        if schedule and peer.status.protocol < schedule.least_protocol:
-            standing = replace(standing, note=f"the fleet needs protocol {schedule.least_protocol}; upgrade edge-sdk")
+        meter, (tag, standing) = peer.member.id, self._standing_of(peer.status)
         training = next((each.key.id for each in self._rounds() if each.awaits_training(meter)), b"")
         heartbeat_s = self._settings.fleet.heartbeat_s
         ask_every = _ASK_EVERY if len(self.hub.peers) > _SMALL_FLEET else 1
         news = None if tag == known_tag else standing
-        self.hub.send(meter, m.State(tag, heartbeat_s, news, training, peer.status.edition, ask_every))
+        self.hub.send(meter, m.State(tag, heartbeat_s, news, training, peer.status.edition, ask_every, peer.spent))

@@ -25,7 +25,8 @@ def rollback(store: FleetStore, number: int | None = None) -> Version:
             raise SettingError(f"version {number} is not kept; `fedcoord models` lists those that are")
         track = store.tracks.get(target.track)
         if track is not None and target.state is not None and target.epoch == track.epoch:
-            store.tracks.save(_edited(track), unpack_arrays(store.blobs.get(target.state)))
+            restored = store.tracks.state(target.track) | unpack_arrays(store.blobs.get(target.state))
+            store.tracks.save(_edited(track), restored)
         note = f"rolled back to version {target.number}"
         restores = target.restores or target.number
         return store.registry.add(replace(target, note=note, published=True, at_s=time(), restores=restores))
@@ -37,7 +38,7 @@ def drop_round(store: FleetStore, number: int) -> Version | None:
         key, totals = store.rounds.take_totals(number, "dropped by the operator") or (None, {})
         if key is None or (track := store.tracks.get(key.method)) is None or track.epoch != key.epoch:
             raise SettingError(
-                f"round {number} has no kept sums in the present epoch; only rounds of statistics do, "
+                f"round {number} has no kept sums in the present epoch; only exact sums of statistics do, "
                 "and `fedcoord status` lists them"
             )
         programme = Programme(key.method, store, store.settings, Catalogue(store, store.settings))

@@ -1,6 +1,5 @@
 """What follows from a round: the next state, the meters' verdict on it, and who is suspected of spoiling it."""
 
-import logging
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -11,18 +10,17 @@ from coordinator.fleet.programme import Programme
 from coordinator.fleet.round import Round
 from coordinator.fleet.suspects import Suspects
 from coordinator.fleet.tallies import Tallies
-from coordinator.methods.base import Total
+from coordinator.methods.base import CLEAR, Total
 from coordinator.models.publishing import Verdict
 from coordinator.store import FleetStore
 from coordinator.store.tracks import CENSUS, Track, Trial
+from coordinator.summing.noise import signal_share
 from edge_sdk.core.arrays import Arrays, pack_arrays, unpack_arrays
-from edge_sdk.core.sums import HOLDERS, PROTOCOL, SCORE, SCORE_NOISE, SCORED, SCORES, TALLY, WORSE
+from edge_sdk.core.sums import HOLDERS, SCORE, SCORE_NOISE, SCORED, SCORES, TALLY, WORSE
 
 _LONGEST_BACKOFF_S = 60.0
 _TRIES = 3  # Of a step that calls the same meters again, or that a campaign can do without.
 _KEPT_VOID = 256
-
-_log = logging.getLogger(__name__)
 
 
 class Shared:
@@ -58,7 +56,7 @@ class Outcomes:
         """The meters for whose silence the campaign's last rounds have failed."""
         self.offered: dict[bytes, bytes] = {}
         """Each meter's revision when the campaign began."""
-        self._failures, self._warned = 0, False
+        self._failures = 0
 
     @property
     def tallies(self) -> Tallies:
@@ -70,9 +68,10 @@ class Outcomes:
         """Whether the last few rounds have all failed."""
         return self._failures >= _TRIES
 
-    def scoring(self, protocol: int) -> bool:
-        """Whether meters score the models that come of sums under a protocol. Scores would undo privacy noise."""
-        return self._rules.scoring and protocol >= PROTOCOL and not self._programme.aggregator.private
+    @property
+    def scoring(self) -> bool:
+        """Whether meters score each new model. With noise they do not: the budget is better spent on training."""
+        return self._rules.scoring and not self._programme.aggregator.private
 
     def rest(self, now: float) -> None:
         """End the campaign."""
@@ -170,27 +169,27 @@ class Outcomes:
             self.suspects.cleared([meter for meters in good.values() for meter in meters])
             programme.keep(replace(track, step=CENSUS if good and self.suspects.untried else 0), state)
             return
-        if track.protocol < PROTOCOL and not (self._warned or programme.aggregator.private):
-            self._warned = True
-            _log.warning(
-                "%s runs under protocol 1 for the sake of meters of release 0.1, so two of its sums can give a home "
-                "away; upgrade them, or refuse them with fleet.min_protocol = 2",
-                programme.method,
-            )
         baselines, before = programme.working, programme.state
         track = replace(track, rounds=track.rounds + 1, step=max(track.step or 0, 0) + 1, counted=good)
-        changed = programme.keep(track, state)
+        changed = programme.keep(replace(track, clear=self._clear(ended, good)), state)
         meters = {group: ended.survivors_of(group, good) for group in programme.track.groups}
         if ended.kind == TALLY:
             sending = {each.groups[0] for each in programme.wanted(programme.fleet, 1)}
             self._accept({group: own for group, own in meters.items() if group not in sending})
-        elif self.scoring(track.protocol) and (tried := {g: baselines[g] for g in changed if g in baselines}):
+        elif self.scoring and (tried := {g: baselines[g] for g in changed if g in baselines}):
             trial = Trial(ended.key.number, tried, store.blobs.put(pack_arrays(before)), meters, programme.lane)
             programme.keep(replace(programme.track, trial=trial))
         else:
             programme.publish(changed, f"round {ended.key.number}")
             if ended.spending or not programme.aggregator.deterministic:
                 self._accept(meters)
+
+    def _clear(self, ended: Round, good: Mapping[str, Collection[bytes]]) -> tuple[str, ...]:
+        """Return the groups that have had a round, this one included, in which every sum was more signal than noise."""
+        programme, track = self._programme, self._programme.track
+        homes = {group: len(ended.survivors_of(group, good)) for group in track.groups if track.cost}
+        clear = (group for group, n in homes.items() if signal_share(programme.aggregator, track.cost, n) >= CLEAR)
+        return tuple(dict.fromkeys([*track.clear, *clear]))
 
     def _accept(self, meters: Mapping[str, Collection[bytes]]) -> None:
         """These groups' meters have given what they had, and it did no harm."""

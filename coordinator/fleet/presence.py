@@ -23,6 +23,8 @@ class Peer:
     member: Member
     channel: Channel
     served: bytes
+    spent: float
+    """The most that it has said its noisy sums have cost."""
     status: m.Status | None = None
     status_sequence: int = 0
     beat: int = 0
@@ -36,6 +38,10 @@ class Peer:
     allowance: float = BURST
     knocked_s: float = -math.inf
     admitted_s: float = -math.inf
+
+    def affords(self, cost: float) -> bool:
+        """Whether it would join sums that cost this much of its privacy budget. At a cost of 0 they are exact."""
+        return self.status is not None and (self.status.budget >= cost if cost else self.status.exact_sums)
 
     def allowed(self, now: float) -> float:
         """Return how many frames it may still send, or refuse the next."""

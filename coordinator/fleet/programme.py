@@ -10,17 +10,16 @@ from functools import partial
 import numpy as np
 
 from coordinator.config.settings import FleetSettings
-from coordinator.methods import aggregator_for
 from coordinator.methods.base import Fleet, Group, ImplausibleSum, Sum, Total
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.publishing import Verdict, publish
 from coordinator.store import FleetStore
 from coordinator.store.registry import Version
 from coordinator.store.tracks import CENSUS, Track
+from coordinator.summing.noise import weighed
 from edge_sdk.core.arrays import Arrays, pack_arrays
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
 from edge_sdk.core.profile import Profile
-from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.learning.head import grow
 from edge_sdk.methods.shipped import SUPPLIES
 from firmware_bridge.core.errors import SettingError
@@ -33,7 +32,7 @@ class Programme:
 
     def __init__(self, method: str, store: FleetStore, settings: FleetSettings, catalogue: Catalogue) -> None:
         self.method = method
-        self.aggregator = aggregator_for(method, settings.tables.get(method, {}))
+        self.aggregator = settings.aggregator(method)
         self._store, self._catalogue, self._seed = store, catalogue, settings.seed
         self._settings = asdict(self.aggregator.settings)
         self.lane = 0
@@ -48,6 +47,9 @@ class Programme:
         with self._store.db.transaction():
             track = (self._store.tracks.get(self.method) or Track(self.method)).swapped(self.lane)
             state = self._swapped(self._store.tracks.state(self.method), track, self.lane)
+            if self.aggregator.needs_public and track.groups and not track.public:  # Its exact sums needed none.
+                public = self._catalogue.public_set()
+                track = replace(track, public=None if public is None else self._store.blobs.put(public))
             self._public_size = self._catalogue.public_size(track.public)
             self.track, self.fleet = track, self._fleet(track)
             if state and json.dumps(track.settings, sort_keys=True) != json.dumps(self._settings, sort_keys=True):
@@ -68,12 +70,6 @@ class Programme:
         """Whether the operator has changed the track or the vocabulary since it was read."""
         kept = self._store.tracks.get(self.method)
         return (kept and kept.edition) != self.track.edition or self._store.vocabulary != self.fleet.vocabulary
-
-    @property
-    def least_protocol(self) -> int:
-        """The oldest protocol whose meters train as asked. Those of release 0.1 scale every embedding."""
-        unscaled = any("unit_length" in entry.features.parameters for entry in self.track.groups.values())
-        return PROTOCOL if unscaled else self.aggregator.least_protocol
 
     def group_for(self, profile: Profile) -> str:
         """Return the name of the group that a meter with this profile belongs to."""
@@ -111,9 +107,9 @@ class Programme:
             "public": track.public if self.aggregator.meters_need_public else None,
         }
         files = {name: ref for name, ref in named.items() if ref is not None}
-        return ModelHeader(
-            self.method, self._settings, self.fleet.vocabulary, entry.features, group, track.epoch, files
-        )
+        unproven = self.aggregator.private and not self.aggregator.starts_trained(self.state, self.fleet, group)
+        vocabulary = self.fleet.vocabulary
+        return ModelHeader(self.method, self._settings, vocabulary, entry.features, group, track.epoch, files, unproven)
 
     def model(self, group: str) -> Model:
         """Return a group's working model."""
@@ -135,15 +131,14 @@ class Programme:
         """Return the state after a round, and why any of its sums was left out."""
         refused: dict[str, str] = {}
         try:
-            return self.aggregator.update(self.state, totals, self.fleet) if totals else self.state, refused
+            return self._update(totals), refused
         except ImplausibleSum:
             for name, total in totals.items():
                 try:
-                    self.aggregator.update(self.state, {name: total}, self.fleet)
+                    self._update({name: total})
                 except ImplausibleSum as error:
                     refused[name] = str(error)
-        sound = {name: total for name, total in totals.items() if name not in refused}
-        return self.aggregator.update(self.state, sound, self.fleet) if sound else self.state, refused
+        return self._update({name: total for name, total in totals.items() if name not in refused}), refused
 
     def keep(self, track: Track, state: Arrays | None = None) -> list[str]:
         """Store progress, and return the groups whose working models it changed."""
@@ -169,21 +164,29 @@ class Programme:
     ) -> Version | None:
         """Offer these groups' working models to their meters. `always` passes over the gate."""
         models = {group: self.model(group) for group in groups}
-        models = {group: model for group, model in models.items() if always or self.aggregator.taught(model.arrays)}
+        models = {group: model for group, model in models.items() if always or self._fit_to_use(group, model)}
         if not models:
             return None
         store, draft = self._store, Version(self.method, {}, note=note, epoch=self.track.epoch)
         if current := store.registry.current(self.method):
             others = {group: ref for group, ref in current.models.items() if group not in models}
             draft = replace(draft, models=others, files=current.files if others else ())
-        if not self.aggregator.deterministic:  # Examples are spent once, so those sums are never wound back.
-            draft = replace(draft, state=store.blobs.put(pack_arrays(self.state)))
+        if restorable := self.aggregator.restorable(self.state):
+            draft = replace(draft, state=store.blobs.put(pack_arrays(restorable)))
         return publish(store, self._catalogue, draft, models, not always, list(verdicts.values()))
 
     def training_seed(self, meter_number: int) -> int:
         """Return a seed that depends only on the fleet's, the meter's number and the round's."""
         text = f"{self._seed} {meter_number} {self.track.rounds}"
         return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], "big")
+
+    def _update(self, totals: Mapping[str, Total]) -> Arrays:
+        believed = {name: weighed(total, self.aggregator, self.track.cost) for name, total in totals.items()}
+        return self.aggregator.update(self.state, believed, self.fleet) if totals else self.state
+
+    def _fit_to_use(self, group: str, model: Model) -> bool:
+        """A model that was learnt from nothing is mostly noise until its fleet is large enough."""
+        return self.aggregator.taught(model.arrays) and (not model.header.second_opinion or group in self.track.clear)
 
     def _swapped(self, state: Arrays, track: Track, lane: int) -> Arrays:
         """Return a state with a lane's counts and the first lane's in each other's places."""

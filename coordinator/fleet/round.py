@@ -93,14 +93,14 @@ class Round:
         for each in self.sums.values():
             each.instruct(meter)
 
-    def give_up_on(self, gone: Callable[[bytes, bool], bool], now: float) -> None:
-        """Stop waiting for the meters that are `gone`, which is also told whether the meter may be training.
+    def give_up_on(self, gone: Callable[[bytes], bool], now: float) -> None:
+        """Stop waiting for the meters that are `gone`.
 
         A sum that has spent its meters' examples still waits for their shares, as nothing else can open it.
         """
         for name, each in self.sums.items():
             if not (each.phase == UNMASKING and name in self.spending):
-                for meter in [meter for meter in each.stage.pending if gone(meter, each.phase == KEYS)]:
+                for meter in [meter for meter in each.stage.pending if gone(meter)]:
                     each.drop(meter, "went offline", now)
 
     def tick(self, now: float) -> None:

@@ -1,6 +1,7 @@
 """A method's lanes, in which cohorts that share no meter run at the same time."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 
 from coordinator.config.settings import Rules
@@ -14,7 +15,6 @@ from coordinator.fleet.round import Round
 from coordinator.store import FleetStore
 from coordinator.store.rounds import RoundKey
 from coordinator.summing.unmasking import MaskedSum
-from edge_sdk.core.sums import PROTOCOL
 
 _STUCK_AFTER_S = 120.0  # Long enough for meters to return from a restart, and to fetch an encoder.
 _log = logging.getLogger(__name__)
@@ -32,12 +32,11 @@ class Schedule:
         self.programme = programme
         self._store, self._hub, self._rules = store, hub, rules
         self._shared = Shared(programme, store, rules)
-        counts = programme.aggregator.tallied and not programme.aggregator.private
-        self._most = rules.cohorts if counts else 1
+        self._most = rules.cohorts if programme.aggregator.tallied else 1
         lanes = max([self._most, *(int(lane) + 1 for lane in programme.track.lane_rounds)])
         self._lanes = [Lane(number, programme, self._shared, store, hub, rules, now) for number in range(lanes)]
-        self.protocol = PROTOCOL
-        """The newest that all the meters that are ready follow."""
+        self.too_small: dict[str, str] = {}
+        """By group: that it has too few homes to learn through its noise, and how many it needs."""
         self.waiting: dict[str, str] = {}
         """By group: what its examples wait for. A group at rest with none waiting is left out."""
         self.stuck: dict[str, str] = {}
@@ -45,9 +44,9 @@ class Schedule:
         self._troubled_s: dict[str, float] = {}
 
     @property
-    def least_protocol(self) -> int:
-        """The oldest protocol whose meters are called to sums."""
-        return max(self._rules.min_protocol, self.programme.least_protocol)
+    def cost(self) -> float:
+        """The privacy budget that a meter needs for the next round; infinite if that is exact."""
+        return self._lanes[0].needed if self.programme.aggregator.private else math.inf
 
     @property
     def rounds(self) -> list[Round]:
@@ -82,7 +81,7 @@ class Schedule:
     @property
     def scoring(self) -> bool:
         """Whether the meters score each new model."""
-        return self._lanes[0].scoring(self.protocol)
+        return self._lanes[0].scoring
 
     def resume(self, key: RoundKey, journal: Sequence[MaskedSum], now: float) -> None:
         """Go on, in its own lane, with a round that a stop cut short."""
@@ -109,9 +108,7 @@ class Schedule:
 
     def consider(self, online: Mapping[str, Sequence[Peer]], now: float) -> None:
         """Start the rounds that are due. `online` has each group's meters."""
-        least = self.least_protocol
-        ready = {group: [p for p in peers if _protocol_of(p) >= least] for group, peers in online.items()}
-        self.protocol = min((_protocol_of(p) for peers in ready.values() for p in peers), default=PROTOCOL)
+        ready = {group: [p for p in peers if p.status and p.status.ready] for group, peers in online.items()}
         declined = False  # If one idle lane has nothing to begin, nor has the next.
         for lane in (lane for lane in self._lanes if lane.round is None):
             others = [other for other in self._note_active() if other is not lane]
@@ -121,7 +118,7 @@ class Schedule:
                 continue
             free = besides(ready, {meter for other in others for meter in self._meters(other)})
             with self.programme.in_lane(lane.number):
-                lane.consider(free, self.protocol, now)
+                lane.consider(free, now)
             declined |= idle and lane.round is None
         if not self.busy:
             self._lanes[0].poll(online, now)
@@ -142,10 +139,10 @@ class Schedule:
         return self._shared.tallies.meters_of(lane.number).union(called)
 
     def _may_begin(self, lane: Lane, others: Sequence[Lane], now: float) -> bool:
-        """The search for a bad meter needs one sum at a time, and protocol 1 has no batches to keep cohorts apart."""
+        """The search for a bad meter needs one sum at a time."""
         if not others:
             return not lane.number
-        if len(others) >= self._most or self.protocol < PROTOCOL or self.suspects:
+        if len(others) >= self._most or self.suspects:
             return False
         if not all(self._shared.tallies.meters_of(other.number) for other in others):
             return False
@@ -156,11 +153,12 @@ class Schedule:
         programme, first = self.programme, self._lanes[0]
         version = self._store.registry.current(programme.method)
         self.waiting, troubles = {}, {}
+        self.too_small = {group: why for group, peers in ready.items() if (why := self._too_small(group, len(peers)))}
         for group, peers in ready.items():
-            note = first.notes.get(group, "")
+            note, served = first.notes.get(group, ""), version and group in version.models
             if first.failing and self.busy:
                 troubles[group] = "its rounds keep failing; each round's detail says why"
-            elif note and (group in first.blocked or not (self.rounds or (version and group in version.models))):
+            elif note and (group in first.blocked or not (self.rounds or served or programme.track.cost)):
                 troubles[group] = note
             counted = programme.aggregator.waiting(programme.state, programme.fleet, group)
             if note and (group in troubles or counted or any(map(has_news, peers))):
@@ -173,7 +171,16 @@ class Schedule:
             _log.info("%s is no longer stuck", group)
         self.stuck = stuck
 
-
-def _protocol_of(peer: Peer) -> int:
-    """Return the protocol that a meter and this coordinator share; 0 if the meter has nothing to give."""
-    return min(peer.status.protocol, PROTOCOL) if peer.status and peer.status.ready else 0
+    def _too_small(self, group: str, homes: int) -> str:
+        programme, aggregator = self.programme, self.programme.aggregator
+        if not aggregator.private or homes >= (needed := aggregator.homes_needed):
+            return ""
+        meanwhile = (
+            "its model stays about as it began"
+            if aggregator.starts_trained(programme.state, programme.fleet, group)
+            else "a model that is mostly noise is not published"
+        )
+        return (
+            f"too few homes to learn through the privacy noise: {homes} have labelled examples, and "
+            f"{programme.method} needs about {needed}. Until then, {meanwhile}"
+        )

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
-from coordinator.methods.base import Aggregator
+from coordinator.methods.base import Aggregator, is_private
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.methods import METHOD_PLUGINS
@@ -21,6 +21,8 @@ _AGGREGATORS = {
     "fedfd": "fedfd:FedFD",
     "fedtp": "fedtp:FedTP",
 }
+_WITH_NOISE = {"ridge": "ridge_steps:RidgeSteps"}
+"""The methods whose noisy sums are of another kind than their exact ones."""
 METHODS = tuple(_AGGREGATORS)
 USUAL_METHODS = {"harmonics": "ridge", "vi": "fedkd", "mtf": "fedkd", "power": "fedtp", "current": "fedavg"}
 """By signature: the method that runs unless another is named. A plug-in's signature has `PLUGINS_METHOD`."""
@@ -48,6 +50,9 @@ def aggregator_type(method: str) -> type[Aggregator[Any]]:
 def aggregator_for(method: str, settings: Mapping[str, Any]) -> Aggregator[Any]:
     """Return the coordinator half of a method, with `settings` checked and laid over its defaults."""
     cls = aggregator_type(method)
+    if is_private(settings):
+        cls = pkgutil.resolve_name(f"{__name__}.{_WITH_NOISE[method]}") if method in _WITH_NOISE else cls
+        settings = {**cls.noisy_defaults, **settings}
     with naming_extras() if method in METHODS else METHOD_PLUGINS.running(method, SettingError):
         try:
             return cls(from_mapping(cls.settings_type, settings))

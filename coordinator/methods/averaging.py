@@ -15,7 +15,13 @@ ROUNDING = 2.0**-21
 
 
 def weighted_mean(total: Total, bound: float) -> tuple[Arrays, float]:
-    """Return the mean of what meters passed to `weighted`, each within ±`bound`, and their total weight."""
+    """Return the mean of what meters passed to `weighted`, each within ±`bound`, and their total weight.
+
+    A noisy mean is shrunk by its share of noise.
+    """
+    if total.noise:
+        scale = total.signal / total.meters
+        return {name: scale * array for name, array in unnest(WEIGHTED, total.arrays).items()}, total.meters
     weight, slack = float(total.arrays[TOTAL_WEIGHT][0]), total.meters * ROUNDING
     if not 0 < weight <= total.meters + slack:
         raise ImplausibleSum(f"{total.meters} meters cannot have a total weight of {weight:g}")

@@ -1,19 +1,21 @@
 """The coordinator half of a method: the sum of the meters' arrays in, the next model out."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.profile import SIGNATURES, FeatureSpec, Profile
-from edge_sdk.core.sums import HOLDERS, NAMES, PROTOCOL, TALLY, Request
+from edge_sdk.core.sums import HOLDERS, NAMES, TALLY, Noise, Request
 from edge_sdk.features.encoders.images import is_image
+from edge_sdk.learning.settings import NoiseSettings
 from edge_sdk.methods.shipped import Prior
 
-S = TypeVar("S")
+S = TypeVar("S", bound=NoiseSettings)
+
+CLEAR = 0.5
+"""The `Total.signal` from which a noisy sum teaches more than it blurs."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,6 @@ class Fleet:
     public_size: int = 0
     ready: Mapping[str, int] = field(default_factory=dict)
     """While a round is planned: how many meters of each group would be called."""
-    protocol: int = PROTOCOL
-    """The rules for sums that all those meters follow."""
     supply: int = 120
     """The nominal mains voltage of most meters."""
 
@@ -54,15 +54,15 @@ class Sum:
     groups: tuple[str, ...]
     follows: str = ""
     """Call only the meters counted in the previous round's sum of this name."""
-    least_share: float = 0.0
-    """Unmask only if this share of the willing meters survives, beside the fleet's floor."""
     keep: bool = False
     """Keep the total, so that the operator can drop it later."""
+    clip: float | None = None
+    """With noise: the greatest length of one home's arrays, if it is not the method's `clip`."""
 
     @property
     def spends(self) -> bool:
         """Whether the meters send its contents only once, so that it must outlast a restart."""
-        return self.keep or self.request.kind in (TALLY, HOLDERS, NAMES)
+        return self.keep or (self.request.kind in (TALLY, HOLDERS, NAMES) and not self.request.noise)
 
 
 @dataclass(frozen=True)
@@ -71,22 +71,24 @@ class Total:
 
     arrays: Arrays
     meters: int
+    noise: Noise | None = None
+    """What each meter did to its arrays."""
+    signal: float = 1.0
+    """From 0 to 1: how much of a step to believe, given the noise."""
+
+    @property
+    def deviation(self) -> float:
+        """Of the noise in each value."""
+        return self.noise.deviation * self.meters**0.5 if self.noise else 0.0
 
 
 class ImplausibleSum(Exception):
     """No honest meters could have produced this total. The round is discarded."""
 
 
-def least_survivors(surviving_share: float, called: int) -> int:
-    """Return how many of the meters called must survive for their noise to suffice."""
-    return max(2, math.floor(surviving_share * called))
-
-
-def noise_multiplier(epsilon: float, delta: float, sums: int = 1) -> float:
-    """Return the deviation, over the sensitivity, at which this many Gaussian sums are (ε, δ)-private together."""
-    with naming_extras():
-        from dp_accounting.gaussian_mechanism import get_sigma_gaussian
-    return float(get_sigma_gaussian(epsilon, delta)) * math.sqrt(sums)
+def is_private(settings: Mapping[str, Any]) -> bool:
+    """Whether a method with these settings adds noise."""
+    return not settings.get("exact_sums") or settings.get("epsilon") is not None
 
 
 class Aggregator(ABC, Generic[S]):
@@ -115,9 +117,15 @@ class Aggregator(ABC, Generic[S]):
     default_widths: ClassVar[tuple[float, ...]] = (1.0,)
     """The widths that an experiment deals out to its meters."""
     alone: ClassVar[Mapping[str, Any]] = {}
-    """Settings that let one holder of examples train by itself, with nothing to hide."""
-    newer_settings: ClassVar[tuple[str, ...]] = ()
-    """Settings that a meter of release 0.1 does not know. It trains as if each had its default."""
+    """Settings that let one holder of examples train by itself."""
+    needs_student: ClassVar[bool] = True
+    """Whether a meter that has the method's model is also sent the distilled one."""
+    noisy_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings whose defaults are different with noise."""
+    homes_needed: ClassVar[int] = 500
+    """About how many homes it takes to learn through the default noise."""
+    sums_a_round: ClassVar[int] = 1
+    """How many one meter joins, at most. They share the round's cost."""
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
@@ -129,14 +137,21 @@ class Aggregator(ABC, Generic[S]):
 
     @property
     def private(self) -> bool:
-        """Whether its sums carry noise for differential privacy."""
-        return False
+        """Whether its sums carry noise. A method then only plans them, and uses `Total.signal` of each step."""
+        return is_private(vars(self.settings))
 
     @property
-    def least_protocol(self) -> int:
-        """The oldest protocol whose meters can take part."""
-        changed = (getattr(self.settings, name) != getattr(self.settings_type, name) for name in self.newer_settings)
-        return PROTOCOL if any(changed) else 1
+    def by_itself(self) -> dict[str, Any]:
+        """The settings that change when one holder of examples trains alone, with nothing to hide."""
+        return {"exact_sums": True, "epsilon": None, **self.alone}
+
+    def starts_trained(self, state: Arrays, fleet: Fleet, group: str) -> bool:
+        """Whether a group's noisy steps set out from a trained model, as one that ships, which they leave as good."""
+        return False
+
+    def restorable(self, state: Arrays) -> Arrays:
+        """Return the part of the state that a rollback winds back."""
+        return state
 
     def default_encoder(self, signature: str) -> str:
         """Return the encoder for meters that name none."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,14 @@ class NetworkAggregator(GradientAggregator[S]):
 
     The state holds `FAMILY/weights/…`, `FAMILY/moments/…` and `FAMILY/known`.
     """
+
+    # Adam moves every weight by about as much, which wastes a clipped update's length on those that do not matter.
+    noisy_defaults: ClassVar[Mapping[str, Any]] = {
+        "optimiser": "sgd",
+        "learning_rate": 0.5,
+        "image_learning_rate": 0.05,
+        "clip": 1.5,
+    }
 
     def default_encoder(self, signature: str) -> str:
         whole = signature == "harmonics" or self.settings.network in ("cnn", "resnet18")
@@ -74,12 +82,12 @@ class NetworkAggregator(GradientAggregator[S]):
         state = dict(state)
         for family, members in self.families(totals, fleet).items():
             weights = unnest(f"{family}/weights", state)
-            means = [weighted_mean(totals[name], self.change_bound) for name in members]
+            means = [weighted_mean(totals[name], self.settings.max_change) for name in members]
             change = {name: _mean_over_holders(name, means, array.shape) for name, array in weights.items()}
             weights, moments = server_step(weights, change, unnest(f"{family}/moments", state), self.settings)
             state |= nest(f"{family}/weights", weights) | nest(f"{family}/moments", moments)
             for name in members:
-                state[f"{family}/{KNOWN}"] = state[f"{family}/{KNOWN}"] | self.learnt(state, fleet, name, totals[name])
+                state[f"{family}/{KNOWN}"] = state[f"{family}/{KNOWN}"] | self.learnt(state, fleet, name)
         return state
 
     def model(self, state: Arrays, fleet: Fleet, group: str) -> Arrays:

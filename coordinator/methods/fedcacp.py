@@ -1,6 +1,8 @@
 """FedCACP, the coordinator half: equation 3 averages the extractor, the mixed head and the gate."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +22,8 @@ class FedCACP(NetworkAggregator[FedCACPSettings]):
 
     settings_type = FedCACPSettings
     personal = True
+    # At a higher rate the gate's random draws decide the update, and one example changes all of it.
+    noisy_defaults: ClassVar[Mapping[str, Any]] = {**NetworkAggregator.noisy_defaults, "learning_rate": 0.1}
 
     def network(self, group: Group) -> Network:
         network = super().network(group)

@@ -51,7 +51,7 @@ class FedFD(SlicedAggregator[FedFDSettings]):
 
     settings_type = FedFDSettings
     needs_public = True
-    alone: ClassVar[Mapping[str, Any]] = {"epsilon": None, "distil_epochs": 0, "slice_epochs": 0}
+    alone: ClassVar[Mapping[str, Any]] = {"min_holders": 1, "distil_epochs": 0, "slice_epochs": 0}
 
     def stepped(self, state: Arrays, totals: Mapping[str, Total], fleet: Fleet) -> Arrays:
         averaged, settings = super().stepped(state, totals, fleet), self.settings
@@ -60,7 +60,7 @@ class FedFD(SlicedAggregator[FedFDSettings]):
             weights, projections = (unnest(f"{family}/{part}", averaged) for part in ("weights", "projections"))
             teachers = {}
             for name in members:
-                change, _ = weighted_mean(totals[name], self.change_bound)
+                change, _ = weighted_mean(totals[name], self.settings.max_change)
                 received = self.part(state, fleet.groups[name])
                 teachers[name] = {n: (a + change[n]).astype(np.float32) for n, a in received.items()}
             if settings.distil == "logits":

@@ -1,6 +1,5 @@
 """FedKD, the coordinator half (§3.3 of the paper): soft labels across the fleet, heads within each group."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -11,8 +10,8 @@ from coordinator.methods.base import Fleet, Group, ImplausibleSum, Sum, Total
 from coordinator.methods.gradient import GradientAggregator
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.extras import naming_extras
-from edge_sdk.core.sums import Field, Request
-from edge_sdk.learning.averaging import nest, unnest, weighted_layout
+from edge_sdk.core.sums import Request
+from edge_sdk.learning.averaging import WEIGHTED, nest, unnest, weighted_layout
 from edge_sdk.learning.head import grow, grow_head
 from edge_sdk.learning.networks import Network
 from edge_sdk.methods.base import KNOWN
@@ -26,9 +25,15 @@ class FedKD(GradientAggregator[FedKDSettings]):
 
     settings_type = FedKDSettings
     needs_public = meters_need_public = joins_signatures = True
-    alone: ClassVar[Mapping[str, Any]] = {"epsilon": None, "distillation": 0.0}
-    newer_settings = ("mask_untaught",)
+    alone: ClassVar[Mapping[str, Any]] = {"min_holders": 1, "distillation": 0.0}
     sums_a_round = 2
+    # A head that starts from a home's own solution, or that Adam trains, spends its clip on what suits that home alone.
+    noisy_defaults: ClassVar[Mapping[str, Any]] = {
+        "optimiser": "sgd",
+        "learning_rate": 3.0,
+        "ridge_start": False,
+        "clip": 10.0,
+    }
 
     def prepare(self, state: Arrays, fleet: Fleet) -> Arrays:
         state, classes = {ROUND: np.array(0), KNOWN: np.zeros(0, bool)} | state, len(fleet.vocabulary)
@@ -46,16 +51,10 @@ class FedKD(GradientAggregator[FedKDSettings]):
     def sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         if step >= self.settings.rounds or not (fleet.vocabulary and fleet.groups):
             return []
-        fields = {SOFT_LABELS: Field(state[SOFT_LABELS].shape, 1.0)}
-        labels = Sum(Request(SOFT_LABELS, weighted_layout({}, 1.0) | fields), tuple(fleet.groups))
-        heads = (
-            self.asked(each, state, fleet, state[KNOWN], marks_holders=False) for each in self.head_sums(state, fleet)
-        )
-        return [*self.asked(labels, state, fleet, state[KNOWN]), *itertools.chain(*heads)]
-
-    def clip(self, request: Request) -> float:
-        # Only the proportions of soft labels matter, so every home's are scaled to the same length.
-        return 1.0 if request.name == SOFT_LABELS else super().clip(request)
+        # Only the proportions of soft labels matter, so with noise every home's are cut to the same length.
+        request = Request(SOFT_LABELS, weighted_layout({SOFT_LABELS: state[SOFT_LABELS]}, 1.0))
+        planned = [Sum(request, tuple(fleet.groups), clip=1.0), *self.head_sums(state, fleet)]
+        return [asked for each in planned for asked in self.asked(each, state, fleet, state[KNOWN])]
 
     def head_sums(self, state: Arrays, fleet: Fleet) -> list[Sum]:
         """Plan a sum for each group. One with too few meters is skipped, and their heads stay local."""
@@ -69,9 +68,9 @@ class FedKD(GradientAggregator[FedKDSettings]):
         state = state | {ROUND: state[ROUND] + 1}
         for name, total in totals.items():
             if name == SOFT_LABELS:
-                labels = self._denoised_labels(total) if self.private else _mean_labels(total)
+                labels = _denoised_labels(total) if total.noise else _mean_labels(total)
                 state[SOFT_LABELS] = grow(labels, state[SOFT_LABELS].shape)  # (10)
-                state[KNOWN] = state[KNOWN] | self.learnt(state, fleet, next(iter(fleet.groups)), total)
+                state[KNOWN] = state[KNOWN] | self.learnt(state, fleet, next(iter(fleet.groups)))
             else:
                 state |= self._averaged(state, name.removeprefix(_HEADS), total)
         return state
@@ -81,15 +80,10 @@ class FedKD(GradientAggregator[FedKDSettings]):
         return unnest(f"{group}/weights", state) | shared | {AVERAGED: state[f"{group}/{AVERAGED}"]}
 
     def _averaged(self, state: Arrays, group: str, total: Total) -> Arrays:
-        change, _ = weighted_mean(total, self.change_bound)  # (11)
+        change, _ = weighted_mean(total, self.settings.max_change)  # (11)
         before = unnest(group, state)
         weights, moments = server_step(unnest("weights", before), change, unnest("moments", before), self.settings)
         return nest(group, nest("weights", weights) | nest("moments", moments) | {AVERAGED: state[ROUND]})
-
-    def _denoised_labels(self, total: Total) -> Array:
-        """Keep what stands out of the noise, whose deviation in the sum is about the multiplier."""
-        labels = np.maximum(total.arrays[SOFT_LABELS] - self._multiplier, 0)
-        return np.asarray(labels / max(labels.sum(axis=1).max(initial=0), 1e-9), np.float32)
 
     def _first_weights(self, group: Group, seed: int) -> Arrays:
         if "network" in (parameters := group.features.parameters):
@@ -107,10 +101,16 @@ def _trained(weights: Arrays) -> Arrays:
     return {name: array for name, array in weights.items() if not name.startswith(STATISTICS)}
 
 
+def _denoised_labels(total: Total) -> Array:
+    """Keep what stands out of the noise."""
+    labels = np.maximum(unnest(WEIGHTED, total.arrays)[SOFT_LABELS] - total.deviation, 0)
+    return np.asarray(labels / max(labels.sum(axis=1).max(initial=0), 1e-9), np.float32)
+
+
 def _mean_labels(total: Total) -> Array:
-    _, weight = weighted_mean(total, 1.0)
-    labels = total.arrays[SOFT_LABELS]
-    slack = total.meters * labels.shape[1] * ROUNDING
-    if labels.min(initial=0) < 0 or labels.sum(axis=1).max(initial=0) > weight + slack:
+    mean, weight = weighted_mean(total, 1.0)
+    labels = mean[SOFT_LABELS]
+    slack = total.meters * labels.shape[1] * ROUNDING / weight
+    if labels.min(initial=0) < 0 or labels.sum(axis=1).max(initial=0) > 1 + slack:
         raise ImplausibleSum("the soft labels are not a weighted sum of probabilities")
-    return np.asarray(labels / weight, np.float32)
+    return labels.astype(np.float32)

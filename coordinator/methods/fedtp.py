@@ -12,7 +12,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from coordinator.methods.averaging import server_step, weighted_mean
-from coordinator.methods.base import Fleet, Sum, Total
+from coordinator.methods.base import CLEAR, Fleet, Sum, Total
 from coordinator.methods.gradient import GradientAggregator
 from coordinator.methods.series import SeriesAggregator
 from edge_sdk.core.arrays import Array, Arrays
@@ -39,16 +39,19 @@ class FedTP(GradientAggregator[FedTPSettings], SeriesAggregator[FedTPSettings]):
     """One network for all groups. The state holds `trunk/…`, and `head/…` and `taught/…` by appliance."""
 
     settings_type = FedTPSettings
-    newer_settings = ("views", "skips", "watts_loss", "optimiser", "schedule", "epochs")
     signatures = ("power",)
     encoders = (WHOLE, FROZEN)
     personal = True
-    alone: ClassVar[Mapping[str, Any]] = {"epsilon": None, "server": "average"}
-    holders_field = TAUGHT
+    alone: ClassVar[Mapping[str, Any]] = {"min_holders": 1, "server": "average"}
+    # FedYogi scales each step up to the same size, which would undo the shrinking of a noisy one.
+    noisy_defaults: ClassVar[Mapping[str, Any]] = {"rounds": 10, "server": "average", "clip": 0.3}
     sums_a_round = 2
 
     def outputs(self, fleet: Fleet) -> int:
         return len(self._keys)
+
+    def starts_trained(self, state: Arrays, fleet: Fleet, group: str) -> bool:
+        return self.settings.start_from != "nothing"
 
     def prepare(self, state: Arrays, fleet: Fleet) -> Arrays:
         stored = state.get(_DESIGN, np.zeros(0))
@@ -72,22 +75,24 @@ class FedTP(GradientAggregator[FedTPSettings], SeriesAggregator[FedTPSettings]):
         layout = weighted_layout(self._heads(state), settings.max_change)
         taught = self._taught(state)
         sums = self.asked(Sum(Request(HEAD, layout, pace), tuple(fleet.groups)), state, fleet, taught)
-        if whole := tuple(name for name, group in fleet.groups.items() if group.profile.encoder == WHOLE):
+        whole = tuple(name for name, group in fleet.groups.items() if group.profile.encoder == WHOLE)
+        # Noise in each of the trunk's many weights would spoil a trained one.
+        if whole and not (self.private and self.starts_trained(state, fleet, whole[0])):
             trunk = Sum(Request(TRUNK, weighted_layout(unnest(TRUNK, state), settings.max_change), pace), whole)
-            sums += self.asked(trunk, state, fleet, taught, marks_holders=False)
+            sums += self.asked(trunk, state, fleet, taught)
         return sums
 
     def stepped(self, state: Arrays, totals: Mapping[str, Total], fleet: Fleet) -> Arrays:
         change: Arrays = {}
         for part, total in totals.items():
-            change |= nest(part, weighted_mean(total, self.change_bound)[0])
+            change |= nest(part, weighted_mean(total, self.settings.max_change)[0])
         statistics = [name for name in change if name.startswith(TRUNK) and ".running_" in name]
         stepped, moments = server_step(state, change, unnest(_MOMENTS, state), self.settings, statistics)
         for name in statistics:
             if name.endswith("_var"):  # Rounding in the sum can take a variance of zero below it.
                 stepped[name] = stepped[name].clip(0)
-        if HEAD in totals:
-            taught = self._taught(state) | self.learnt(state, fleet, next(iter(fleet.groups)), totals[HEAD])
+        if HEAD in totals and (totals[HEAD].signal >= CLEAR or not self._taught(state).any()):
+            taught = self._taught(state) | self.learnt(state, fleet, next(iter(fleet.groups)))
             stepped |= {f"{TAUGHT}/{key}": taught[at : at + 1] for at, key in enumerate(self._keys)}
         return stepped | nest(_MOMENTS, moments) | {_ROUNDS: state[_ROUNDS] + bool(totals)}
 
@@ -120,7 +125,7 @@ class FedTP(GradientAggregator[FedTPSettings], SeriesAggregator[FedTPSettings]):
         gap = Examples(*(np.full((window, *shape), np.nan, "f4") for shape in ((), (len(self._keys),))))
         parts = [part for house in houses for part in (house, gap)]
         joined = Examples(np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts]))
-        return joined, {**self.alone, "steps": self.settings.steps * len(houses)}
+        return joined, {**self.by_itself, "steps": self.settings.steps * len(houses)}
 
     def true_states(self, examples: Examples) -> Array:
         return labels(examples, self.settings)

@@ -1,10 +1,10 @@
-"""What the gradient methods share: who holds each appliance, how homes are weighed, and noise for households.
+"""What the gradient methods share: which appliances a round teaches, and how its homes are weighed.
 
-A home's appliances and its number of examples stay the same from round to round, so two sums of them, one home
-apart, would give them away. Each home therefore declares them once, in a census, and never in a round of training.
+With noise every appliance takes part, and every home weighs the same. Exact sums need more care. A home's appliances
+and its number of examples stay the same from round to round, so two sums of them, one home apart, would give them
+away. Each home therefore declares them once, in a census, and never in a round of training.
 """
 
-import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,14 +12,12 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from coordinator.methods.base import Aggregator, Fleet, ImplausibleSum, Sum, Total, least_survivors, noise_multiplier
+from coordinator.methods.base import Aggregator, Fleet, ImplausibleSum, Sum, Total
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.sums import EXAMPLES, HOLDERS, HOMES, PROTOCOL, Field, Request
+from edge_sdk.core.sums import EXAMPLES, HOLDERS, HOMES, Field, Request
 from edge_sdk.learning.averaging import TOTAL_WEIGHT, USUAL_EXAMPLES, nest, unnest
 from edge_sdk.learning.head import grow
 from edge_sdk.learning.settings import SumSettings
-from edge_sdk.methods.base import KNOWN
-from edge_sdk.methods.privacy import MOST_DELTA, MOST_DEVIATIONS, share_deviation
 
 S = TypeVar("S", bound=SumSettings)
 
@@ -29,29 +27,7 @@ CENSUS_SUMS = "census"
 class GradientAggregator(Aggregator[S]):
     """Adds `census/POOL/…` to the state. A pool is the groups that learn their appliances together."""
 
-    alone: ClassVar[Mapping[str, Any]] = {"epsilon": None}
-    holders_field: ClassVar[str] = KNOWN
-    """Where the sums of protocol 1 count each appliance's holders."""
-    sums_a_round: ClassVar[int] = 1
-    """How many one meter joins, at most. They share its privacy budget."""
-
-    def __init__(self, settings: S) -> None:
-        super().__init__(settings)
-        if settings.epsilon is not None:
-            self._multiplier = noise_multiplier(settings.epsilon, MOST_DELTA, settings.rounds * self.sums_a_round)
-
-    @property
-    def private(self) -> bool:
-        return self.settings.epsilon is not None
-
-    @property
-    def least_protocol(self) -> int:
-        return PROTOCOL if self.private else super().least_protocol
-
-    @property
-    def change_bound(self) -> float:
-        """The most that an honest mean of changes can reach. With noise, the sum's own bounds are the only ones."""
-        return math.inf if self.private else self.settings.max_change
+    alone: ClassVar[Mapping[str, Any]] = {"min_holders": 1}
 
     def pool(self, fleet: Fleet, group: str) -> str:
         """Name a group's pool. Here the whole fleet is one."""
@@ -67,16 +43,17 @@ class GradientAggregator(Aggregator[S]):
 
     def lowered_floors(self, counts: Array, fleet: Fleet) -> dict[str, Any]:
         holders = np.count_nonzero(counts, axis=0)
-        return {"min_holders": 1} if (holders[holders > 0] < self.settings.min_holders).any() else {}
+        too_few = (holders[holders > 0] < self.settings.min_holders).any()
+        return {"min_holders": 1} if too_few and not self.private else {}
 
     def waiting(self, state: Arrays, fleet: Fleet, group: str) -> str:
         holders, floor = self._census(state, fleet, group)[HOLDERS], self.settings.min_holders
-        if holders.any() and not (holders >= floor).any():
+        if holders.any() and not (self.private or (holders >= floor).any()):
             return f"no appliance is yet held by {floor} homes (the operator's min_holders)"
         return ""
 
     def census(self, fleet: Fleet) -> list[Sum]:
-        if self.private or fleet.protocol < PROTOCOL or not self.outputs(fleet):
+        if self.private or not self.outputs(fleet):
             return []
         layout = {
             HOLDERS: Field((self.outputs(fleet),), 1.0),
@@ -100,52 +77,26 @@ class GradientAggregator(Aggregator[S]):
             state = state | nest(name, {n: a + grow(before.get(n, a[:0]), a.shape) for n, a in total.arrays.items()})
         return state
 
-    def asked(
-        self, planned: Sum, state: Arrays, fleet: Fleet, known: Array, *, marks_holders: bool = True
-    ) -> list[Sum]:
+    def asked(self, planned: Sum, state: Arrays, fleet: Fleet, known: Array) -> list[Sum]:
         """Return a sum of weighted changes as it is put to the meters; nothing while no appliance may be learnt.
 
-        Args:
-            planned: The sum, with the fields of its changes.
-            state: The method's.
-            fleet: Its protocol decides how holders and weights travel.
-            known: Marks the appliances that the model has already.
-            marks_holders: Whether, under protocol 1, this sum counts each appliance's holders.
+        `known` marks the appliances that the model has already.
         """
         request = planned.request
         if self.private:
-            return [self._noisy(planned, fleet)]
-        if fleet.protocol < PROTOCOL:
-            holders = {self.holders_field: Field(known.shape, 1.0)} if marks_holders else {}
-            return [replace(planned, request=replace(request, layout=request.layout | holders))]
+            layout = {name: field for name, field in request.layout.items() if name != TOTAL_WEIGHT}
+            return [replace(planned, request=replace(request, layout=layout))]
         census = self._census(state, fleet, planned.groups[0])
         classes = np.flatnonzero(known | (census[HOLDERS] >= self.settings.min_holders)).tolist()
         parameters = {"classes": classes, USUAL_EXAMPLES: float(census[EXAMPLES][0] / max(census[HOMES][0], 1))}
         request = replace(request, parameters=request.parameters | parameters)
         return [replace(planned, request=request)] if classes else []
 
-    def learnt(self, state: Arrays, fleet: Fleet, group: str, total: Total) -> Array:
-        """Mark the appliances that a group's sum of changes has taught."""
-        if self.holders_field not in total.arrays:
-            return np.asarray(self._census(state, fleet, group)[HOLDERS] >= self.settings.min_holders) | self.private
-        holders = np.rint(total.arrays[self.holders_field])
-        if holders.min() < 0 or holders.max() > total.meters:
-            raise ImplausibleSum(f"the counts of meters that hold each appliance do not fit {total.meters} meters")
-        return grow(holders > 0, (self.outputs(fleet),))
-
-    def clip(self, request: Request) -> float:
-        """Return the greatest length of one home's part in a private sum."""
-        return self.settings.clip
+    def learnt(self, state: Arrays, fleet: Fleet, group: str) -> Array:
+        """Mark the appliances that a group's sums of changes teach."""
+        return np.asarray(self._census(state, fleet, group)[HOLDERS] >= self.settings.min_holders) | self.private
 
     def _census(self, state: Arrays, fleet: Fleet, group: str) -> Arrays:
         kept = unnest(f"{CENSUS_SUMS}/{self.pool(fleet, group)}", state)
         sizes = {HOLDERS: self.outputs(fleet), HOMES: 1, EXAMPLES: 1}
         return {name: grow(kept.get(name, np.zeros(0))[:size], (size,)) for name, size in sizes.items()}
-
-    def _noisy(self, planned: Sum, fleet: Fleet) -> Sum:
-        request, called = planned.request, sum(fleet.ready.get(group, 0) for group in planned.groups)
-        least, clip = least_survivors(self.settings.surviving_share, called), self.clip(request)
-        bound = 1.001 * clip + MOST_DEVIATIONS * share_deviation(self._multiplier, least, clip)
-        layout = {n: f if n == TOTAL_WEIGHT else replace(f, bound=bound) for n, f in request.layout.items()}
-        parameters = request.parameters | {"multiplier": self._multiplier, "clip": clip}
-        return replace(planned, request=Request(request.name, layout, parameters, least))

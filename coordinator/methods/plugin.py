@@ -67,14 +67,14 @@ class PluginAggregator(GradientAggregator[Method]):
     def stepped(self, state: Arrays, totals: Mapping[str, Total], fleet: Fleet) -> Arrays:
         state = dict(state)
         for name, total in totals.items():
-            model, (mean, _) = unnest(f"{name}/{MODEL}", state), weighted_mean(total, self.change_bound)
+            model, (mean, _) = unnest(f"{name}/{MODEL}", state), weighted_mean(total, self.settings.max_change)
             try:
                 with METHOD_PLUGINS.running(self.name):
                     changed = checked_arrays("update", self.settings.update(copied(model), mean))
                     model = checked_arrays("update", model | changed, {key: a.shape for key, a in model.items()})
             except PluginError as error:
                 raise _FailedUpdate(str(error)) from error
-            known = state[f"{name}/{KNOWN}"] | self.learnt(state, fleet, name, total)
+            known = state[f"{name}/{KNOWN}"] | self.learnt(state, fleet, name)
             state |= nest(name, nest(MODEL, model) | {KNOWN: known})
         return state
 

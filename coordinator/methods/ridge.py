@@ -1,4 +1,4 @@
-"""Ridge regression on a frozen feature map, the coordinator half: accumulate the sums, and solve.
+"""Ridge regression on a frozen feature map, the coordinator half with exact sums: accumulate them, and solve.
 
 Examples are counted in one round and summed in the next. The second sum opens only with so many survivors that its
 floors hold whoever has dropped out.
@@ -11,20 +11,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from coordinator.methods.base import Aggregator, Fleet, ImplausibleSum, Sum, Total, least_survivors, noise_multiplier
+from coordinator.methods.base import Aggregator, Fleet, ImplausibleSum, Sum, Total
 from coordinator.methods.strangeness import strangeness_sketch
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.sums import HOLDERS, PROTOCOL, TALLY, Field, Request
+from edge_sdk.core.sums import HOLDERS, TALLY, Field, Request
 from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.learning.head import grow
 from edge_sdk.methods.base import KNOWN
-from edge_sdk.methods.privacy import MOST_DEVIATIONS, NOISE_SCALES, VARIANCE, share_deviation
 from edge_sdk.methods.ridge import (
     CAPPED,
     COUNT_CAP,
     COUNTS,
     LEARNT,
-    MOST_PRIVATE_EXAMPLES,
     STRANGENESS,
     RidgeSettings,
     upper,
@@ -34,6 +32,8 @@ from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.names import name_key
 
 MOST_FEATURES = 8192
+STEPS = "steps"
+"""Starts the names of what noisy sums add to the state."""
 _BITS = 20  # With these, a value takes four bytes in cohorts of up to 2,047.
 _MOST_COUNT = 2.0**19
 _SHIPPED_SEEN = 0.5  # Its weight in `strangeness`. With more, an appliance that only a few homes taught stays strange.
@@ -42,21 +42,16 @@ _TALLIED = {COUNTS: _MOST_COUNT, CAPPED: float(COUNT_CAP), HOLDERS: 1.0}
 
 
 class Ridge(Aggregator[RidgeSettings]):
-    """A group's state is its `gram`, `cross`, `mass` and `variance`, and the last count of what is on offer."""
+    """A group's state is its `gram`, `cross` and `mass`, and the last count of what is on offer."""
 
     settings_type = RidgeSettings
     deterministic = True
     tallied = (*_TALLIED, _METERS)
-    alone: ClassVar[Mapping[str, Any]] = {"min_examples": 1, "min_class_examples": 1, "epsilon": None}
+    alone: ClassVar[Mapping[str, Any]] = {"min_examples": 1, "min_class_examples": 1, "min_holders": 1}
+    needs_student = False  # Its model answers for every meter, and the student is several times its size.
 
-    def __init__(self, settings: RidgeSettings) -> None:
-        super().__init__(settings)
-        if settings.epsilon is not None:
-            self._multiplier = noise_multiplier(settings.epsilon, settings.delta)
-
-    @property
-    def private(self) -> bool:
-        return self.settings.epsilon is not None
+    def restorable(self, state: Arrays) -> Arrays:
+        return {}  # Examples are spent once, so their sums are never wound back.
 
     def lowered_floors(self, counts: Array, fleet: Fleet) -> dict[str, Any]:
         if self.private or self.settings.min_examples is not None:
@@ -105,18 +100,15 @@ class Ridge(Aggregator[RidgeSettings]):
         for name, group in fleet.groups.items():
             if (features := math.prod(group.shape)) > MOST_FEATURES:
                 raise SettingError(f"ridge takes {MOST_FEATURES} features at most, not {features}")
-            shapes = _shapes(features, classes) | {VARIANCE: (1,), _METERS: (1,)} | dict.fromkeys(_TALLIED, (classes,))
+            shapes = _shapes(features, classes) | {_METERS: (1,)} | dict.fromkeys(_TALLIED, (classes,))
             for key, shape in shapes.items():
                 state[f"{name}/{key}"] = grow(state.get(f"{name}/{key}", np.zeros(shape)), shape)
         return state
 
     def sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
-        if self.private:
-            return [self._private_sum(fleet, group) for group in fleet.groups] if step == 0 else []
         if step == 0:
-            keys, kind = (_TALLIED, TALLY) if fleet.protocol >= PROTOCOL else ([COUNTS], "")
-            layout = {key: Field((len(fleet.vocabulary),), _TALLIED[key], _BITS) for key in keys}
-            return [Sum(Request(f"{COUNTS}/{group}", layout, kind=kind), (group,)) for group in fleet.groups]
+            layout = {key: Field((len(fleet.vocabulary),), bound, _BITS) for key, bound in _TALLIED.items()}
+            return [Sum(Request(f"{COUNTS}/{group}", layout, kind=TALLY), (group,)) for group in fleet.groups]
         planned = (self._exact_sum(unnest(group, state), fleet, group) for group in fleet.groups if step == 1)
         return [each for each in planned if each is not None]
 
@@ -129,6 +121,8 @@ class Ridge(Aggregator[RidgeSettings]):
             _check_statistics(total, state[f"{group}/{HOLDERS}"])
             left = grow(total.arrays["mass"], (len(fleet.vocabulary),)) <= 0
             waiting = {key: state[f"{group}/{key}"] * left for key in _TALLIED}
+            # Any noisy steps set out from a head that is now out of date.
+            state = {key: array for key, array in state.items() if not key.startswith(f"{STEPS}/{group}/")}
             state = _accumulated(state, group, total, 1) | nest(group, waiting)
         return state
 
@@ -137,11 +131,11 @@ class Ridge(Aggregator[RidgeSettings]):
 
     def model(self, state: Arrays, fleet: Fleet, group: str) -> Arrays:
         held, settings = unnest(group, state), self.settings
-        cross, mass, deviation = held["cross"], held["mass"], _deviation(held)
-        known = mass > max(2 * NOISE_SCALES["mass"] * deviation, 1e-4)
-        model, (gram, edge) = {LEARNT: known}, _denoised(_symmetric(held["gram"], len(cross)), deviation)
+        gram, cross, mass = _symmetric(held["gram"], len(held["cross"])), held["cross"], held["mass"]
+        known = mass > 1e-4
+        model = {LEARNT: known}
         penalty, balanced, seen = settings.penalty, np.ones(len(mass), bool), (gram, float(mass.sum()))
-        if prior := self._prior(fleet, group):
+        if prior := self.prior(fleet, group):
             # Its appliances outside the vocabulary stay in the Gram matrix, which keeps scores low near them.
             keys = [[name_key(name) for name in names] for names in (prior.vocabulary, fleet.vocabulary)]
             columns = settings.shipped_weight * np.equal.outer(*map(np.array, keys))
@@ -152,14 +146,15 @@ class Ridge(Aggregator[RidgeSettings]):
             seen = seen[0] + _SHIPPED_SEEN * prior.gram, seen[1] + _SHIPPED_SEEN * float(prior.mass[:-1].sum())
         head = np.zeros_like(cross)
         if known.any():
-            head = np.linalg.solve(gram + (penalty + edge / 4) * np.eye(len(gram)), cross)
+            head = np.linalg.solve(gram + penalty * np.eye(len(gram)), cross)
             head /= np.where(known & balanced, mass / np.mean(mass[known]), 1) ** settings.balance
-            if fleet.groups[group].features.encoder == "kernel" and not deviation:
+            if fleet.groups[group].features.encoder == "kernel":
                 sketch = strangeness_sketch(*seen)
                 model |= {} if sketch is None else {STRANGENESS: sketch}
         return model | {"head": head.astype(np.float32), KNOWN: known}
 
-    def _prior(self, fleet: Fleet, group: str) -> Prior | None:
+    def prior(self, fleet: Fleet, group: str) -> Prior | None:
+        """Return the sums behind the shipped model, if a group starts from them."""
         member = fleet.groups[group]
         prior = member.prior(fleet.supply) if member.prior and self.settings.shipped_weight else None
         return prior if prior and prior.features.key == member.features.key else None
@@ -169,17 +164,17 @@ class Ridge(Aggregator[RidgeSettings]):
         return math.prod(fleet.groups[group].shape) + 1 if setting is None else max(setting, 1)
 
     def _may_send_class_sums(self, held: Arrays, fleet: Fleet, group: str) -> bool:
-        """Class sums need a public Gram matrix to be solved against, and a count of their holders."""
-        return bool(self.settings.min_examples is None and held[HOLDERS].any() and self._prior(fleet, group))
+        """Class sums need a public Gram matrix to be solved against."""
+        return bool(self.settings.min_examples is None and self.prior(fleet, group))
 
     def _usable(self, held: Arrays, missing: int, least_examples: int) -> Array:
         """Mark the appliances that keep their floors when any `missing` of the meters counted drop out."""
         enough = _examples_left(held, missing) >= least_examples
-        return enough & (held[HOLDERS] - missing >= self.settings.holder_floor) if held[HOLDERS].any() else enough
+        return enough & (held[HOLDERS] - missing >= self.settings.holder_floor)
 
     def _exact_sum(self, held: Arrays, fleet: Fleet, group: str) -> Sum | None:
         settings, counted, floor = self.settings, int(held[_METERS][0]), self._floor(fleet, group)
-        by_holders, optional_gram = bool(held[HOLDERS].any()), self._may_send_class_sums(held, fleet, group)
+        optional_gram = self._may_send_class_sums(held, fleet, group)
 
         def allowed(missing: int, gram: bool) -> Array:
             classes = self._usable(held, missing, settings.class_floor if gram else settings.min_class_examples or 1)
@@ -187,31 +182,18 @@ class Ridge(Aggregator[RidgeSettings]):
             distinct = held[HOLDERS] - missing if optional_gram else _examples_left(held, missing)
             return classes & (not gram or distinct[classes].sum() >= floor)
 
-        missing = max(counted - fleet.ready.get(group, counted), 0) if by_holders else 0
+        missing = max(counted - fleet.ready.get(group, counted), 0)
         gram = bool(allowed(missing, True).any()) or not optional_gram
         if not (classes := allowed(missing, gram)).any():
             return None
         shapes = _shapes(math.prod(fleet.groups[group].shape), len(classes))
         bound = 1.001 * (classes.sum() if gram else 1)  # A meter's weights add up to 1 at most for each class.
         layout = {key: Field(shape, float(bound), _BITS) for key, shape in shapes.items() if gram or key != "gram"}
-        parameters = {"classes": np.flatnonzero(classes).tolist(), "holders_counted": by_holders}
+        parameters = {"classes": np.flatnonzero(classes).tolist()}
         request, follows = Request(f"{_STATISTICS}/{group}", layout, parameters), f"{COUNTS}/{group}"
-        if not by_holders:  # Protocol 1 can only take the meters to be of one size.
-            return Sum(request, (group,), follows, floor / float(held[COUNTS][classes].sum()), keep=True)
         while missing < counted and allowed(missing + 1, gram)[classes].all():
             missing += 1
         return Sum(replace(request, least_meters=counted - missing), (group,), follows, keep=True)
-
-    def _private_sum(self, fleet: Fleet, group: str) -> Sum:
-        least = least_survivors(self.settings.surviving_share, fleet.ready.get(group, 0))
-        deviation = share_deviation(self._multiplier, least)
-        layout = {
-            key: Field(shape, MOST_PRIVATE_EXAMPLES + MOST_DEVIATIONS * NOISE_SCALES[key] * deviation, _BITS)
-            for key, shape in _shapes(math.prod(fleet.groups[group].shape), len(fleet.vocabulary)).items()
-        }
-        layout[VARIANCE] = Field((1,), 1.001 * deviation**2, _BITS)
-        request = Request(f"{_STATISTICS}/{group}", layout, {"multiplier": self._multiplier}, least)
-        return Sum(request, (group,), keep=True)
 
 
 def _examples_left(held: Arrays, missing: int) -> Array:
@@ -230,15 +212,6 @@ def _accumulated(state: Arrays, group: str, total: Total, sign: int) -> Arrays:
     return state | nest(group, {key: held[key] + sign * grow(a, held[key].shape) for key, a in arrays.items()})
 
 
-def _denoised(gram: Array, deviation: float) -> tuple[Array, float]:
-    """Return the matrix less what noise has added to its spectrum, and the edge up to which noise alone fills that."""
-    if not (edge := 2 * deviation * math.sqrt(len(gram))):
-        return gram, 0.0
-    values, vectors = np.linalg.eigh(gram)  # Noise lifts an eigenvalue θ to θ + edge² / 4θ.
-    signal = np.where(values > edge, (values + np.sqrt(np.maximum(values**2 - edge**2, 0))) / 2, 0)
-    return (vectors * signal) @ vectors.T, edge
-
-
 def _shapes(features: int, classes: int) -> dict[str, tuple[int, ...]]:
     return {"gram": (features * (features + 1) // 2,), "cross": (features, classes), "mass": (classes,)}
 
@@ -249,17 +222,12 @@ def _symmetric(triangle: Array, features: int) -> Array:
     return matrix
 
 
-def _deviation(arrays: Arrays) -> float:
-    return math.sqrt(max(float(arrays[VARIANCE][0]), 0)) if VARIANCE in arrays else 0.0
-
-
 def _checked_tally(total: Total, classes: int) -> Arrays:
-    tally = {key: grow(total.arrays.get(key, np.zeros(0)), (classes,)) for key in _TALLIED}
+    tally = {key: grow(total.arrays[key], (classes,)) for key in _TALLIED}
     counts, capped, holders = tally.values()
     sound = all(array.min() >= 0 and (array == np.rint(array)).all() for array in tally.values())
-    if HOLDERS in total.arrays:
-        sound &= ((holders <= capped) & (capped <= np.minimum(counts, COUNT_CAP * holders))).all()
-        sound &= (counts[holders == 0] == 0).all()
+    sound &= ((holders <= capped) & (capped <= np.minimum(counts, COUNT_CAP * holders))).all()
+    sound &= (counts[holders == 0] == 0).all()
     if not sound:
         raise ImplausibleSum(f"these are not the counts of {total.meters} meters' examples")
     return tally | {_METERS: np.array([float(total.meters)])}
@@ -268,11 +236,11 @@ def _checked_tally(total: Total, classes: int) -> Arrays:
 def _check_statistics(total: Total, holders: Array) -> None:
     """Honest statistics are Σ w·zzᵀ with z = (φ, y): positive semidefinite, and |φ| ≤ 1 bounds their size."""
     arrays, (features, classes) = total.arrays, total.arrays["cross"].shape
-    cross, mass, deviation = arrays["cross"], arrays["mass"], _deviation(arrays)
+    cross, mass = arrays["cross"], arrays["mass"]
     rounding = classes * 2.0**-_BITS * math.sqrt(total.meters)
-    slack = 8 * math.sqrt(features + classes) * (rounding + deviation) + 30 * deviation
+    slack = 8 * math.sqrt(features + classes) * rounding
     most = holders[:classes] if holders.any() else total.meters
-    if VARIANCE not in arrays and ((mass > most + slack) | (np.linalg.norm(cross, axis=0) > mass + slack)).any():
+    if ((mass > most + slack) | (np.linalg.norm(cross, axis=0) > mass + slack)).any():
         raise ImplausibleSum(f"the statistics are larger than {total.meters} meters can make them")
     if "gram" not in arrays:
         return

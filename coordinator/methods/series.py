@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 from coordinator.methods.base import Aggregator
 from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.learning.settings import NoiseSettings
 from edge_sdk.methods.base import Examples, Learner
 from firmware_bridge.core.recorded import PowerSeries
 
-S = TypeVar("S")
+S = TypeVar("S", bound=NoiseSettings)
 
 
 class SeriesAggregator(Aggregator[S]):

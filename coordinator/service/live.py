@@ -1,21 +1,23 @@
 """What only the running coordinator knows, written to the store for other processes to read."""
 
+import math
 import time
 from collections.abc import Collection
 from typing import Any
 
-from coordinator.fleet.node import CoordinatorNode
+from coordinator.fleet.node import UPGRADE, CoordinatorNode
 from coordinator.fleet.presence import Peer
 from coordinator.store import FleetStore
+from coordinator.store.migrations import PAGE_METERS
 from coordinator.summing.secure_sum import DONE
 from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.io.mqtt import Connection
-from edge_sdk.protocol.messages import LONGEST_LACK
+from edge_sdk.protocol.messages import LONGEST_LACK, Status
 
-_PAGE_METERS = 256
 _PAGES_IN_TURN = 2
 """A page of meters is written when one of them changes. Times and traffic always do, so pages also take turns."""
 _FROM_AN_EARLIER_RUN = {"online": False, "bytes_up": 0, "bytes_down": 0}
+_NO_CONSENT = "sits out, as its home has not agreed to exact sums with `edge-sdk join --exact-sums`"
 
 
 def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, now: float) -> None:
@@ -23,7 +25,7 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
     before, schedules = store.db.get("live", {}), node.schedules.values()
     changed: dict[int, list[Peer]] = {}
     for peer in node.presence.unnoted:
-        changed.setdefault(peer.member.number // _PAGE_METERS, []).append(peer)
+        changed.setdefault(peer.member.number // PAGE_METERS, []).append(peer)
     pages = max(before.get("pages", 0), max(changed, default=-1) + 1)
     turn = before.get("turn", 0)
     due = {(turn + step) % pages for step in range(_PAGES_IN_TURN)} if pages else set()
@@ -33,7 +35,6 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
         "pages": pages,
         "turn": turn + _PAGES_IN_TURN,
         "problem": connection.problem,
-        "meters": before.get("meters", {}),  # Where release 0.1 kept them.
         "suspects": [meter.hex() for schedule in schedules for meter in schedule.suspects],
         "running": {
             running.key.number: "; ".join(
@@ -46,7 +47,8 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
         },
         "waiting": {group: why for schedule in schedules for group, why in schedule.waiting.items()},
         "stuck": {group: why for schedule in schedules for group, why in schedule.stuck.items()},
-        "open_to_old": [g for each in schedules if each.least_protocol < PROTOCOL for g in each.programme.track.groups],
+        "too_small": {group: why for schedule in schedules for group, why in schedule.too_small.items()},
+        "exact": [schedule.programme.method for schedule in schedules if not schedule.programme.aggregator.private],
         "bytes_up": node.hub.traffic[0],
         "bytes_down": node.hub.traffic[1],
         "refused": dict(node.rejections) | ({"unread": connection.dropped} if connection.dropped else {}),
@@ -60,10 +62,10 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
 
 def noted_meters(store: FleetStore, live: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Return what was last written of each meter that has ever been heard, by its id in hexadecimal."""
-    meters = {meter: known | {"online": False} for meter, known in live.get("meters", {}).items()}
+    meters: dict[str, dict[str, Any]] = {}
     for number in range(live.get("pages", 0)):
         page = store.db.get(f"live/{number}", {})
-        stale = {} if page.get("since_s") == live["since_s"] else _FROM_AN_EARLIER_RUN
+        stale = {} if page.get("since_s") == live.get("since_s", 0) else _FROM_AN_EARLIER_RUN
         meters |= {meter: known | stale for meter, known in page.get("meters", {}).items()}
     return meters
 
@@ -75,18 +77,29 @@ def _write_page(store: FleetStore, node: CoordinatorNode, number: int, changed: 
         meters = {meter: known | _FROM_AN_EARLIER_RUN for meter, known in meters.items()}
     for peer in {*changed, *filter(None, (peers.get(bytes.fromhex(meter)) for meter in meters))}:
         if (status := peer.status) is not None:
-            lacks = "".join(filter(str.isprintable, status.lacks[:LONGEST_LACK]))
             meters[peer.member.id.hex()] = {
                 "group": peer.group,
                 "online": node.online(peer, now),
                 "ready": status.ready,
                 "protocol": status.protocol,
-                "model": status.model if status.edition else None,
-                "student": status.student if status.edition else None,
+                "model": status.model,
+                "student": status.student,
                 "copied": status.copied,
-                "problem": lacks if peer.group else node.standing(status.profile)[1].note,
+                "problem": _problem(node, peer.group, status),
                 "seen_s": round(peer.seen_s),
                 "bytes_up": peer.traffic[0],
                 "bytes_down": peer.traffic[1],
             }
     store.db.set(f"live/{number}", {"since_s": node.started_s, "meters": meters})
+
+
+def _problem(node: CoordinatorNode, group: str, status: Status) -> str:
+    """Return why a meter cannot take part in its group's rounds, if the operator can help that."""
+    if status.protocol < PROTOCOL:
+        return UPGRADE
+    standing = node.standing(status.profile)[1]
+    if not group:
+        return standing.note
+    if standing.cost == math.inf and not status.exact_sums:
+        return _NO_CONSENT
+    return "".join(filter(str.isprintable, status.lacks[:LONGEST_LACK]))

@@ -11,7 +11,6 @@ from coordinator.service.broker.addresses import Brokerage
 from coordinator.service.live import noted_meters
 from coordinator.store import FleetStore
 from coordinator.store.roster import LONGEST_NAME, Member
-from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.io.store.database import in_use
 from firmware_bridge.core.errors import SettingError
 
@@ -58,7 +57,9 @@ def overview(store: FleetStore) -> dict[str, Any]:
         "wanted_names": store.wishes.wanted(store.vocabulary),
         "meters": meters,
         "meter_counts": dict.fromkeys(STATES, 0) | Counter(meter["state"] for meter in meters),
-        "warnings": _warnings(online, live.get("open_to_old", ())),
+        "warnings": _warnings(online),
+        "exact_methods": live.get("exact", ()),
+        "too_small": {} if trouble else live.get("too_small", {}),
         "waiting": {} if trouble else live.get("waiting", {}),
         "stuck": {} if trouble else live.get("stuck", {}),
         "distillation": "" if trouble else store.db.get("distillation", ""),
@@ -139,15 +140,6 @@ def _meter(member: Member, noted: Mapping[str, Any], suspects: set[str], *, serv
     }
 
 
-def _warnings(online: Sequence[dict[str, Any]], open_to_old: Sequence[str]) -> list[str]:
+def _warnings(online: Sequence[dict[str, Any]]) -> list[str]:
     troubles = Counter(meter["problem"] for meter in online if meter["problem"])
-    warnings = [f"{count} meter{'s' * (count > 1)}: {trouble}" for trouble, count in troubles.most_common(3)]
-    summed = Counter(meter["group"] in open_to_old for meter in online if (meter["protocol"] or PROTOCOL) < PROTOCOL)
-    if summed[False]:
-        warnings.append(f"{summed[False]} meters of release 0.1 take part in no sum; upgrade them")
-    if summed[True]:
-        warnings.append(
-            f"{summed[True]} meters are of release 0.1, and two sums that they join can give a home away; "
-            "upgrade them, or leave them out with fleet.min_protocol = 2"
-        )
-    return warnings
+    return [f"{count} meter{'s' * (count > 1)}: {trouble}" for trouble, count in troubles.most_common(3)]

@@ -11,7 +11,6 @@ from pathlib import Path
 from coordinator.config.settings import FleetSettings
 from coordinator.fleet.node import CoordinatorNode
 from coordinator.fleet.twins import Twinned, Twins
-from coordinator.methods import aggregator_for
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.distill.schedule import DistillSchedule
 from coordinator.service.broker.addresses import Brokerage, coordinator_connection, place_embedded, place_outside
@@ -71,8 +70,8 @@ class Service:
             stack.enter_context(sole_use(self.folder))
             store = stack.enter_context(closing(FleetStore(self.folder)))
             store.db.check()
-            for method, table in self.settings.tables.items():
-                for warning in aggregator_for(method, table).warnings():
+            for method in self.settings.tables:
+                for warning in self.settings.aggregator(method).warnings():
                     _log.warning("%s", warning)
             address, embedded = self._place_broker(store, stack)
             driver = Driver(store, self.settings)

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from coordinator.config.settings import FleetSettings
+from coordinator.store.migrations import from_format_1
 from coordinator.store.registry import Registry
 from coordinator.store.roster import Roster
 from coordinator.store.rounds import RoundLog
@@ -21,7 +22,7 @@ from edge_sdk.io.store.database import Database
 from edge_sdk.protocol.frames import ID_BYTES, Identity
 from firmware_bridge.core.errors import SettingError, StoreError
 
-FLEET_FORMAT = 1
+FLEET_FORMAT = 2
 FLEET_FILE = "fleet.db"
 MAX_VOCABULARY = 256
 """Names travel in one frame with the rest of a meter's standing."""
@@ -41,7 +42,7 @@ class FleetStore:
         self.folder = folder
         self.called_models: dict[tuple[str, int], list[BlobRef]] = {}
         """By method and lane: the models of a running round, which another lane may replace meanwhile."""
-        self.db = Database(None if folder is None else folder / FLEET_FILE, FLEET_FORMAT)
+        self.db = Database(None if folder is None else folder / FLEET_FILE, FLEET_FORMAT, {1: from_format_1})
         with self.db.transaction():
             if (kept := self.db.get("identity")) is None:
                 self.db.set("identity", kept := {"fleet": os.urandom(ID_BYTES), "seed": os.urandom(32)})

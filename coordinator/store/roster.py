@@ -22,9 +22,10 @@ CREATE TABLE IF NOT EXISTS meters (
     keys BLOB NOT NULL DEFAULT x'',
     revoked INTEGER NOT NULL DEFAULT 0,
     served BLOB NOT NULL DEFAULT x'',
-    secret_digest BLOB NOT NULL)
+    secret_digest BLOB NOT NULL,
+    spent REAL NOT NULL DEFAULT 0)
 """
-_COLUMNS = "number, id, name, expires_s, keys, revoked, served"
+_COLUMNS = "number, id, name, expires_s, keys, revoked, served, spent"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Member:
     revoked: bool
     served: bytes
     """The revision of its examples that rounds have been run for."""
+    spent: float = 0.0
+    """The most that it has said its noisy sums have cost."""
 
     @property
     def standing(self) -> str:
@@ -129,6 +132,11 @@ class Roster:
         """Record the revisions that rounds have been run for."""
         rows = [(revision, meter) for meter, revision in revisions.items()]
         self._db.execute_many("UPDATE meters SET served = ? WHERE id = ?", rows)
+
+    def note_spent(self, totals: Mapping[bytes, float]) -> None:
+        """Record what meters have spent of their privacy budgets."""
+        rows = [(total, meter) for meter, total in totals.items()]
+        self._db.execute_many("UPDATE meters SET spent = max(spent, ?) WHERE id = ?", rows)
 
     def password(self, user: str) -> str:
         """Return the broker password of a meter's id in hexadecimal, or of `coordinator`."""

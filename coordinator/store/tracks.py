@@ -39,7 +39,6 @@ class Campaign:
 
     step: int | None = None
     counted: dict[str, tuple[bytes, ...]] = field(default_factory=dict)
-    protocol: int = 1
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,14 @@ class Track:
     """Rounds since meters brought new examples; None while the method rests."""
     counted: dict[str, tuple[bytes, ...]] = field(default_factory=dict)
     """The survivors of each sum of the last round."""
-    protocol: int = 1
-    """Of the last round of training."""
+    cost: float = 0.0
+    """What the present or last campaign costs each home's privacy budget; 0 if its sums are exact."""
+    homes: int = 0
+    """How many that campaign began with, if it had noise."""
+    pause_until_s: float = 0.0
+    """In Unix time. Until then, another noisy campaign needs twice as many homes."""
+    clear: tuple[str, ...] = ()
+    """The groups that have had a round with more signal than noise."""
     supply: int = 0
     """The nominal mains voltage of most meters in the first campaign that knew theirs."""
     void: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -86,7 +91,7 @@ class Track:
         """Return the track with a lane's campaign and the first lane's in each other's places."""
         if not lane:
             return self
-        other, own = self.campaigns.get(str(lane), Campaign()), Campaign(self.step, self.counted, self.protocol)
+        other, own = self.campaigns.get(str(lane), Campaign()), Campaign(self.step, self.counted)
         return replace(self, **vars(other), campaigns=self.campaigns | {str(lane): own})
 
 

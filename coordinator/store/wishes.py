@@ -1,9 +1,9 @@
-"""The meters' wishes for names, kept sealed until enough homes share one."""
+"""The names that homes want. Wishes from exact sums are kept sealed until enough homes share one."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from edge_sdk.core.names import clean_name
+from edge_sdk.core.names import clean_name, spellings
 from edge_sdk.io.store.database import Database
 from edge_sdk.protocol.wishes import opened
 from firmware_bridge.core.errors import SettingError
@@ -28,14 +28,31 @@ class Wishes:
 
     def ask(self) -> None:
         """Have the running coordinator ask the meters."""
-        self._db.set("wishes_asked_s", time.time())
+        with self._db.transaction():
+            self._db.set("wishes_asked_s", time.time())
+            self._db.set("wishes_called", None)
+
+    @property
+    def called(self) -> set[bytes]:
+        """The meters that the question has been put to. It costs them privacy, so a restart must not repeat it."""
+        return set(self._db.get("wishes_called", ()))
+
+    def call(self, meters: Iterable[bytes]) -> None:
+        """Note that the question is being put to these meters."""
+        self._db.set("wishes_called", [*self.called, *meters])
 
     def add(self, wishes: Iterable[bytes]) -> None:
         """Keep sealed wishes, and open those that now have enough others like them."""
         with self._db.transaction():
             self._db.set("wishes", kept := [*self._db.get("wishes", ()), *wishes][-KEPT_WISHES:])
-            names = {_cleaned(name): homes for name, homes in opened(kept).items()}
-            self._db.set("wanted_names", {name: homes for name, homes in names.items() if name})
+            self.note(opened(kept))
+
+    def note(self, names: Mapping[str, int]) -> None:
+        """Keep names that have been read, each with the number of homes that want it."""
+        cleaned = {_cleaned(name): homes for name, homes in names.items() if _cleaned(name)}
+        with self._db.transaction():
+            wanted = self._db.get("wanted_names", {}) | cleaned
+            self._db.set("wanted_names", {spelt: wanted[spelt] for spelt in spellings(reversed(wanted)).values()})
 
     def wanted(self, vocabulary: Collection[str]) -> dict[str, int]:
         """Return how many homes want each name that the vocabulary lacks, the most wanted first."""

@@ -1,6 +1,5 @@
 """One secure sum through its four stages: keys, shares, masked vectors, unmasking."""
 
-import math
 import os
 import random
 from collections.abc import Callable, Collection, Sequence
@@ -49,8 +48,6 @@ class Cohort:
     """If given, the floor must hold among these alone."""
     batches: Sequence[frozenset[bytes]] = ()
     """Meters whose values have been in a sum before, by the batches that the survivors must keep whole."""
-    least_share: float = 0.0
-    """Of the meters that are willing."""
 
 
 class SecureSum:
@@ -195,9 +192,6 @@ class SecureSum:
         self.stage.answered(meter, now)
 
     def _close_stage(self, now: float) -> None:
-        if self.phase == KEYS:
-            willing = len(self.cohort.meters) - len(self.unwilling)
-            self._least = max(self._least, math.ceil(self.cohort.least_share * willing - 1e-9))
         self.silent |= self.stage.pending if now >= self.stage.deadline_s else set()
         if self.stage.answers < max(self._least, self.stage.needed):
             declined = ", ".join(f"{count} {reason}" for reason, count in self._reasons.items())
@@ -257,7 +251,7 @@ class SecureSum:
             unmasking.search()
         if unmasking.complete:
             try:
-                self.total = Total(unmasking.total(), len(self.survivors))
+                self.total = Total(unmasking.total(), len(self.survivors), self.request.noise)
                 self._finish()
             except OutOfBounds as error:
                 self.corrupt = True

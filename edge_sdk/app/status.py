@@ -61,6 +61,7 @@ def status(household: Household, *, running: bool) -> dict[str, Any]:
             "summary": _summary(fleet, models),
             "waiting_for": fleet.waiting_for,
             "models": models,
+            "privacy": fleet.privacy,
         },
         "hints": hints,
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from edge_sdk.cli.options import state_option
+from edge_sdk.fleet.budget import back_up
 from edge_sdk.household.household import open_household
 
 
@@ -14,4 +15,4 @@ from edge_sdk.household.household import open_household
 def backup(folder: Path, state: Path) -> None:
     """Write a consistent copy into FOLDER, which then serves as --state. It holds the meter's keys."""
     with open_household(state) as household:
-        click.echo(f"Wrote {household.store.db.backup(folder)}.")
+        click.echo(f"Wrote {back_up(household.store, folder)}.")

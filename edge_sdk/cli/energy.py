@@ -21,9 +21,8 @@ from edge_sdk.io.store.database import in_use
 @click.option(
     "--by", type=click.Choice(list(PERIODS)), help="A row for each of these.  [default for CSV and JSON: day]"
 )
-@click.option("--flows", is_flag=True, help="Add imported, generated, charged and always-on energy to the CSV.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def energy(state: Path, table: BinaryIO | None, by: str | None, flows: bool, as_json: bool) -> None:
+def energy(state: Path, table: BinaryIO | None, by: str | None, as_json: bool) -> None:
     """Show or export the kWh of each appliance."""
     with open_household(state) as household:
         ledger = household.ledger
@@ -32,7 +31,7 @@ def energy(state: Path, table: BinaryIO | None, by: str | None, flows: bool, as_
             today, lifetime = ledger.today(household.now()), ledger.lifetime()
             periods = ledger.by_period(by or "day") if table is not None or as_json or by else {}
     if table is not None:
-        table.write(energy_csv(by or "day", periods, flows=flows))
+        table.write(energy_csv(by or "day", periods))
     if as_json:
         rows = {when: usage.plain() for when, usage in periods.items()}
         click.echo(json.dumps({"today": today.plain(), "lifetime": lifetime.plain(), "periods": rows}, indent=2))

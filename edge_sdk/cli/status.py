@@ -53,5 +53,6 @@ def _rows(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Examples", ", ".join(f"{name} {count}" for name, count in found["examples"].items()) or "none"
     yield "Fleet", found["fleet"]["summary"]
     yield "", found["fleet"]["waiting_for"]
+    yield "Privacy", found["fleet"]["privacy"]
     if found["fleet"]["joined"] and found["private"]:
-        yield "Private", f"{', '.join(found['private'])} (not in the fleet's vocabulary, so never sent)"
+        yield "Not sent", f"{', '.join(found['private'])} (not in the fleet's vocabulary)"

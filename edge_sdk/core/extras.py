@@ -9,7 +9,7 @@ _EXTRA_OF = {
     **dict.fromkeys(("amqtt", "cryptography", "matplotlib", "nats", "prometheus_client"), "coordinator"),
     **dict.fromkeys(("scipy", "threadpoolctl", "tomllib"), "coordinator"),
     **dict.fromkeys(("huggingface_hub", "onnx", "safetensors", "torch", "torchvision"), "torch"),
-    "dp_accounting": "privacy",
+    "dp_accounting": "coordinator",
     **dict.fromkeys(("dask", "distributed"), "cluster"),
 }
 

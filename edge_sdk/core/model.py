@@ -40,6 +40,8 @@ class ModelHeader:
     """Changes when the method starts afresh; a meter's personal state belongs to one epoch."""
     files: dict[str, BlobRef] = field(default_factory=dict)
     """Larger parts, fetched once: `encoder`, `public`, and any that the method adds."""
+    second_opinion: bool = False
+    """Whether it names only what the shipped model cannot, as befits one that was learnt from nothing through noise."""
 
 
 @dataclass(frozen=True)

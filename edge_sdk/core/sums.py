@@ -1,10 +1,11 @@
 """What a secure sum is asked to add up. Methods fill it in, and the protocol carries it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
-PROTOCOL = 2
-"""The newest rules for what a sum may hold. Those of version 1 let two sums give a home away."""
+PROTOCOL = 3
+"""The rules for sums. Both ends must follow the same ones, and an older end is told to upgrade."""
 
 TALLY, HOLDERS, SCORES, NAMES = "tally", "holders", "scores", "names"
 """The kinds of sum that train nothing: counts of examples, the appliances held, scores, and wanted names."""
@@ -27,6 +28,16 @@ class Field:
 
 
 @dataclass(frozen=True)
+class Noise:
+    """What each meter does to its arrays before it masks them."""
+
+    clip: float
+    """Taken as one vector, they are scaled down to this length if they are longer."""
+    deviation: float
+    """Of the Gaussian noise that it then adds to every value."""
+
+
+@dataclass(frozen=True)
 class Request:
     """What the coordinator asks of a meter for one secure sum."""
 
@@ -38,3 +49,15 @@ class Request:
     """Both ends refuse to unmask the sum with fewer survivors, whatever their own floors."""
     kind: str = ""
     """`TALLY`, `HOLDERS`, `SCORES` or `NAMES`; empty for a sum that trains the model."""
+    noise: Noise | None = None
+    """None for an exact sum, which a meter joins only if its household has agreed to them."""
+
+    @property
+    def cost(self) -> float:
+        """What the sum takes from each home's privacy budget; infinite without noise.
+
+        It counts the noise of the fewest survivors but one, since a survivor knows its own.
+        """
+        if self.noise is None or not (self.noise.deviation > 0 and self.least_meters > 1):
+            return math.inf
+        return (self.noise.clip / self.noise.deviation) ** 2 / (self.least_meters - 1)

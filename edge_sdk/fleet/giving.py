@@ -1,4 +1,4 @@
-"""Which examples a meter may put into a sum, for a method that counts its examples and then sends each once.
+"""Which examples a meter may put into an exact sum, for a method that counts its examples and then sends each once.
 
 An example is counted in one tally, by the number of the round that first counted it. The coordinator lists the
 tallies that a sum covers, so that two sums never differ by the examples of fewer homes than the floor.
@@ -28,17 +28,10 @@ class Stock:
         examples: All that it may train on.
         tallies: The examples that each round counted for the first time.
         deliveries: The examples that each round summed.
-        spent: Those that it sent under protocol 1.
     """
 
-    def __init__(
-        self,
-        examples: Examples,
-        tallies: Mapping[int, set[int]],
-        deliveries: Mapping[int, set[int]],
-        spent: set[int],
-    ) -> None:
-        self._examples, self._tallies, self._deliveries, self._spent = examples, tallies, deliveries, spent
+    def __init__(self, examples: Examples, tallies: Mapping[int, set[int]], deliveries: Mapping[int, set[int]]) -> None:
+        self._examples, self._tallies, self._deliveries = examples, tallies, deliveries
 
     def fresh(self) -> Array:
         """Mark the examples that are yet to be counted.
@@ -57,7 +50,7 @@ class Stock:
         """Mark the examples that may not be sent again, when the sums of the `void` rounds were thrown away."""
         sends = Counter(example for examples in self._deliveries.values() for example in examples)
         kept = (examples for number, examples in self._deliveries.items() if number not in void)
-        return self._among(self._spent, {example for example, n in sends.items() if n >= MOST_SENDS}, *kept)
+        return self._among({example for example, n in sends.items() if n >= MOST_SENDS}, *kept)
 
     def listed(self, tallies: Collection[int], void: Collection[int], *, with_fresh: bool) -> Array:
         """Mark the unsent examples of some tallies.

@@ -21,14 +21,15 @@ _RETRY_S = 2.0
 def join(
     folder: Path, invite: str, limits: Limits | None = None, *, timeout_s: float = 30.0, leave: bool = False
 ) -> None:
-    """Enrol the meter in `folder`. Repeating it with the same invite is safe, and sets new limits.
+    """Enrol the meter in `folder`. Repeating it with the same invite is safe.
 
     A meter that is in another fleet, or under another invite, is moved only if `leave` is set.
 
     Args:
         folder: The meter's state folder, which is made if need be.
         invite: The text that `fedcoord invite` printed.
-        limits: What the meter refuses, whatever the coordinator asks.
+        limits: What the meter refuses, whatever the coordinator asks. By default it keeps those that it has, but
+            for any consent that it gave to another fleet.
         timeout_s: Seconds to wait for the coordinator's answer.
         leave: Whether to leave the fleet that the meter is in.
 
@@ -43,12 +44,25 @@ def join(
             raise Refusal(f"the meter in {folder} is in a fleet already; pass --leave, or choose another --state")
         # The seed is stored first, so that a lost answer does not strand the invite with forgotten keys.
         seed = old.seed if old else os.urandom(32)
-        membership = Membership(asked, seed, limits or Limits())
+        membership = Membership(asked, seed, limits or _kept_limits(old, asked))
         if old is None:
             membership.save(store)
         if not (same and old is not None and old.enrolled):
             redeem(membership, timeout_s)
         replace(membership, enrolled=True).save(store)
+
+
+def limits_for(folder: Path, invite: str) -> Limits:
+    """Return the limits that a meter keeps when it joins: those that it has, but no consent given to another fleet."""
+    asked = Invite.parse(invite)
+    with closing(MeterStore(folder)) as store:
+        return _kept_limits(Membership.load(store), asked)
+
+
+def _kept_limits(old: Membership | None, invite: Invite) -> Limits:
+    if old is None:
+        return Limits()
+    return old.limits if old.invite.fleet == invite.fleet else replace(old.limits, share_names=False, exact_sums=False)
 
 
 def redeem(membership: Membership, timeout_s: float) -> None:

@@ -1,6 +1,5 @@
-"""What a meter must remember across a restart: what it has sent, what that cost, and what it has revealed."""
+"""What a meter must remember of exact sums across a restart: what it has sent, and what it has revealed."""
 
-import math
 from dataclasses import asdict, dataclass
 
 import msgpack
@@ -9,19 +8,14 @@ from edge_sdk.core.model import ModelHeader
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.fleet.membership import Limits
 from edge_sdk.io.store.database import Database
-from edge_sdk.methods.privacy import household_epsilon
+from edge_sdk.io.store.fleet_facts import SENT_SCHEMA
 from edge_sdk.protocol.masking import Holding
 from edge_sdk.protocol.messages import SumMessage
-from firmware_bridge.core.errors import Refusal
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS open_sums (
-    round BLOB NOT NULL, name TEXT NOT NULL, holding BLOB NOT NULL, PRIMARY KEY (round, name));
-CREATE TABLE IF NOT EXISTS sent (
-    example INTEGER NOT NULL, epoch TEXT NOT NULL, epsilon REAL NOT NULL, round BLOB, name TEXT,
-    PRIMARY KEY (epoch, example))
+    round BLOB NOT NULL, name TEXT NOT NULL, holding BLOB NOT NULL, PRIMARY KEY (round, name))
 """
-_ROUNDING = 1.001  # The coordinator's accountant and the meter's agree this closely.
 
 
 def epoch_of(header: ModelHeader) -> str:
@@ -36,12 +30,12 @@ class Spending:
     epoch: str = ""
     examples: tuple[int, ...] = ()
     """Examples, or other things that are sent once, by number."""
-    epsilon: float = 0.0
-    """The cost to each example: infinite without noise, and 0 if `examples` numbers something else."""
     entry: str = ""
     """`KIND/ROUND`, where later calls refer to these by the round's number."""
-    precision: float = 0.0
-    """The cost to the whole household: one over the square of the noise multiplier. Such costs add up."""
+    begins_epoch: bool = False
+    """Whether the wait before another epoch runs from the first such vector."""
+    cost: float = 0.0
+    """To the privacy budget."""
 
 
 class Ledger:
@@ -49,7 +43,7 @@ class Ledger:
 
     def __init__(self, database: Database, limits: Limits) -> None:
         self._db, self._limits = database, limits
-        database.create(_SCHEMA)
+        database.create(f"{_SCHEMA};{SENT_SCHEMA}")
 
     def sent(self, epoch: str) -> set[int]:
         """Return the examples that are spent in an epoch, or may yet turn out to be."""
@@ -63,31 +57,6 @@ class Ledger:
             found.setdefault(int(entry.removeprefix(start)), set()).add(example)
         return found
 
-    def check_household(self, epoch: str, epsilon: float, precision: float | None = None) -> None:
-        """Refuse a noisy round that would take the household past `epsilon` in the epoch, or past its budget.
-
-        Without `precision`, the round is taken to cost what the epoch's last vector did.
-        """
-        if epsilon == math.inf or precision == 0:
-            return
-        costs = self._household()
-        spent, last = costs.get(epoch, (0.0, 0.0))
-        more = last if precision is None else precision
-        if household_epsilon(spent + more) > epsilon * _ROUNDING:
-            raise Refusal(f"this home has spent the epsilon of {epsilon:g} that the fleet asks for in an epoch")
-        dearest = self._db.one("SELECT max(cost) FROM (SELECT sum(epsilon) AS cost FROM sent GROUP BY example)") or 0
-        lifetime = household_epsilon(more + sum(spent for spent, _ in costs.values()))
-        if dearest + lifetime > self._limits.epsilon * _ROUNDING:
-            raise Refusal(f"this home has spent its privacy budget of {self._limits.epsilon:g}")
-
-    def over_budget(self, epsilon: float) -> set[int]:
-        """Return the examples that cannot afford this much more."""
-        epsilon += household_epsilon(sum(spent for spent, _ in self._household().values()))
-        if epsilon > self._limits.epsilon * _ROUNDING:
-            raise Refusal(f"this home has spent its privacy budget of {self._limits.epsilon:g}")
-        sql = "SELECT example FROM sent GROUP BY example HAVING sum(epsilon) + ? > ?"
-        return {example for (example,) in self._db.execute(sql, epsilon, self._limits.epsilon * _ROUNDING)}
-
     def add_running_time(self, seconds: float) -> None:
         """Count time by the meter's own running, since its clock may be wrong."""
         self._db.set("running_s", self._db.get("running_s", 0.0) + seconds)
@@ -100,20 +69,14 @@ class Ledger:
         return float(max(0, last["running_s"] + self._limits.epoch_interval_s - self._db.get("running_s", 0.0)))
 
     def open(self, key: SumMessage, holding: Holding, spending: Spending) -> None:
-        """Record a vector before it leaves."""
+        """Record the examples of a vector before it leaves."""
         epoch = spending.epoch
         with self._db.transaction():
-            if spending.precision:
-                costs = self._household()
-                costs[epoch] = (costs.get(epoch, (0.0,))[0] + spending.precision, spending.precision)
-                self._db.set("household_costs", costs)
-            if not spending.examples:
-                return
             self._db.execute("INSERT INTO open_sums VALUES (?, ?, ?)", key.round, key.name, _packed(holding))
             entry = f"{epoch}/{spending.entry}" if spending.entry else epoch
-            rows = [(example, entry, spending.epsilon, key.round, key.name) for example in spending.examples]
-            self._db.execute_many("INSERT INTO sent VALUES (?, ?, ?, ?, ?)", rows)
-            if spending.epsilon and self._db.get("last_epoch", {}).get("epoch") != epoch:
+            rows = [(example, entry, key.round, key.name) for example in spending.examples]
+            self._db.execute_many("INSERT INTO sent VALUES (?, ?, ?, ?)", rows)
+            if spending.begins_epoch and self._db.get("last_epoch", {}).get("epoch") != epoch:
                 self._db.set("last_epoch", {"epoch": epoch, "running_s": self._db.get("running_s", 0.0)})
 
     def holdings(self) -> dict[SumMessage, Holding]:
@@ -129,24 +92,12 @@ class Ledger:
             self._spend(key)
 
     def settle(self, key: SumMessage, spent: bool) -> None:
-        """Close a sum, freeing its examples unless they are spent.
-
-        Their epsilon is never refunded: once a vector has left, other meters' shares can open it unseen.
-        """
+        """Close a sum, freeing its examples unless they are spent."""
         with self._db.transaction():
             if spent:
                 self._spend(key)
-            self._db.execute(
-                "UPDATE sent SET epoch = ?, round = NULL, name = NULL "
-                "WHERE round = ? AND name = ? AND epsilon > 0 AND epsilon < ?",
-                *(f"unsummed/{key.round.hex()}", key.round, key.name, math.inf),
-            )
             self._db.execute("DELETE FROM sent WHERE round = ? AND name = ?", key.round, key.name)
             self._db.execute("DELETE FROM open_sums WHERE round = ? AND name = ?", key.round, key.name)
-
-    def _household(self) -> dict[str, tuple[float, float]]:
-        """By epoch: the precision spent, and that of the last vector."""
-        return dict(self._db.get("household_costs", {}))
 
     def _spend(self, key: SumMessage) -> None:
         sql = "UPDATE sent SET round = NULL, name = NULL WHERE round = ? AND name = ?"

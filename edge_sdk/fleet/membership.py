@@ -1,10 +1,9 @@
 """A meter's place in a fleet, and the limits that it holds the coordinator to."""
 
-import math
 from dataclasses import asdict, dataclass, field
 
+from edge_sdk.core.privacy import MOST_EPSILON, YEARLY_EPSILON
 from edge_sdk.core.settings import from_mapping, require_range
-from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.protocol.frames import Channel, Identity
 from edge_sdk.protocol.invite import Invite
@@ -17,19 +16,18 @@ class Limits:
     floor: int = 3
     """The fewest meters in any sum that it joins."""
     epoch_interval_s: float = 86_400.0
-    """Running time that must pass before examples are sent again in a new epoch."""
-    epsilon: float = math.inf
-    """Each example's privacy budget over its whole life. When finite, nothing leaves without noise."""
-    min_protocol: int = 1
-    """The oldest rules for sums under which it gives anything. Version 1 lets two sums give a home away."""
+    """Running time that must pass before examples are sent again in a new epoch of exact sums."""
+    epsilon: float = YEARLY_EPSILON
+    """The household's privacy budget for a year, all noisy sums together. Less is more private."""
     share_names: bool = False
     """Whether it tells the fleet, without saying who it is, of appliance names that the vocabulary lacks."""
+    exact_sums: bool = False
+    """Whether it joins sums without noise, from which a coordinator can learn about this home."""
 
     def __post_init__(self) -> None:
         require_range("floor", self.floor, 2)
         require_range("epoch_interval_s", self.epoch_interval_s, 0)
-        require_range("epsilon", self.epsilon, 0)
-        require_range("min_protocol", self.min_protocol, 1, PROTOCOL)
+        require_range("epsilon", self.epsilon, 0, MOST_EPSILON)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.profile import Profile
 from edge_sdk.core.sums import PROTOCOL
+from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.examples import ExampleSource
 from edge_sdk.fleet.ledger import Ledger
 from edge_sdk.fleet.library import SLOTS, Library
@@ -30,16 +31,15 @@ _SILENCES = 4  # Unanswered statuses after which the session is given up.
 _IN_ROUND_S = 900.0  # A meter that has heard of a round this lately takes itself to be in it.
 _CLOCK_S = 600.0  # How often running time is written down.
 # A meter that loses its session to a copy within this time stands down. An older one takes its place back, so the
-# newcomer is the one to go. The second time is for a copy of release 0.1, which returns more slowly and never yields.
-_NEWCOMER_S, _RECLAIMED_S = 10.0, 150.0
+# newcomer is the one to go.
+_NEWCOMER_S = 10.0
 _STOOD_DOWN = (
     "another meter is using this one's keys, as happens when a state folder or an SD card is copied, so this one "
     "stands down from the fleet and goes on measuring; give it a new --state and an invite of its own, or stop the "
     "other and restart this one"
 )
-_OLD_PROTOCOL = (
-    "this fleet's sums use protocol 1, under which two of them can give a home away, because its coordinator or "
-    "another meter is of release 0.1; `edge-sdk join INVITE --min-protocol 2` refuses them"
+_OLD_COORDINATOR = (
+    "the fleet's coordinator is of an earlier release, with less private sums; its operator must upgrade it"
 )
 
 _log = logging.getLogger(__name__)
@@ -59,27 +59,26 @@ class MeterNode:
         self._store, self._source, self._settle_s, self._salt = store, source, settle_s, membership.seed
         self._link = Uplink(membership)
         self._ledger = Ledger(store.db, membership.limits)
-        self._trainer = Trainer(store, source, self._ledger, membership)
+        self._budget, self._meter = Budget(store.db, membership.limits.epsilon), membership.invite.meter
+        self._trainer = Trainer(store, source, self._ledger, self._budget, membership)
         self._library = Library(store, source)
-        self._rounds = Participation(membership, self._ledger, self._trainer, self._link.send)
+        self._rounds = Participation(membership, self._ledger, self._budget, self._trainer, self._link.send)
         self.rejections = Rejections()
         self.standing = m.Standing()
         self.answered = False
         """Whether the coordinator has answered in this session."""
         self.stood_down = ""
         """Why this meter has left the fleet to a copy of itself, if it has."""
-        self._status = m.Status(profile, protocol=PROTOCOL, edition=1)
+        self._status = m.Status(profile, protocol=PROTOCOL, edition=1, exact_sums=membership.limits.exact_sums)
         self._acknowledged, self._ask_every, self._quiet_beats = 0, 1, 0
         self._pulsed_s = self._round_heard_s = self._newcomer_until_s = -math.inf
-        self._reclaiming = False
-        self._not_ready = self._lacks = ""
+        self._not_ready = self._lacks = self._over_budget = ""
         self._heartbeat_s, self._status_due_s, self._silences, self._sessions = 30.0, 0.0, 0, 0
         self._revision: int | None = None
         self._changes_s: tuple[float, float] | None = None
         self._clock_s: float | None = None
         self._stale = True
         self._round_models: list[BlobRef] = []
-        self._warned = False
 
     @property
     def waiting_for(self) -> str:
@@ -87,7 +86,8 @@ class MeterNode:
         if self.stood_down:
             return self.stood_down
         refused = [reason for _, reason in self._library.refused.values()]
-        return "; ".join(filter(None, [*refused, self._rounds.problem, self._not_ready or self.standing.note]))
+        idle = self._not_ready or self._over_budget or self.standing.note
+        return "; ".join(filter(None, [*refused, self._rounds.problem, idle]))
 
     @property
     def round_problem(self) -> str:
@@ -160,9 +160,7 @@ class MeterNode:
 
     def _answered(self, now: float) -> None:
         self._silences, self._quiet_beats = 0, self._ask_every - 1
-        self._status_due_s = (
-            now + self._heartbeat_s if self._acknowledged in (0, self._status.edition) else now + _RETRY_S
-        )
+        self._status_due_s = now + self._heartbeat_s if self._acknowledged == self._status.edition else now + _RETRY_S
 
     def _meet_copy(self, now: float) -> None:
         if now < self._newcomer_until_s:
@@ -170,7 +168,6 @@ class MeterNode:
             _log.error("%s", _STOOD_DOWN)
         else:
             _log.warning("another meter has used this one's keys; this one was here first, and takes its place back")
-            self._reclaiming = True
             self._restate(replace(self._status, copied=True))
             self._link.reopen()
 
@@ -187,6 +184,8 @@ class MeterNode:
                 self.answered = True
                 if self._link.came_after(m.State, m.Call):
                     self._stale |= not self._rounds.still_called(message.round)
+                self._budget.catch_up(message.spent, self._meter)
+                self._stale |= self._budget.total != self._status.spent or self._rounds.waiting_call is not None
                 self._heartbeat_s = min(max(message.heartbeat_s, 1.0), 3600.0)
                 self._acknowledged, self._ask_every = message.edition, min(max(message.ask_every, 1), 100)
                 self._answered(now)
@@ -204,6 +203,7 @@ class MeterNode:
             case m.SumMessage():
                 self._stale |= isinstance(message, m.Outcome)
                 self._rounds.instructed(message)
+                self._stale |= isinstance(message, m.Relay) and self._budget.total != self._status.spent
 
     def _watch_examples(self, now: float) -> None:
         if (revision := self._source.revision()) != self._revision:
@@ -229,10 +229,7 @@ class MeterNode:
             self._round_models = [call.model, *filter(None, [call.baseline])]
         called_for = [part for model in self._round_models for part in library.parts(model)]
         needed = list(called_for) if call else []
-        if call and library.has(needed):
-            if call.protocol < PROTOCOL and not self._warned:
-                self._warned = True
-                _log.warning("%s", _OLD_PROTOCOL)
+        if call and self.answered and library.has(needed):  # The answer has brought the budget up to date.
             self._rounds.train(call, library.open)
         for slot, release in zip(SLOTS, (self.standing.model, self.standing.student), strict=True):
             if release is not None:
@@ -248,14 +245,17 @@ class MeterNode:
         supply = self._status.supply or (self._source.supply() if news else 0)
         model, student = (installed[0] if installed else 0 for installed in map(self._store.installed, SLOTS))
         status = replace(self._status, ready=news is not None, revision=revision, supply=supply, lacks=self._lacks)
-        self._restate(replace(status, model=model, student=student))
+        self._restate(replace(status, model=model, student=student, budget=self._budget.left, spent=self._budget.total))
 
     def _news(self) -> str | None:
         """Return None if this meter is not ready for a round."""
-        header, self._not_ready, self._lacks = self.standing.header, "", ""
+        header, cost, self._not_ready, self._lacks = self.standing.header, self.standing.cost, "", ""
+        self._over_budget = self._budget.refusal(cost) if cost < math.inf else ""
         if header is None:
             return None
         try:
+            if self.standing.protocol < PROTOCOL:
+                raise Refusal(_OLD_COORDINATOR)
             if not self._library.has(header.files.values()):
                 raise Refusal("this meter is fetching its encoder and the public set")
             if self._changes_s:
@@ -272,8 +272,7 @@ class MeterNode:
     def _report(self, now: float) -> None:
         if self._sessions != self._link.sessions:
             self._sessions, self._status_due_s, self._silences = self._link.sessions, 0.0, 0
-            self._newcomer_until_s = now + (_RECLAIMED_S if self._reclaiming else _NEWCOMER_S)
-            self._acknowledged, self._reclaiming = 0, False
+            self._newcomer_until_s, self._acknowledged = now + _NEWCOMER_S, 0
         if now < self._status_due_s:
             return
         if self._silences >= _SILENCES:
@@ -288,7 +287,7 @@ class MeterNode:
             return
         self._silences, self._quiet_beats = self._silences + 1, 0
         self._status_due_s = now + _RETRY_S * self._silences
-        if at_rest and self._silences < _SILENCES - 1:  # After that, the coordinator may be one that knows no beats.
+        if at_rest:
             self._link.outbox.append(self._link.beat(ASKING, self._status.state_tag))
         else:
             self._link.send(replace(self._status, unsettled=tuple(rounds.unsettled)))

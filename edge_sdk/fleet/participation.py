@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from edge_sdk.core.model import BlobRef
+from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.ledger import Ledger, Spending
 from edge_sdk.fleet.membership import Membership
 from edge_sdk.fleet.trainer import Trainer
@@ -35,10 +36,15 @@ class Participation:
     """Holds the present round, and the shares of any earlier sum that is not yet settled."""
 
     def __init__(
-        self, membership: Membership, ledger: Ledger, trainer: Trainer, send: Callable[[m.Message], None]
+        self,
+        membership: Membership,
+        ledger: Ledger,
+        budget: Budget,
+        trainer: Trainer,
+        send: Callable[[m.Message], None],
     ) -> None:
         self._fleet, self._floor = membership.invite.fleet, membership.limits.floor
-        self._ledger, self._trainer, self._send = ledger, trainer, send
+        self._ledger, self._budget, self._trainer, self._send = ledger, budget, trainer, send
         self.waiting_call: m.Call | None = None
         """A call whose model has not yet arrived."""
         self.problem = ""
@@ -78,7 +84,7 @@ class Participation:
                 self._parts[name] = _Part(m.Keys(call.round, name, masker.keys), masker, spending)
         except Exception as error:  # One bad model or request must not end the meter's part in later rounds.
             self._parts, self.problem = {}, f"declined a round: {error}"
-            _log.warning("%s", self.problem, exc_info=not isinstance(error, Refusal | ValueError))
+            _log.warning("%s", self.problem, exc_info=not isinstance(error, Refusal | Rejected | ValueError))
             self._declined = dict.fromkeys(requests, type(error).__name__)
         self._offer(call)
 
@@ -123,12 +129,15 @@ class Participation:
         if part.masker is not None:
             vector, holding = part.masker.mask(message)
             key = m.SumMessage(message.round, message.name)
-            if part.spending.examples or part.spending.precision:
-                self._ledger.open(key, holding, part.spending)
+            if cost := part.spending.cost:
+                if refusal := self._budget.refusal(cost):  # A restored meter may have caught up since it trained.
+                    raise Rejected("unsafe", refusal)
+                self._budget.charge(cost)
             if part.spending.examples:
+                self._ledger.open(key, holding, part.spending)
                 self.unsettled.add(key)
             self._holdings[key], part.masker, part.vector = holding, None, vector
-            part.masked = m.Masked.of(message.round, message.name, vector)
+            part.masked = m.Masked.of(message.round, message.name, vector, self._budget.total)
         return part.masked or part.shares
 
     def _reveal(self, survivors: m.Survivors) -> m.Message:

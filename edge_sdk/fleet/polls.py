@@ -1,4 +1,4 @@
-"""A meter's answers in the sums that train nothing: the census, scores, and wanted names."""
+"""A meter's answers in the exact sums that train nothing: the census, scores, and wanted names."""
 
 import hashlib
 import random
@@ -38,7 +38,7 @@ def census(ledger: Ledger, call: Call, classifier: Classifier, examples: Example
     size = max(min(classifier.learner.size(examples), int(call.requests[0].layout[EXAMPLES].bound)), count, 1)
     arrays = {HOLDERS: held * 1.0, HOMES: np.array([float(not count)]), EXAMPLES: np.array([size - count])}
     recorded = (*np.flatnonzero(held).tolist(), -size)  # Negated, the count cannot be taken for an appliance.
-    return arrays, Spending(epoch_of(classifier.header), recorded, 0.0, f"{HOLDERS}/{call.number}")
+    return arrays, Spending(epoch_of(classifier.header), recorded, f"{HOLDERS}/{call.number}")
 
 
 def scores(new: Classifier, old: Classifier, examples: Examples) -> Answer | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.membership import Membership
 from edge_sdk.io.mqtt import KEEPALIVE_S, BrokerAddress, Connection
 from edge_sdk.io.store.database import in_use
@@ -10,6 +11,8 @@ from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.protocol.frames import topic
 
 _CLUSTER_KEEPALIVE_S = 30  # With another node to go to, a silent one is given up sooner.
+_NOISY = "What this meter shares is added to other homes' and blurred with noise."
+_EXACT = "This home has agreed to exact sums, which have no noise, and which no privacy budget limits. For the others,"
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,14 @@ class FleetStanding:
     waiting_for: str = ""
     """In words: why the meter is not connected, or in no round."""
     vocabulary: tuple[str, ...] = ()
+    privacy: str = ""
+    """In words: what protects this home, and how much of its budget is used."""
 
 
 def broker_of(membership: Membership) -> BrokerAddress:
     """Return the fleet's broker as this meter logs in to it."""
     invite = membership.invite
-    address = replace(BrokerAddress.parse(",".join((invite.broker, *invite.others))), authority=invite.authority)
+    address = replace(BrokerAddress.parse(invite.broker), authority=invite.authority)
     return address if address.username else replace(address, username=invite.meter.hex(), password=invite.password)
 
 
@@ -47,7 +52,7 @@ def standing(store: MeterStore) -> FleetStanding:
     membership = Membership.load(store)
     if membership is None or not membership.enrolled:
         return FleetStanding(False, waiting_for="this meter is in no fleet; `edge-sdk join INVITE` joins one")
-    link = store.db.get("fleet_link", {})
+    link, limits = store.db.get("fleet_link", {}), membership.limits
     running = store.db.path is None or in_use(store.db.path.parent)
     return FleetStanding(
         True,
@@ -55,4 +60,5 @@ def standing(store: MeterStore) -> FleetStanding:
         running and link.get("connected", False),
         link.get("waiting_for", "") if running else "the meter is not running; start `edge-sdk run`",
         tuple(link.get("vocabulary", ())),
+        f"{_EXACT if limits.exact_sums else _NOISY} {Budget(store.db, limits.epsilon).summary()}",
     )

@@ -1,6 +1,7 @@
 """A weighted mean as a sum: each meter sends its weight, and its arrays times that weight.
 
-Weights lie between 0 and 1, so an array's own bound is the bound of the sum's field.
+Weights lie between 0 and 1, so an array's own bound is the bound of the sum's field. A noisy sum has no weights:
+every home counts the same, and is bounded by the length of its arrays.
 """
 
 import logging
@@ -10,7 +11,6 @@ import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.sums import Field, Request
-from edge_sdk.learning.settings import SumSettings
 from firmware_bridge.core.errors import SettingError
 
 TOTAL_WEIGHT = "weight"
@@ -40,27 +40,22 @@ def weighted_layout(like: Mapping[str, Array], bound: float) -> dict[str, Field]
     return {TOTAL_WEIGHT: Field((1,), 1.0)} | fields
 
 
-def weighted(arrays: Mapping[str, Array], weight: float) -> Arrays:
+def weighted(arrays: Mapping[str, Array], weight: float, request: Request) -> Arrays:
     """Return one meter's part in a weighted mean."""
+    if request.noise:
+        return nest(WEIGHTED, arrays)
     return {TOTAL_WEIGHT: np.array([weight])} | nest(WEIGHTED, {n: weight * a for n, a in arrays.items()})
 
 
-def if_asked(request: Request, name: str, held: Array) -> Arrays:
-    """Return the marks of the appliances that a meter holds, if the request is of protocol 1 and so asks for them."""
-    return {name: held.astype(np.float32)} if name in request.layout else {}
-
-
-def by_examples(change: Arrays, request: Request, examples: int, declared: int, settings: SumSettings) -> Arrays:
+def by_examples(change: Arrays, request: Request, declared: int) -> Arrays:
     """Return one meter's part in a mean of changes in which homes weigh by their examples.
 
-    Under protocol 1 the weight travels too, so that two sums give it away. After that a home weighs its change by
-    the examples that it `declared`, against the fleet's mean, and every home reports the same weight.
+    Two exact sums would give away a weight that travelled with them. So a home weighs its change by the examples that
+    it `declared`, against the fleet's mean, and every home reports the same weight.
     """
-    if USUAL_EXAMPLES not in request.parameters:
-        return weighted(change, min(examples, settings.max_examples) / settings.max_examples)
-    usual = request.parameters[USUAL_EXAMPLES]
+    usual = request.parameters.get(USUAL_EXAMPLES)
     homes = min(declared / usual, MOST_HOMES) if declared and usual else 1.0
-    return weighted(change, homes / MOST_HOMES) | {TOTAL_WEIGHT: np.array([1 / MOST_HOMES])}
+    return weighted({name: homes * array for name, array in change.items()}, 1 / MOST_HOMES, request)
 
 
 def bounded_change(trained: Mapping[str, Array], received: Mapping[str, Array], max_change: float) -> Arrays:

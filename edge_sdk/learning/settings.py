@@ -1,38 +1,53 @@
-"""Settings that the gradient methods share. A method's own class inherits them and changes defaults."""
+"""Settings that methods share. A method's own class inherits them and changes defaults."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from edge_sdk.core.privacy import MOST_EPSILON
 from edge_sdk.core.settings import require_range
 
 
 @dataclass(frozen=True)
-class SumSettings:
-    """How the meters' updates are added up."""
+class NoiseSettings:
+    """What every method says of its noisy sums."""
 
     rounds: int = 30
     """Rounds that follow the arrival of new examples."""
-    max_change: float = 16.0
-    """The furthest that one meter may move a parameter in one round. It sizes the secure sum."""
-    max_examples: int = 2000
-    """A meter with more examples trains on them all, but weighs as if it had this many."""
-    min_holders: int = 3
-    """An appliance is left out of training until this many homes have declared that they hold it."""
+    exact_sums: bool = False
+    """Whether the method does without noise. Unless its own table says, `privacy.exact` decides."""
     epsilon: float | None = None
-    """Turns on differential privacy, at this cost to each household for all the `rounds`."""
+    """What the `rounds` cost each household. Unset, it is the part of a year's budget that suits the fleet's size.
+
+    Setting it gives the method noise even where sums are otherwise exact.
+    """
     clip: float = 1.0
-    """With privacy: the length to which a longer update is scaled down."""
+    """The length to which a longer update is scaled down, before noise is added."""
     surviving_share: float = 0.8
-    """With privacy: the noise suffices if this share of the meters survives. Else the sum stays shut."""
+    """The noise suffices if this share of the meters survives. Else the sum stays shut."""
 
     def __post_init__(self) -> None:
         require_range("rounds", self.rounds, 1)
+        require_range("epsilon", 1 if self.epsilon is None else self.epsilon, 0.01, MOST_EPSILON)
+        require_range("clip", self.clip, 1e-6, 1e6)
+        require_range("surviving_share", self.surviving_share, 0.1, 1)
+
+
+@dataclass(frozen=True)
+class SumSettings(NoiseSettings):
+    """How the meters' updates are added up."""
+
+    max_change: float = 16.0
+    """The furthest that one meter may move a parameter in one round. It sizes an exact sum."""
+    max_examples: int = 2000
+    """In an exact sum, a meter with more examples trains on them all, but weighs as if it had this many."""
+    min_holders: int = 3
+    """An appliance is left out of exact sums until this many homes have declared that they hold it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         require_range("max_change", self.max_change, 1e-6, 1e6)
         require_range("max_examples", self.max_examples, 1, 1e6)
         require_range("min_holders", self.min_holders, 1)
-        require_range("epsilon", 1 if self.epsilon is None else self.epsilon, 0.01, 100)
-        require_range("clip", self.clip, 1e-6, 1e6)
-        require_range("surviving_share", self.surviving_share, 0.1, 1)
 
 
 @dataclass(frozen=True)

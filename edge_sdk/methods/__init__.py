@@ -22,7 +22,19 @@ _LEARNERS = {
     "student": "fedavg:FedAvgLearner",
 }
 # A method's name is also that of a row of results, and of a table in a settings file.
-_RESERVED = ("local", "central", "fleet", "encoders", "distill", "methods?", "tables?", "variant", "settings", "format")
+_RESERVED = (
+    "local",
+    "central",
+    "fleet",
+    "privacy",
+    "encoders",
+    "distill",
+    "methods?",
+    "tables?",
+    "variant",
+    "settings",
+    "format",
+)
 
 
 def _adopted(plugin: Any) -> type[Learner[Any]]:

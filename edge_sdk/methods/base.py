@@ -15,12 +15,11 @@ from edge_sdk.core.scores import predictions
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.scoring import Marks, every_fifth, log_loss
-from edge_sdk.methods.privacy import private_update
 
 S = TypeVar("S")
 
 KNOWN = "known"
-"""In a model, the classes that have been taught; in a sum of protocol 1, how many meters hold each."""
+"""In a model, the classes that have been taught."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Local:
     """What a meter brings to a round."""
 
     examples: Examples
-    """For a method that spends examples, only those not yet spent."""
+    """In an exact sum of a method that spends examples, only those not yet spent."""
     personal: Arrays
     """What the method kept last time; empty at first. It survives restarts and never leaves the meter."""
     public: Callable[[], Array]
@@ -80,6 +79,7 @@ class Learner(ABC, Generic[S]):
 
     settings_type: type[S]
     spends_examples: ClassVar[bool] = False
+    """Whether its exact sums take each example only once."""
 
     def __init__(self, model: Model, read_file: Callable[[str], bytes]) -> None:
         self.header = model.header
@@ -89,24 +89,14 @@ class Learner(ABC, Generic[S]):
         self.read_file = read_file
 
     @classmethod
-    def epsilon(cls, header: ModelHeader) -> float:
-        """Return an epoch's cost in privacy, which is infinite without noise.
-
-        It falls on each example if the method spends examples, and otherwise on the whole household.
-        """
-        return getattr(from_mapping(cls.settings_type, header.settings, strict=False), "epsilon", None) or math.inf
+    def check(cls, header: ModelHeader) -> None:
+        """Raise a `Refusal` if this meter's code cannot train the fleet's model."""
 
     def respond(self, requests: Mapping[str, Request], local: Local) -> Contribution:
-        """Contribute to a round: only the appliances that its requests admit, and with the noise that they need."""
-        if self.spends_examples:
-            return self.contribute(requests, local)
+        """Contribute to a round, with only the appliances that its requests admit."""
         if admitted := [r.parameters["classes"] for r in requests.values() if "classes" in r.parameters]:
             local = replace(local, examples=self.only(local.examples, admitted[0]))
-        contribution = self.contribute(requests, local)
-        if self.epsilon(self.header) == math.inf:
-            return contribution
-        noisy = {name: private_update(arrays, requests[name]) for name, arrays in contribution.sums.items()}
-        return replace(contribution, sums=noisy)
+        return self.contribute(requests, local)
 
     def holdings(self, examples: Examples) -> Array:
         """Mark the appliances that these examples teach."""

@@ -6,7 +6,7 @@ from typing import TypeVar
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import Model
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import bounded_change, by_examples, if_asked
+from edge_sdk.learning.averaging import bounded_change, by_examples
 from edge_sdk.learning.extractors import extractor_type, pulled
 from edge_sdk.learning.head import WEIGHT, grow, grow_head, head_gradients, head_logits, known_probabilities
 from edge_sdk.learning.losses import cross_entropy
@@ -56,13 +56,9 @@ class NetworkLearner(Learner[S]):
         return extractor.arrays() | head
 
     def answer(self, requests: Mapping[str, Request], trained: Arrays, local: Local) -> dict[str, Arrays]:
-        """Return the weighted change. Under protocol 1 the classes that went into it go too."""
+        """Return the weighted change."""
         change = bounded_change(trained, self.arrays, self.settings.max_change)
-        counts, held = (len(local.examples), local.declared), self.holdings(local.examples)
-        return {
-            name: by_examples(change, request, *counts, self.settings) | if_asked(request, KNOWN, held)
-            for name, request in requests.items()
-        }
+        return {name: by_examples(change, request, local.declared) for name, request in requests.items()}
 
     def in_use(self, personal: Arrays) -> Arrays:
         """Return the group's model or, until that has been trained, this meter's own."""

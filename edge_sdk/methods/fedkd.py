@@ -11,7 +11,7 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.scores import confusion, macro_f1, predictions
 from edge_sdk.core.settings import require_range
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import bounded_change, if_asked, weighted
+from edge_sdk.learning.averaging import bounded_change, weighted
 from edge_sdk.learning.extractors import Extractor, extractor_type
 from edge_sdk.learning.head import (
     BIAS,
@@ -94,11 +94,11 @@ class FedKDLearner(Learner[FedKDSettings]):
         weight = self._weight(head, known, extractor.features(validation.x), validation.y)
         trained, sums = extractor.arrays() | head, {}
         for name, request in requests.items():
-            if SOFT_LABELS in request.layout:
+            if name == SOFT_LABELS:
                 labels = self._soft_labels(extractor, head, known, local)
-                sums[name] = weighted({}, weight) | {SOFT_LABELS: weight * labels} | if_asked(request, KNOWN, held)
+                sums[name] = weighted({SOFT_LABELS: labels}, weight, request)
             else:
-                sums[name] = weighted(bounded_change(trained, self.arrays, self.settings.max_change), weight)
+                sums[name] = weighted(bounded_change(trained, self.arrays, self.settings.max_change), weight, request)
         return Contribution(sums, trained | {KNOWN: known, ROUND: self.arrays[ROUND] + 1})
 
     def predict(self, x: Array, personal: Arrays) -> Array:

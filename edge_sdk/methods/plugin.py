@@ -14,7 +14,7 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import Model, ModelHeader
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import bounded_change, by_examples, if_asked, nest, unnest
+from edge_sdk.learning.averaging import bounded_change, by_examples, nest, unnest
 from edge_sdk.learning.head import known_probabilities
 from edge_sdk.learning.settings import SumSettings
 from edge_sdk.methods import METHOD_PLUGINS
@@ -69,7 +69,8 @@ class Method(SumSettings, ABC):
 
         Args:
             model: The present one.
-            mean: Of what the meters' `train` returned. Homes weigh by their examples, up to four usual homes.
+            mean: Of what the meters' `train` returned. With noise, each home's arrays are cut to the length `clip`,
+                and the mean is shrunk by its share of noise. In exact sums, homes weigh by their examples.
         """
         return {name: model[name] + change for name, change in mean.items()}
 
@@ -82,14 +83,15 @@ class PluginLearner(Learner[Method]):
     """Runs `train` and `predict`. Each plug-in has a subclass, whose `settings_type` is its `Method`."""
 
     def __init__(self, model: Model, read_file: Callable[[str], bytes]) -> None:
-        self._check_version(model.header)
+        self.check(model.header)
         super().__init__(model, read_file)
 
     @classmethod
-    def epsilon(cls, header: ModelHeader) -> float:
-        cls._check_version(header)
+    def check(cls, header: ModelHeader) -> None:
+        if (wanted := header.settings.get("version")) != (held := cls.settings_type.version):
+            raise PluginError(f"the fleet runs version {wanted} of the method {header.method}, and this is {held}")
         with METHOD_PLUGINS.running(header.method):
-            return super().epsilon(header)
+            from_mapping(cls.settings_type, header.settings, strict=False)
 
     def contribute(self, requests: Mapping[str, Request], local: Local) -> Contribution:
         if not (requests and len(examples := local.examples)):
@@ -100,8 +102,7 @@ class PluginLearner(Learner[Method]):
             sent = checked_arrays("train", trained, method.sends(self._model()))
             kept = nest(_MEMORY, checked_arrays("memory", memory))
         sent = bounded_change(sent, dict.fromkeys(sent, np.zeros(())), method.max_change)
-        counts, held = (len(examples), local.declared), self.holdings(examples)
-        sums = {n: by_examples(sent, r, *counts, method) | if_asked(r, KNOWN, held) for n, r in requests.items()}
+        sums = {name: by_examples(sent, request, local.declared) for name, request in requests.items()}
         return Contribution(sums, kept | {_CLASSES: np.array(self.classes)} if kept or local.personal else {})
 
     def predict(self, x: Array, personal: Arrays) -> Array:
@@ -117,11 +118,6 @@ class PluginLearner(Learner[Method]):
 
     def _memory(self, personal: Arrays) -> Arrays:
         return copied(unnest(_MEMORY, personal)) if personal.get(_CLASSES) == self.classes else {}
-
-    @classmethod
-    def _check_version(cls, header: ModelHeader) -> None:
-        if (wanted := header.settings.get("version")) != (held := cls.settings_type.version):
-            raise PluginError(f"the fleet runs version {wanted} of the method {header.method}, and this is {held}")
 
 
 def learner_of(plugin: Any) -> type[PluginLearner]:

@@ -1,4 +1,8 @@
-"""Ridge regression on a frozen feature map (Fed3R, arXiv 2406.01116), the meter half."""
+"""A linear head on a frozen feature map, the meter half.
+
+With noise, a meter sends a step: the gradient of its examples' cross-entropy at the fleet's head, in a few public
+directions. In exact sums it sends the statistics of ridge regression (Fed3R, arXiv 2406.01116), each example once.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,11 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, unpack_arrays
 from edge_sdk.core.settings import require_range
 from edge_sdk.core.sums import HOLDERS, Request
-from edge_sdk.methods.base import KNOWN, Contribution, Learner, Local
-from edge_sdk.methods.privacy import MOST_DELTA, add_noise
+from edge_sdk.learning.head import known_probabilities
+from edge_sdk.learning.losses import softmax
+from edge_sdk.learning.settings import NoiseSettings
+from edge_sdk.methods.base import KNOWN, Contribution, Examples, Learner, Local
 
 COUNTS, CAPPED = "counts", "capped"
 COUNT_CAP = 8
@@ -18,15 +24,21 @@ COUNT_CAP = 8
 STRANGENESS = "strangeness"
 LEARNT = "learnt"
 """In a model: the appliances that the fleet's own homes have taught. It may know others from the shipped model."""
-MOST_PRIVATE_EXAMPLES = 4096
-"""From one meter in one round with noise, where each example weighs 1. The rest wait for the next round."""
+STEP, DIRECTIONS = "step", "directions"
+"""The field of a noisy sum, and the model's file of features × directions that it is expressed in."""
 _STRIP = 32
 
 
 @dataclass(frozen=True)
-class RidgeSettings:
-    """The `[ridge]` table."""
+class RidgeSettings(NoiseSettings):
+    """The `[ridge]` table. The floors, from `min_examples` to `min_holders`, are for exact sums."""
 
+    rounds: int = 8
+    clip: float = 0.5
+    directions: int = 160
+    """With noise, the head moves in this many of the leading directions of the public features."""
+    learning_rate: float = 0.6
+    """With noise: the head moves by this times the homes' mean step."""
     penalty: float = 0.02
     """λ."""
     balance: float = 0.25
@@ -37,25 +49,20 @@ class RidgeSettings:
     """New examples that a round needs. Unset, one more than there are features: fewer can be picked out."""
     min_class_examples: int | None = None
     """An appliance with fewer new examples in the fleet waits. Unset it is 5, or 1 with `min_examples` set."""
-    epsilon: float | None = None
-    """Turns on differential privacy, at this cost to each example in an epoch."""
-    delta: float = MOST_DELTA
-    surviving_share: float = 0.8
-    """With privacy: the noise suffices if this share of the meters survives. Else the sum stays shut."""
     min_holders: int | None = None
     """Homes that hold an appliance, in any sum that has it. Unset it is 3, or 1 with `min_examples` set."""
     shipped_weight: float = 4.0
     """What a house behind the shipped model weighs, beside a home of the fleet. 0 starts from nothing."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("directions", self.directions, 1, 1024)
+        require_range("learning_rate", self.learning_rate, 1e-9, 100)
         require_range("penalty", self.penalty, 1e-6)
         require_range("balance", self.balance, 0, 1)
         require_range("sharpness", self.sharpness, 1e-3, 1e3)
         require_range("min_examples", self.min_examples or 0, 0)
         require_range("min_class_examples", self.class_floor, 1)
-        require_range("epsilon", 1 if self.epsilon is None else self.epsilon, 0.01, 100)
-        require_range("delta", self.delta, 1e-12, MOST_DELTA)
-        require_range("surviving_share", self.surviving_share, 0.1, 1)
         require_range("min_holders", self.holder_floor, 1)
         require_range("shipped_weight", self.shipped_weight, 0, 100)
 
@@ -106,15 +113,15 @@ def upper(features: int) -> Array:
 
 
 class RidgeLearner(Learner[RidgeSettings]):
-    """Answers a sum of counts, then a sum of statistics in which each example stands once."""
+    """Answers a noisy sum of steps, or an exact sum of counts and then one of statistics."""
 
     settings_type = RidgeSettings
     spends_examples = True
 
     def contribute(self, requests: Mapping[str, Request], local: Local) -> Contribution:
         for name, request in requests.items():
-            if self.settings.epsilon is not None:
-                return self._private(request, local, self.settings.epsilon)
+            if request.noise:
+                return Contribution({name: {STEP: self._step(local.examples)}})
             if COUNTS in request.layout:
                 counts = np.bincount(local.examples.y, minlength=self.classes)
                 tally = {COUNTS: counts, CAPPED: np.minimum(counts, COUNT_CAP), HOLDERS: np.minimum(counts, 1)}
@@ -123,13 +130,7 @@ class RidgeLearner(Learner[RidgeSettings]):
         return Contribution({})
 
     def predict(self, x: Array, personal: Arrays) -> Array:
-        known = self.arrays[KNOWN]
-        probabilities = np.zeros((len(x), self.classes))
-        if known.any():
-            scores = self.settings.sharpness * (bounded_rows(x) @ self.arrays["head"][:, known])
-            odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-            probabilities[:, known] = odds / odds.sum(axis=1, keepdims=True)
-        return probabilities
+        return known_probabilities(self._logits(bounded_rows(x)), self.arrays[KNOWN])
 
     def borrowed(self) -> Array:
         return np.asarray(self.arrays[KNOWN] & ~self.arrays.get(LEARNT, self.arrays[KNOWN]))
@@ -139,22 +140,24 @@ class RidgeLearner(Learner[RidgeSettings]):
             return super().strangeness(x)
         return np.asarray(np.square(x @ self.arrays[STRANGENESS].astype(np.float32)).sum(axis=1))
 
+    def _logits(self, rows: Array) -> Array:
+        return np.asarray(self.settings.sharpness * (rows @ self.arrays["head"]))
+
+    def _step(self, examples: Examples) -> Array:
+        """Return directions × classes. Examples that are named rightly add little, which leaves `clip` for the rest."""
+        rows, directions = bounded_rows(examples.x), unpack_arrays(self.read_file(DIRECTIONS))[DIRECTIONS]
+        errors = np.eye(self.classes)[examples.y] - softmax(self._logits(rows))
+        return np.asarray((rows @ directions).T @ (errors * _weights(examples.y, examples.y)[:, None]))
+
     def _exact(self, request: Request, local: Local) -> Contribution:
-        examples = self.only(local.examples, request.parameters["classes"])
-        # Under protocol 1 the floor counts only meters, and zeros would count while hiding nobody. Later floors
-        # count holders, and it is declining that would say something of this home.
-        if not len(examples) and not request.parameters.get("holders_counted"):
-            return Contribution({})
-        # Each appliance of a house weighs about the same, however often it was switched.
+        # With nothing to add it sends zeros: the floors count holders, and declining would say something of this home.
+        examples = local.examples
         held = np.concatenate([examples.y, local.spent.y]) if local.spent else examples.y
-        weights = 1 / np.bincount(held, minlength=1)[examples.y]
-        arrays = statistics(examples.x, examples.y, weights, self.classes)
+        arrays = statistics(examples.x, examples.y, _weights(examples.y, held), self.classes)
         asked = {key: arrays[key] for key in request.layout}
         return Contribution({request.name: asked}, spent=tuple(examples.ids.tolist()))
 
-    def _private(self, request: Request, local: Local, epsilon: float) -> Contribution:
-        # Unit weights: a weight that depended on the other examples would let one example move them all.
-        examples = local.examples.take(np.arange(min(len(local.examples), MOST_PRIVATE_EXAMPLES)))
-        arrays = statistics(examples.x, examples.y, np.ones(len(examples)), self.classes)
-        noisy = add_noise(arrays, request, epsilon, self.settings.delta)
-        return Contribution({request.name: noisy}, spent=tuple(examples.ids.tolist()))
+
+def _weights(labels: Array, held: Array) -> Array:
+    """Make each appliance of a house weigh about the same, however often it was switched."""
+    return np.asarray(1 / np.bincount(held, minlength=1)[labels])

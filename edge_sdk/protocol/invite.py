@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 import msgpack
 
 from edge_sdk.core.settings import from_mapping
+from edge_sdk.io.store.fleet_facts import with_one_broker_list
 from firmware_bridge.core.errors import SettingError
 
 _PREFIX = "edge1-"  # The digit is the format's version.
@@ -17,7 +18,8 @@ _MAX_CHARACTERS = 65_536
 class Invite:
     """It holds secrets, which its `repr` leaves out."""
 
-    broker: str
+    broker: str = field(repr=False)
+    """Its URL, or a cluster's with commas between them. The first is tried first."""
     fleet: bytes
     meter: bytes
     coordinator_keys: bytes
@@ -26,12 +28,10 @@ class Invite:
     """For the broker, under the meter's id in hexadecimal as user name."""
     authority: str = ""
     """The certificate, in PEM, that the broker's must chain to; empty for the system's."""
-    others: tuple[str, ...] = field(default=(), repr=False)
-    """The URLs of a cluster's other nodes. A meter of release 0.1 passes over them, and uses `broker` alone."""
 
     def text(self) -> str:
         """Return one word that survives a shell, a mail or a chat."""
-        packed = msgpack.packb({name: value for name, value in asdict(self).items() if value != ()})
+        packed = msgpack.packb(asdict(self))
         checked = packed + zlib.crc32(packed).to_bytes(4, "big")
         return _PREFIX + base64.urlsafe_b64encode(checked).decode().rstrip("=")
 
@@ -45,6 +45,6 @@ class Invite:
             checked = base64.urlsafe_b64decode(word.removeprefix(_PREFIX) + "==")
             if zlib.crc32(checked[:-4]).to_bytes(4, "big") != checked[-4:]:
                 raise ValueError("wrong checksum")
-            return from_mapping(cls, msgpack.unpackb(checked[:-4]), strict=False)
-        except (ValueError, AttributeError) as error:
+            return from_mapping(cls, with_one_broker_list(msgpack.unpackb(checked[:-4])), strict=False)
+        except (ValueError, AttributeError, KeyError, TypeError) as error:
             raise SettingError("the invite is cut short or mistyped; copy it again, whole") from error

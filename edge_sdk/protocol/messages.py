@@ -3,6 +3,7 @@
 A later release may add kinds, and fields with defaults; a reader passes over fields that it does not know.
 """
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -100,11 +101,11 @@ class Status(Message):
     """Opaque; it changes when the meter has new examples."""
     unsettled: tuple[SumMessage, ...] = ()
     protocol: int = 1
-    """The newest version of the rules for sums that I follow."""
+    """The rules for sums that I follow."""
     supply: int = 0
     """My nominal mains voltage, 120 or 230; 0 if I do not know it."""
     edition: int = 0
-    """Rises from 1 whenever this status changes. A meter that gives one also stays audible while it trains."""
+    """Rises from 1 whenever this status changes."""
     model: int = 0
     student: int = 0
     """The versions that I use; 0 for none."""
@@ -112,6 +113,12 @@ class Status(Message):
     """Whether I have seen another meter use my keys."""
     lacks: str = ""
     """What is missing or wrong in a plug-in that my group's rounds need."""
+    exact_sums: bool = False
+    """Whether my household has agreed to sums without noise."""
+    budget: float = 0.0
+    """The most that further sums may cost me now."""
+    spent: float = 0.0
+    """What all my noisy sums have ever cost. It only rises."""
 
 
 @dataclass(frozen=True)
@@ -133,9 +140,11 @@ class Standing:
     note: str = ""
     """Why no round is running, in words for the householder."""
     protocol: int = 1
-    """Of the group's next sums: the newest that the coordinator and all the meters that are ready follow."""
+    """The rules for sums that the coordinator follows."""
     scoring: bool = False
     """Whether meters hold examples out of training, to score each new model on."""
+    cost: float = math.inf
+    """The privacy budget that a meter needs for the next sums. It is infinite if they are exact."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +160,8 @@ class State(Message):
     """Of the newest `Status` that I have. While that is current, send beats in its place."""
     ask_every: int = 1
     """Ask for an echo with one beat in this many."""
+    spent: float = 0.0
+    """The greatest `Status.spent` that this meter has reported, which a restored backup will have forgotten."""
 
 
 @dataclass(frozen=True)
@@ -180,9 +191,8 @@ class Call(Message):
     requests: tuple[Request, ...]
     seed: int = 0
     """For training alone."""
-    protocol: int = 1
     scoring: bool = False
-    """Both as in `Standing`."""
+    """As in `Standing`."""
     number: int = 0
     """The round's, by which later calls name it."""
     tallies: tuple[int, ...] = ()
@@ -237,11 +247,13 @@ class Masked(SumMessage):
 
     ref: BlobRef
     data: bytes = b""
+    spent: float = 0.0
+    """As in `Status`, with this vector's cost."""
 
     @classmethod
-    def of(cls, round_id: bytes, name: str, vector: bytes) -> "Masked":
+    def of(cls, round_id: bytes, name: str, vector: bytes, spent: float = 0.0) -> "Masked":
         """Announce a vector."""
-        return cls(round_id, name, BlobRef.of(vector), vector if len(vector) <= _INLINE_BYTES else b"")
+        return cls(round_id, name, BlobRef.of(vector), vector if len(vector) <= _INLINE_BYTES else b"", spent)
 
 
 @dataclass(frozen=True)

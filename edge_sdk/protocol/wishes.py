@@ -1,4 +1,4 @@
-"""Names that homes want added to the vocabulary, carried by a secure sum so that none says whose it is.
+"""Names that homes want added to the vocabulary, carried by an exact sum so that none says whose it is.
 
 A wish is the name, encrypted under a key that follows from the name, and one Shamir share of that key (STAR,
 Davidson et al. 2022). Three homes' shares open it. Wishes travel in an invertible Bloom table (Goodrich and

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.processes import free_ports, nats_node, running, wait_for
+from benchmarks.processes import free_ports, nats_node, wait_for
 from coordinator.research.simulation.fleet import enrol
 from coordinator.service.broker import revocations
 from coordinator.service.broker.addresses import coordinator_connection, place_outside
-from coordinator.service.live import noted_meters
 from edge_sdk import FleetClient, Meter, MeterStore, Profile, join
 from edge_sdk.fleet.membership import Limits, Membership
 from edge_sdk.fleet.standing import broker_of, connection_of
@@ -19,7 +18,6 @@ from edge_sdk.protocol.invite import Invite
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 from tests.fleet_bench import cli
-from tests.release.bench import SOURCE, Tree, unpack
 
 
 class Cluster:
@@ -52,21 +50,15 @@ def cluster(site):
     return Cluster(site)
 
 
-def test_a_round_with_a_released_meter_completes_after_the_coordinators_node_dies(site, cluster, tmp_path):
+def test_a_round_completes_after_the_coordinators_node_dies(site, cluster):
     site.place = ("--broker", cluster.urls)
-    site.serve('method="fedavg"', "fedavg.rounds=1", "fleet.start_meters=3")
+    site.serve("ridge.rounds=1", "fleet.start_meters=3", exact=False)
     stores, clients = [], []
-    release, old = Tree(unpack(SOURCE, tmp_path / "release")), ("--state", tmp_path / "old")
-    release.python("-m", "edge_sdk", "join", cli("fedcoord", "invite", *cluster.state), *old, "--timeout", 120)
-    for number in range(2):
+    for number in range(3):
         site.join(f"meter{number}")
         stores.append(site.enter_context(closing(MeterStore(site.folder / f"meter{number}"))))
         clients.append(site.enter_context(FleetClient(site.folder / f"meter{number}", Profile(), settle_s=0)))
-    assert Membership.load(stores[1]).invite.broker == cluster.urls.split(",")[0]
-    words = ("run", *old, "--source", "simulated:1", "--page", "off")
-    site.enter_context(running("edge-sdk", *words, **release.options))
-    # The released meter must subscribe first: NATS may refuse QoS 1 just after a node dies, and it never asks again.
-    wait_for(lambda: sum(each["ready"] for each in noted_meters(site.store, site.store.db.get("live", {})).values()))
+    assert any(Membership.load(store).invite.broker == cluster.urls for store in stores)
     wait_for(lambda: all(client.node.answered for client in clients))
     cluster.kill(0)
     for number, store in enumerate(stores):

@@ -15,6 +15,7 @@ from benchmarks.processes import mosquitto, process_status, running, wait_for
 from coordinator.service.broker.addresses import invite
 from edge_sdk import FleetClient, Meter, MeterStore, Profile
 from edge_sdk.fleet.joining import join
+from edge_sdk.fleet.membership import Limits
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
@@ -92,7 +93,11 @@ def test_a_large_file_and_slow_training_outlast_the_keepalive(tmp_path, monkeypa
         for folder in learners(site, 2):
             site.enter_context(FleetClient(folder, Profile("vi"), settle_s=0))
         slow = tmp_path / "slow"
-        join(slow, invite(site.store, url=f"mqtt://127.0.0.1:{listener.getsockname()[1]}").text())
+        join(
+            slow,
+            invite(site.store, url=f"mqtt://127.0.0.1:{listener.getsockname()[1]}").text(),
+            Limits(exact_sums=True),
+        )
         store = site.enter_context(closing(MeterStore(slow)))
         Meter(store).learn(observe(simulate_cycles(1, 9)))
         meter = FleetClient(slow, Profile("vi"), settle_s=0)
@@ -114,9 +119,8 @@ def test_500_rounds_leave_memory_threads_and_handles_flat(tmp_path):
     broker = plain_mosquitto(tmp_path, "set_tcp_nodelay true")
     with mosquitto(*broker), Deployment(tmp_path) as site:
         site.place = ("--broker", f"mqtt://127.0.0.1:{broker[1]}")
-        # Unscored, since hundreds of rounds past convergence one can be judged worse, which pauses the training.
-        settings = ("fedavg.rounds=520", "fedavg.epochs=1", "fleet.start_meters=3", "fleet.scoring=false")
-        processes = [site.serve('method="fedavg"', *settings)]
+        settings = ("fedavg.rounds=520", "fedavg.epochs=1", "fleet.start_meters=3")
+        processes = [site.serve('method="fedavg"', *settings, exact=False)]
         (tmp_path / "idle.csv").write_text("house,appliance,x\nh,,1\n")
         processes += [site.run(folder.name, tmp_path / "idle.csv") for folder in learners(site, 3)]
         marks = []

@@ -1,6 +1,6 @@
 """How `1/site.tar.xz` was written: a small fleet and its meters, all simulated, stored by release 0.1.0.
 
-    mkdir RELEASE && tar -xf tests/release/0.1.0.tar.xz -C RELEASE
+    mkdir RELEASE && git archive 1ed3d11 | tar -x -C RELEASE
     TZ=UTC PYTHONPATH=RELEASE python tests/formats/write_1.py site
     tar -cJf site.tar.xz -C site .
 

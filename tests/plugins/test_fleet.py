@@ -30,7 +30,12 @@ from tests.capture_bench import SCALES
 from tests.fleet_bench import Deployment, blobs, cli, small_fleet
 
 REFERENCE = Reference([], list(observe(simulate_cycles(1))), simulated=True)
-BRIEF = {"method": "fedavg", "fedavg": {"rounds": 1}, "fleet": {"gather_s": 0, "rest_s": 0, "scoring": False}}
+BRIEF = {
+    "method": "fedavg",
+    "privacy": {"exact": True},
+    "fedavg": {"rounds": 1},
+    "fleet": {"gather_s": 0, "rest_s": 0, "scoring": False},
+}
 
 
 def test_an_installed_method_is_served_and_a_meter_without_it_stands_aside(packages, restart, tmp_path, monkeypatch):
@@ -73,7 +78,7 @@ def test_a_meter_with_another_version_of_the_method_stands_aside(packages):
     list(fleet.rounds())
     learner = fleet.learner("harmonics:raw")
     later = Model(replace(learner.header, settings=learner.header.settings | {"version": 2}), learner.arrays)
-    for use in (lambda: learner.epsilon(later.header), lambda: learner_for(later, bytes)):
+    for use in (lambda: learner.check(later.header), lambda: learner_for(later, bytes)):
         with pytest.raises(Refusal, match="runs version 2 of the method nearest, and this is 1"):
             use()
 

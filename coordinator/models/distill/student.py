@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -58,6 +59,7 @@ def distill(store: FleetStore, catalogue: Catalogue | None = None) -> Version:
     student.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     encoder = export(student.encoder, {"image": images[:_CHECKED]})
     model = _as_model(student, encoder, ensemble.vocabulary, targets.sum(axis=0) > _LEAST_MASS)
+    model = replace(model, header=replace(model.header, second_opinion=ensemble.second_opinion))
     _check(student, model, encoder, observations[:_CHECKED])
     note = "from " + ", ".join(f"{version.track} {version.number}" for version in ensemble.versions)
     with store.db.transaction():

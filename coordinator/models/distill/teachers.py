@@ -34,6 +34,8 @@ class Ensemble:
             self.versions = teacher_versions(store)
             self.vocabulary = store.vocabulary
             models = [store.registry.model(v, group) for v in self.versions for group in v.models]
+        self.second_opinion = any(model.header.second_opinion for model in models)
+        """Whether a student of these models must defer to the shipped one, as they do."""
         self._classifiers = [Classifier(model, store.blobs.get) for model in models]
 
     def use_maps(self, make: Callable[[FeatureSpec, bytes], FeatureMap]) -> None:

@@ -1,29 +1,44 @@
 """A method's two halves with no protocol between them. The baselines `local` and `central` train this way."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from coordinator.fleet.pacing import campaign_cost
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import Fleet, Sum, Total
 from coordinator.research.simulation.embedded import Holder
+from coordinator.summing import noise
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
+from edge_sdk.core.sums import EXAMPLES, HOLDERS, HOMES
 from edge_sdk.methods import learner_for
 from edge_sdk.methods.base import Learner, Local
+from edge_sdk.protocol.noise import with_noise
 
 
 class PlainFleet:
-    """Holders whose contributions are added in the clear. All take part in every round."""
+    """Holders whose contributions are added in the clear. All take part in every round.
+
+    With noise, each clips its arrays and adds its share as a meter does, in a first campaign of a fleet of this size.
+    Given more `homes` than there are holders, their mean gets only the noise that so many homes' mean would.
+    """
 
     meter_bytes: tuple[int, ...] = ()
 
-    def __init__(self, method: str, settings: Mapping[str, Any], fleet: Fleet, holders: Sequence[Holder]) -> None:
+    def __init__(
+        self, method: str, settings: Mapping[str, Any], fleet: Fleet, holders: Sequence[Holder], homes: int = 0
+    ) -> None:
         self._method = method
         self._aggregator = aggregator_for(method, settings)
-        self._fleet = replace(fleet, protocol=1)  # With nothing to hide, it needs no census.
+        self._fleet = fleet
+        homes = max(homes, len(holders))
+        cost = campaign_cost(self._aggregator, [math.inf] * homes, homes) if self._aggregator.private else 0.0
+        self.cost = cost * (homes / len(holders)) ** 2
+        """Of the rounds, to each holder's privacy budget."""
         self._holders = holders
         self._unspent = [holder.examples for holder in holders]
         self._rng = np.random.default_rng(fleet.seed)
@@ -34,6 +49,9 @@ class PlainFleet:
     def rounds(self) -> Iterator[int]:
         """Train until the method rests, yielding the count of rounds after each."""
         step = 0
+        census = {each.request.name: self._census(each) for each in self._aggregator.census(self._fleet)}
+        if census:
+            self._state = self._aggregator.update(self._state, census, self._fleet)
         while sums := self._aggregator.sums(self._state, self._fleet, step):
             self._state = self._aggregator.update(self._state, self._totals(sums), self._fleet)
             self._learners.clear()
@@ -60,14 +78,23 @@ class PlainFleet:
         """Return what a holder keeps to itself."""
         return self._personal[holder]
 
+    def _census(self, planned: Sum) -> Total:
+        own = [(self.learner(each.group), each.examples) for each in self._holders if each.group in planned.groups]
+        holders = np.sum([learner.holdings(examples) for learner, examples in own], axis=0)
+        return Total({HOLDERS: holders, HOMES: np.array([len(own)]), EXAMPLES: np.zeros(1)}, len(own))
+
     def _totals(self, sums: Sequence[Sum]) -> Mapping[str, Total]:
-        totals: dict[str, Total] = {}
+        if self.cost:
+            sizes = [sum(holder.group in each.groups for holder in self._holders) for each in sums]
+            sums = [noise.with_noise(s, self._aggregator, self.cost, n, 2) for s, n in zip(sums, sizes, strict=True)]
+        requests, totals = {each.request.name: each.request for each in sums}, dict[str, Total]()
         for number in range(len(self._holders)):
             for name, arrays in self._contribute(number, sums).items():
+                sent = with_noise(arrays, requests[name]) if self.cost else arrays
                 so_far = totals.get(name, Total({}, 0))
-                added = {key: so_far.arrays.get(key, 0) + np.asarray(arrays[key], float) for key in arrays}
-                totals[name] = Total(added, so_far.meters + 1)
-        return totals
+                added = {key: so_far.arrays.get(key, 0) + np.asarray(sent[key], float) for key in sent}
+                totals[name] = Total(added, so_far.meters + 1, requests[name].noise)
+        return {name: noise.weighed(total, self._aggregator, self.cost) for name, total in totals.items()}
 
     def _contribute(self, number: int, sums: Sequence[Sum]) -> dict[str, Arrays]:
         group, examples = self._holders[number].group, self._unspent[number]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from coordinator.config.settings import PrivacySettings
 from coordinator.config.toml_files import overlay
 from coordinator.methods import METHODS, aggregator_for
 from coordinator.methods.base import Aggregator
@@ -90,7 +91,7 @@ class Plan:
     validation_share: float | None = None
     """The share of the examples that the coordinator validates on."""
     settings: Tables = field(default_factory=dict)
-    """A table for each method, `encoders` and `fleet`."""
+    """A table for each method, `encoders`, `fleet` and `privacy`. Sums are exact unless `privacy.exact` is false."""
     variant: Tables = field(default_factory=dict)
     """Named rows: a `method`, the settings that differ, and perhaps a `signature`, `encoder` or `baseline`.
 
@@ -113,7 +114,7 @@ class Plan:
         if len(set(self.method)) < len(self.method):
             raise SettingError(f"a method is named twice in {','.join(self.method)}; name each once")
         for name in self.settings:
-            METHOD_PLUGINS.require(name, (*METHODS, "fleet", "encoders"), "a table of settings")
+            METHOD_PLUGINS.require(name, (*METHODS, "fleet", "privacy", "encoders"), "a table of settings")
         for name in self.variant:
             variant = self._variant(name)
             if name in (*METHODS, *BASELINES):
@@ -160,6 +161,7 @@ class Plan:
         method, encoders = changes.pop("method", source), changes.pop("encoder", self.encoder)
         signatures, baseline = changes.pop("signature", self.signature), changes.pop("baseline", mode)
         mode, settings = baseline if name == source else mode, overlay(self.settings.get(method, {}), changes)
-        entry = Entry(name, method, mode, settings, tuple(encoders), tuple(signatures))
+        privacy = from_mapping(PrivacySettings, {"exact": True} | self.settings.get("privacy", {}))
+        entry = Entry(name, method, mode, {"exact_sums": privacy.exact} | settings, tuple(encoders), tuple(signatures))
         entry.aggregator()  # A wrong setting is refused now, not an hour into the run.
         return entry

@@ -17,7 +17,7 @@ from coordinator.research.experiment.cache import cache_key
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.experiment.plan import Entry, Plan
 from coordinator.research.experiment.study import Outcome, Study, Trial
-from coordinator.research.experiment.training import Seat, lowered_floors, settings_used, trial_rules
+from coordinator.research.experiment.training import Seat, lowered_floors, noise_notes, settings_used, trial_rules
 from coordinator.research.simulation.embedded import EmbeddedFleet, Holder
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.profile import FeatureSpec, Profile
@@ -163,7 +163,7 @@ class PowerStudy(Study):
             counts = np.array([np.nansum(_method(entry).true_states(house), axis=0) for house in houses])
             lowered, lowering = lowered_floors(entry, [(counts, fleet)])
             together = EmbeddedFleet.of(entry.method, entry.settings | lowered, fleet, holders, rules)
-            notes += lowering
+            notes += lowering + noise_notes(entry, len(holders))
             return [Seat(together, group, n) for n in range(len(houses))], notes
         if entry.mode == "local":
             return [Seat(_alone(entry, fleet, [holder]), group, 0) for holder in holders], []

@@ -44,7 +44,7 @@ def pairs(score: str, rows: Mapping[str, Spread]) -> tuple[Pair, ...]:
     """Return every pair of rows, from the best row down."""
     merits = _merits(score, rows)
     names = list(combinations(merits, 2))
-    corrected = holm([welch(rows[better], rows[worse], 1) for better, worse in names])
+    corrected = holm([welch(rows[better], rows[worse]) for better, worse in names])
     return tuple(
         Pair(better, worse, round(merits[better] - merits[worse], _DIGITS), p)
         for (better, worse), p in zip(names, corrected, strict=True)

@@ -9,12 +9,12 @@ import numpy as np
 
 from coordinator.research.experiment import ranking
 from coordinator.research.experiment.plan import Entry, Plan
-from coordinator.research.experiment.statistics import Spread, welch
+from coordinator.research.experiment.statistics import Spread
 from coordinator.research.experiment.study import Grid, Outcome, Study
 from coordinator.research.experiment.used import FLEET, METHOD, Used, merged
 from edge_sdk.core.arrays import Arrays
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,6 @@ class Result:
     """The most that any meter sent and received in one trial."""
     cpu_s: float
     """Of one trial: all its meters and its coordinator."""
-    p_values: dict[str, float | None] = field(default_factory=dict)
-    """Against the table's first row, with Bonferroni's correction. `Table.pairs` tests all rows."""
     used: Used = field(default_factory=dict)
     """The settings that its trials ran with: defaults, overrides and lowered floors alike."""
 
@@ -86,17 +84,13 @@ class Table:
 
 def tabulate(study: Study, outcomes: dict[str, list[list[Outcome]]]) -> Table:
     """Gather outcomes, given for each row's name as seeds × folds."""
-    first, *others = (_result(study, entry, outcomes[entry.name]) for entry in study.entries)
-    for n, other in enumerate(others):
-        shared = [name for name in study.columns if name in first.scores and name in other.scores]
-        p_values = {name: welch(first.scores[name], other.scores[name], len(others)) for name in shared}
-        others[n] = replace(other, p_values=p_values)
+    results = tuple(_result(study, entry, outcomes[entry.name]) for entry in study.entries)
     arising = [note for seeds in outcomes.values() for folds in seeds for o in folds for note in o.notes]
     idle = [name for name, seeds in outcomes.items() if not all(o.rounds for folds in seeds for o in folds)]
     arising += [f"{name} ran no round in some or all trials, and is scored there untrained." for name in idle]
     notes = tuple(dict.fromkeys([*study.notes, *arising]))
-    results, columns = (first, *others), study.columns
-    if study.compares_stability and others and study.plan.seeds > 1:
+    columns = study.columns
+    if study.compares_stability and len(results) > 1 and study.plan.seeds > 1:
         results, columns = _with_stability(results), (*columns, "stability")
     mix, used = study.class_mix(), _shared_settings(study)
     return Table(study.plan, study.protocol, columns, study.curve_label, results, mix, notes, used)
@@ -214,7 +208,6 @@ def _row_json(table: Table, result: Result) -> dict[str, Any]:
         "fleet": first[FLEET],
         "varied": {name: values for each in result.used.values() for name, values in each.items() if len(values) > 1},
         "seeds": {name: asdict(spread) for name, spread in whole.items()},
-        "p_values": result.p_values,
         "groups": {g: {name: s.mean for name, s in found.items()} for g, found in result.groups.items()},
         "rounds": result.rounds,
         "bytes_per_meter": result.bytes_per_meter,

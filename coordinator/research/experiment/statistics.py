@@ -29,15 +29,15 @@ class Spread:
         return cls(tuple(map(float, values)), mean, deviation, (max(mean - half, 0.0), min(mean + half, most)))
 
 
-def welch(first: Spread, second: Spread, comparisons: int) -> float | None:
-    """Return the two-sided p of Welch's test, times the number of `comparisons` (Bonferroni), at most 1.
+def welch(first: Spread, second: Spread) -> float | None:
+    """Return the two-sided p of Welch's test.
 
     There is none for a single seed, or where neither score varies.
     """
     if first.deviation is None or second.deviation is None or first.deviation + second.deviation < 1e-12:
         return None
     summaries = [x for spread in (first, second) for x in (spread.mean, spread.deviation, len(spread.values))]
-    return min(1.0, float(stats.ttest_ind_from_stats(*summaries, equal_var=False).pvalue) * comparisons)
+    return float(stats.ttest_ind_from_stats(*summaries, equal_var=False).pvalue)
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

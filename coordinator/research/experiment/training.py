@@ -1,6 +1,7 @@
 """One trial's training: through the real protocol for a federated row, and with none for a baseline."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from coordinator.config.settings import Rules
 from coordinator.config.toml_files import overlay
+from coordinator.fleet.pacing import campaign_cost
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import Fleet
 from coordinator.research.experiment.deal import Deal
@@ -19,6 +21,7 @@ from coordinator.research.experiment.plan import Entry, RoundSettings
 from coordinator.research.experiment.used import Used, merged, once
 from coordinator.research.simulation.embedded import FAULTLESS, EmbeddedFleet, Holder
 from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.privacy import epsilon_of
 from edge_sdk.methods.base import Learner
 from firmware_bridge.core.errors import SettingError
 
@@ -98,7 +101,7 @@ class Training:
         holders = [deal.holder(*each) for each in zip(deal.groups, deal.partition.train, strict=True)]
         rules, notes = trial_rules(self._entry.method, holders, self._rounds)
         fleet = self._connect(self._entry.method, self._fitting_settings(), deal, holders, rules)
-        self.notes += notes
+        self.notes += notes + noise_notes(self._entry, len(holders))
         return [Seat(fleet, group, meter) for meter, group in enumerate(deal.groups)]
 
     def _apart(self) -> list[Seat]:
@@ -109,14 +112,15 @@ class Training:
         """Train the widest network of each feature map on everyone's examples."""
         groups, partition = self._deal.fleet.groups, self._deal.partition
         # Statistics add up to those of the pooled examples, and each house's examples keep their weights.
-        parts = partition.train if self._entry.aggregator().deterministic else [partition.training]
+        alone = aggregator_for(self._entry.method, self._entry.settings | self._entry.aggregator().by_itself)
+        parts = partition.train if alone.deterministic else [partition.training]
         by_width = sorted(groups, key=lambda name: groups[name].profile.width)
         widest = {groups[name].features.key: name for name in by_width}
         seats = {key: self._in_one_place(name, parts) for key, name in widest.items()}
         return [seats[groups[name].features.key] for name in self._deal.groups]
 
     def _in_one_place(self, group: str, parts: Sequence[Array]) -> Seat:
-        settings = overlay(self._entry.settings, dict(self._entry.aggregator().alone))
+        settings = overlay(self._entry.settings, self._entry.aggregator().by_itself)
         holders = [self._deal.holder(group, rows) for rows in parts]
         return Seat(PlainFleet(self._entry.method, settings, self._deal.fleet_of(group), holders), group, 0)
 
@@ -144,6 +148,16 @@ def lowered_floors(entry: Entry, groups: Sequence[tuple[Array, Fleet]]) -> tuple
         f"{entry.method}.{name} is lowered to {value}: a real fleet would wait for more examples."
         for name, value in lowered.items()
     ]
+
+
+def noise_notes(entry: Entry, homes: int) -> list[str]:
+    """Return what a reader should know of a row's noise, if it has any."""
+    if not (aggregator := entry.aggregator()).private:
+        return []
+    epsilon = epsilon_of(campaign_cost(aggregator, [math.inf] * homes, homes))
+    few = f" It needs about {aggregator.homes_needed} homes to learn through the default noise."
+    noise = f"{entry.name} has privacy noise, which no seed fixes, at ε = {epsilon:.2g} for each household."
+    return [noise + few * (homes < aggregator.homes_needed)]
 
 
 def trial_rules(method: str, holders: Sequence[Holder], rounds: RoundSettings) -> tuple[Rules, list[str]]:

@@ -101,11 +101,13 @@ class EmbeddedFleet:
         rules: Rules = FAULTLESS,
         link: Link | None = None,
     ) -> "EmbeddedFleet":
-        """Make each holder a meter. On a faultless link the result depends only on `fleet.seed`."""
+        """Make each holder a meter. Sums are exact unless the settings say otherwise.
+
+        With exact sums on a faultless link, the result depends only on `fleet.seed`.
+        """
         rules = replace(rules, start_meters=sum(bool(len(holder.examples)) for holder in holders))
-        chosen = FleetSettings(
-            method, vocabulary=fleet.vocabulary, seed=fleet.seed, fleet=rules, tables={method: {**settings}}
-        )
+        tables = {method: {"exact_sums": True, **settings}}
+        chosen = FleetSettings(method, vocabulary=fleet.vocabulary, seed=fleet.seed, fleet=rules, tables=tables)
         simulated = SimulatedFleet(chosen, lambda store: GivenCatalogue(store, fleet), link or MemoryLink())
         for holder in holders:
             group = fleet.groups[holder.group]

@@ -10,6 +10,7 @@ from coordinator.fleet.node import CoordinatorNode
 from coordinator.models.catalogue import Catalogue
 from coordinator.store import FleetStore
 from coordinator.store.rounds import FAILED, RoundEntry
+from edge_sdk.core.privacy import YEARLY_EPSILON
 from edge_sdk.core.profile import Profile
 from edge_sdk.fleet.examples import ExampleSource
 from edge_sdk.fleet.membership import Limits, Membership
@@ -81,8 +82,9 @@ class SimulatedFleet:
         self.node = CoordinatorNode(self.store, self.settings, self.catalogue, self.link.now)
 
     def add(self, profile: Profile, store: MeterStore, source: ExampleSource) -> SimulatedMeter:
-        """Enrol a meter that accepts the fleet's floor."""
-        membership = enrol(self.store, Limits(floor=self.settings.fleet.min_meters))
+        """Enrol a meter that accepts the fleet's floor, its ε, and exact sums."""
+        epsilon = max([YEARLY_EPSILON, *(table.get("epsilon") or 0 for table in self.settings.tables.values())])
+        membership = enrol(self.store, Limits(self.settings.fleet.min_meters, epsilon=epsilon, exact_sums=True))
         meter = SimulatedMeter(store, membership, profile, source)
         self.meters[meter.id] = meter
         return meter

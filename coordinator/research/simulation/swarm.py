@@ -24,7 +24,7 @@ from edge_sdk.core.profile import Profile
 from edge_sdk.fleet.client import take_in
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.fleet.joining import redeem
-from edge_sdk.fleet.membership import Membership
+from edge_sdk.fleet.membership import Limits, Membership
 from edge_sdk.fleet.standing import connection_of
 from edge_sdk.io.mqtt import Connection
 from edge_sdk.io.store.meter import MeterStore
@@ -172,7 +172,7 @@ def _work(recipes: Sequence[Recipe], parent: Pipe) -> None:
 
 
 def _joined(recipe: Recipe) -> SimulatedMeter:
-    store, membership = MeterStore(), Membership(recipe.invite, os.urandom(32), enrolled=True)
+    store, membership = MeterStore(), Membership(recipe.invite, os.urandom(32), Limits(exact_sums=True), enrolled=True)
     redeem(membership, _JOIN_S)
     for example in recipe.examples:
         store.examples.add(example.observation, example.appliance)

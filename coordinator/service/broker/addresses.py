@@ -130,4 +130,5 @@ def _invite_for(store: FleetStore, member: Member, secret: bytes, url: str | Non
         urls = [each if "@" in each else each.replace("://", f"://{login}@", 1) for each in urls]
     first = urls.pop(member.number % len(urls))  # In turn, so that the nodes share the meters evenly.
     password = Tokens(store).password(member.id) if kept.on_nats else store.roster.password(member.id.hex())
-    return Invite(first, store.fleet, member.id, store.identity.public, secret, password, kept.authority, (*urls,))
+    broker = ",".join((first, *urls))
+    return Invite(broker, store.fleet, member.id, store.identity.public, secret, password, kept.authority)

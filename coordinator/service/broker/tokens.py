@@ -75,8 +75,7 @@ class Tokens:
         """Return the MQTT password of a meter, or with None of the coordinator."""
         up, down, twins = self._subject("up", meter), self._subject("down", meter), self._subject("down", COORDINATORS)
         name, sends, hears = (COORDINATOR, down, [up, twins]) if meter is None else (meter.hex(), up, [down])
-        # Release 0.1 subscribes at QoS 1, which NATS serves under $MQTT.sub. What is sent at QoS 0 never passes there.
-        return self._user(self.account, name, "MQTT", [sends], [*hears, "$MQTT.sub.>"], MAX_PAYLOAD_BYTES)
+        return self._user(self.account, name, "MQTT", [sends], hears, MAX_PAYLOAD_BYTES)
 
     def _subject(self, direction: str, meter: bytes | None) -> str:
         """Return a topic as NATS spells it."""

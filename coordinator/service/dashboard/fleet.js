@@ -6,8 +6,8 @@ const MOST_METERS = 500;
 const bytes = (count) => (count < 1e6 ? `${number(count / 1e3)} kB` : `${number(count / 1e6, 1)} MB`);
 const sum = (counts) => Object.values(counts).reduce((total, count) => total + count, 0);
 
-function modelOf({ model, student, seen_s }) {
-  if (model === null) return seen_s ? "not reported" : "";
+function modelOf({ model, student }) {
+  if (model === null) return "";
   return [model && `version ${model}`, student && `student ${student}`].filter(Boolean).join(", ") || "none yet";
 }
 
@@ -57,6 +57,8 @@ function notices(fleet) {
     ["bad", fleet.problem],
     ...Object.entries(fleet.stuck).map(([group, why]) => ["warn", `${group} is stuck: ${why}`]),
     ...fleet.warnings.map((warning) => ["warn", warning]),
+    ...Object.entries(fleet.too_small).map(([group, why]) => ["warn", `${group} has ${why}.`]),
+    ...fleet.exact_methods.map((method) => ["plain", `${method} uses exact sums, with no privacy noise.`]),
     ...waiting.map(([group, why]) => ["plain", `${group} waits: ${why}`]),
     ...Object.entries(fleet.wanted_names).map(([name, homes]) =>
       ["plain", `${homes} homes want the name “${name}”. \`${fleet.vocabulary_command} --add NAME\` adds it.`]),

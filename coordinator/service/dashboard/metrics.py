@@ -1,6 +1,5 @@
 """An overview as Prometheus metrics."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +26,6 @@ class _Snapshot:
         scores = {model["track"]: model["score"] for model in used if model["score"] is not None}
         yield GaugeMetricFamily("fedcoord_up", "Whether the coordinator has its broker.", not found["problem"])
         yield GaugeMetricFamily("fedcoord_meters_online", "Meters heard lately.", sum(m["online"] for m in meters))
-        yield _family("meters", "Meters by standing.", "standing", Counter(meter["standing"] for meter in meters))
         yield _family("meter_states", "Meters by state.", "state", found["meter_counts"])
         yield GaugeMetricFamily("fedcoord_meters_ready", "Meters offering examples.", sum(m["ready"] for m in meters))
         yield GaugeMetricFamily("fedcoord_groups_stuck", "Groups that cannot learn.", len(found["stuck"]))

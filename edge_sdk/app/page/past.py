@@ -67,9 +67,9 @@ class Past:
         return Reply.json({"periods": periods, "whole": _sum(usages.values()).plain()})
 
     def energy_csv(self, request: Request) -> Reply:
-        """Give the kWh of every hour, day or month (`by`) as CSV. With `flows=1` it has the columns of `--flows`."""
+        """Give the kWh of every hour, day or month (`by`) as CSV."""
         period = _period(request)
-        table = energy_csv(period, self._household.ledger.by_period(period), flows=request.query.get("flows") == "1")
+        table = energy_csv(period, self._household.ledger.by_period(period))
         return Reply(table, "text/csv; charset=utf-8")
 
     def events(self, request: Request) -> Reply:

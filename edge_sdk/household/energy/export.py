@@ -7,23 +7,20 @@ from collections.abc import Mapping
 from edge_sdk.core.names import ALWAYS_ON, CHARGED, EXPORTED, GENERATED, IMPORTED, REMAINDER, TOTAL
 from edge_sdk.household.energy.usage import Usage
 
+_HOUSE = (REMAINDER, TOTAL, EXPORTED, IMPORTED, GENERATED, CHARGED, ALWAYS_ON)
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 
-def energy_csv(period: str, usages: Mapping[str, Usage], *, flows: bool = False) -> bytes:
-    """Return a row for each period, with a column of kWh for each appliance, the remainder and the total.
-
-    The columns of `flows` come last, and only when asked for: programs take any other column for an appliance.
-    """
-    extra = (IMPORTED, GENERATED, CHARGED, ALWAYS_ON) if flows else ()
+def energy_csv(period: str, usages: Mapping[str, Usage]) -> bytes:
+    """Return a row for each period, with a column of kWh for each appliance and then those of the whole house."""
     appliances = sorted({name for usage in usages.values() for name in usage.appliances}, key=str.casefold)
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([period, *(f"{inert(name)} (kWh)" for name in (*appliances, REMAINDER, TOTAL, EXPORTED, *extra))])
+    writer.writerow([period, *(f"{inert(name)} (kWh)" for name in (*appliances, *_HOUSE))])
     for when, usage in usages.items():
         amounts = [usage.appliances.get(name, 0.0) for name in appliances]
         amounts += [usage.remainder, usage.total, usage.exported]
-        amounts += [usage.imported, usage.generated, usage.charged, usage.always_on] if flows else []
+        amounts += [usage.imported, usage.generated, usage.charged, usage.always_on]
         writer.writerow([when, *(f"{kwh:.6f}" for kwh in amounts)])
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel misreads Kühlschrank.
 

@@ -67,7 +67,8 @@ class Recogniser:
         """Return what the household's examples and the fleet say or, if neither is sure, the shipped model's guess."""
         nearest = self.nearest(observation)
         learnt = self._learnt(observation, nearest)
-        return learnt if learnt.appliance else self._guessed(observation, nearest) or learnt
+        defers = learnt.by in self._classifiers and self._classifiers[learnt.by].header.second_opinion
+        return learnt if learnt.appliance and not defers else self._guessed(observation, nearest) or learnt
 
     def beside(self, observation: Observation, running: Iterable[Observation]) -> Observation:
         """Return a step or, if it is unknown, what it is without a running power supply whose load moved too."""

@@ -31,7 +31,8 @@ _MENDS = {
 class Database:
     """One connection, safe to share between threads. With no path it lives in memory.
 
-    `migrations[n]` turns a file of format n into format n + 1. All of them happen, or none.
+    `migrations[n]` turns a file of format n into format n + 1. All of them happen, or none, and the file is first
+    copied into the folder `backup-format-N` beside it.
     A change of any size writes a whole page, so a store that changes a little and often wants small `page_bytes`.
     """
 
@@ -138,15 +139,8 @@ class Database:
         if target.exists():
             raise StoreError(f"{target} exists already; name a new folder")
         self.check()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial = target.with_suffix(".partial")
-        partial.touch(mode=0o600)
-        try:
-            with self._lock, self._explaining, closing(sqlite3.connect(partial)) as copy:
-                self._connection.backup(copy)
-            return partial.rename(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with self._lock, self._explaining:
+            return _copy(self._connection, target)
 
     def close(self) -> None:
         """Close the connection."""
@@ -160,14 +154,32 @@ class Database:
         self.check()
         with self.transaction():
             # Read again under the lock: another process may have migrated it meanwhile.
-            for version in range(self.one("PRAGMA user_version"), format_version):
-                if self.path and (other := _other_holder(self.path.parent)):  # It would go on in the old format.
+            found = self.one("PRAGMA user_version")
+            if self.path and found < format_version:
+                if other := _other_holder(self.path.parent):  # It would go on in the old format.
                     raise StoreError(
                         f"process {other} holds {self.path}, which is from an earlier release; "
                         "restart it, so that it upgrades the file"
                     )
+                # SQLite cannot copy through the connection that is writing.
+                with self._explaining, closing(sqlite3.connect(self.path)) as reader:
+                    _copy(reader, self.path.parent / f"backup-format-{found}" / self.path.name)
+            for version in range(found, format_version):
                 migrations[version](self)
             self.execute(f"PRAGMA user_version = {format_version}")
+
+
+def _copy(source: sqlite3.Connection, target: Path) -> Path:
+    """Write a consistent, owner-only copy, which gets its name only once it is whole."""
+    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = target.with_suffix(".partial")
+    partial.touch(mode=0o600)
+    try:
+        with closing(sqlite3.connect(partial)) as copy:
+            source.backup(copy)
+        return partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 class _Explaining:

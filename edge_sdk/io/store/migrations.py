@@ -6,6 +6,7 @@ import numpy as np
 
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.names import name_id
+from edge_sdk.io.store import fleet_facts
 from edge_sdk.io.store.database import Database
 from edge_sdk.io.store.series import (
     BLOCK,
@@ -84,6 +85,7 @@ def from_format_2(db: Database) -> None:
     if not db.one("SELECT 1 FROM pragma_table_info('labels') WHERE name = 'corrects'"):
         db.execute("ALTER TABLE labels ADD COLUMN tapped INTEGER")
         db.execute("ALTER TABLE labels ADD COLUMN corrects TEXT NOT NULL DEFAULT ''")
+    fleet_facts.from_format_2(db)
     _energy_by_quarters(db)
     _log_as_minutes(db)
     for table in ("hours", "run_hours", "claims", "power_pages"):

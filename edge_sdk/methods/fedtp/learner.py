@@ -12,7 +12,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import Model
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import bounded_change, by_examples, if_asked, nest, unnest
+from edge_sdk.learning.averaging import bounded_change, by_examples, nest, unnest
 from edge_sdk.learning.scoring import Marks, log_loss
 from edge_sdk.methods.base import Contribution, Examples, Learner, Local
 from edge_sdk.methods.fedtp import head
@@ -25,7 +25,7 @@ from edge_sdk.methods.fedtp.windows import Batch, Windows
 TRUNK, HEAD = "trunk", "head"
 """The two parts of a model, and the two sums of a round."""
 TAUGHT = "taught"
-"""In a model, the appliances that have been learnt; in a sum of protocol 1, how many meters have seen each one ON."""
+"""In a model, the appliances that have been learnt."""
 GRAPH = "graph"
 ROUND = "round"
 """In a request under the `plateau` schedule: the rounds since meters brought new examples."""
@@ -85,15 +85,13 @@ class FedTPLearner(Learner[FedTPSettings]):
             weights, layer = self._weights, self._trained_head(batches, pace, after_epoch)
         if validation:
             weights, layer = validation.best
-        weighing, sums = (len(windows.labelled), local.declared, settings), {}
+        sums = {}
         if TRUNK in requests:
             change = bounded_change(weights, self._weights, settings.max_change)
-            sums[TRUNK] = by_examples(change, requests[TRUNK], *weighing)
+            sums[TRUNK] = by_examples(change, requests[TRUNK], local.declared)
         if HEAD in requests:
             change = bounded_change(head.unstacked(layer, self._keys), self._heads, settings.max_change)
-            sums[HEAD] = by_examples(change, requests[HEAD], *weighing) | if_asked(
-                requests[HEAD], TAUGHT, windows.taught
-            )
+            sums[HEAD] = by_examples(change, requests[HEAD], local.declared)
         return Contribution(sums, local.personal | {_PLATEAU: validation.plateau.kept()} if validation else {})
 
     def _trained_head(

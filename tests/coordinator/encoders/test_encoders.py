@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from torch import nn
 
 from benchmarks.student import compare
 from coordinator.config.distill import DistillSettings
-from coordinator.config.settings import FleetSettings
+from coordinator.config.settings import FleetSettings, PrivacySettings
 from coordinator.encoders import EncoderSettings, provision
 from coordinator.encoders.export import export
 from coordinator.encoders.weights import pretrained
@@ -83,6 +85,7 @@ def test_weights_that_cannot_be_had_are_an_error(tmp_path):
 
 
 def fleet_of(settings, *meters, public=3):
+    settings = replace(settings, privacy=PrivacySettings(exact=True))
     reference = Reference(
         [e.observation for e in observe(simulate_cycles(public, 77))], observe(simulate_cycles(2, 78)), True
     )

@@ -12,6 +12,7 @@ from coordinator.models.publishing import publish
 from coordinator.store.registry import Version
 from edge_sdk.core.model import BlobRef, Model
 from edge_sdk.core.profile import FeatureSpec, Profile
+from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.fleet.membership import Membership
 from edge_sdk.methods.classifier import Classifier
@@ -107,7 +108,7 @@ def test_a_meter_cannot_make_groups_without_end(fleet, monkeypatch):
     entry = fleet.simulated.catalogue.entry(PROFILE)[0]
     monkeypatch.setattr(fleet.simulated.catalogue, "entry", lambda profile: (replace(entry, profile=profile), None))
     for number in range(80):
-        refusal_of(fleet, channel(fleet).seal(m.Status(Profile("harmonics", f"e{number}"))))
+        refusal_of(fleet, channel(fleet).seal(m.Status(Profile("harmonics", f"e{number}"), protocol=PROTOCOL)))
     assert len(fleet.simulated.store.tracks.get("ridge").groups) == 64
 
 

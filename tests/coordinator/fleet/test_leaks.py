@@ -186,12 +186,12 @@ def test_a_batch_is_taken_whole_or_split_no_finer_than_the_floor(present, batche
 
 def test_a_meter_sends_an_example_again_only_after_a_void_sum_and_only_so_often():
     examples = Examples(np.eye(2), np.array([0, 1]), np.array([7, 8]))
-    stock = Stock(examples, {1: {7, 8}}, {2: {7, 8}, **{n: {8} for n in range(3, MOST_SENDS + 2)}}, set())
+    stock = Stock(examples, {1: {7, 8}}, {2: {7, 8}, **{n: {8} for n in range(3, MOST_SENDS + 2)}})
     assert not stock.listed([1], [], with_fresh=True).any()
     assert stock.listed([1], range(99), with_fresh=False).tolist() == [True, False]
 
 
 def test_an_appliance_that_waits_in_an_unlisted_tally_is_not_counted_anew():
-    stock = Stock(Examples(np.eye(4), np.array([0, 0, 1, 0]), np.arange(4)), {1: {0}, 2: {1}}, {}, set())
+    stock = Stock(Examples(np.eye(4), np.array([0, 0, 1, 0]), np.arange(4)), {1: {0}, 2: {1}}, {})
     assert stock.listed([2], [], with_fresh=True).tolist() == [False, False, True, False]
     assert stock.listed([1], [], with_fresh=True).tolist() == [True, False, True, True]

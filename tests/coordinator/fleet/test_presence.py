@@ -1,7 +1,5 @@
 """Beats, meters that go offline, storms of sessions, and two copies of one end."""
 
-from dataclasses import replace
-
 import pytest
 
 from coordinator.config.settings import Rules
@@ -114,21 +112,18 @@ def test_a_meter_that_is_busy_training_stays_audible():
         assert all(online(fleet))
 
 
-@pytest.mark.parametrize(("released", "least_s", "most_s"), [(False, 60, 80), (True, 595, 610)])
-def test_a_round_gives_up_on_an_offline_meter_and_names_it(released, least_s, most_s):
-    """A meter of the release is silent while it trains, so its silence then proves nothing."""
+def test_a_round_gives_up_on_an_offline_meter_and_names_it():
     fleet, link = at_rest()
     node, store, victim = fleet.simulated.node, fleet.simulated.store, fleet.meters[0]
     give_more(fleet, 1)
     while not node.schedules["ridge"].rounds:
         link.step(fleet.simulated)
     link.dead.add(victim.id)
-    peer, start_s = node.hub.peers[victim.id], link.now
-    peer.status = replace(peer.status, edition=0 if released else peer.status.edition)
+    start_s = link.now
     while node.schedules["ridge"].rounds:
         link.step(fleet.simulated)
     (entry,) = store.rounds.recent(1)
-    assert least_s < link.now - start_s < most_s and entry.outcome == "failed"
+    assert 60 < link.now - start_s < 80 and entry.outcome == "failed"
     assert [meter.id.hex() in entry.detail for meter in fleet.meters] == [True, False, False]
 
 

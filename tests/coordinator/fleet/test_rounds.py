@@ -106,7 +106,7 @@ def test_a_meter_refuses_to_send_its_examples_twice_in_an_epoch():
 def test_a_meter_refuses_a_cohort_below_its_own_floor():
     fleet = small_fleet("ridge", TRIAL, blobs(3))
     wary = fleet.meters[0]
-    wary.membership = replace(wary.membership, limits=Limits(floor=5))
+    wary.membership = replace(wary.membership, limits=Limits(floor=5, exact_sums=True))
     wary.restart()
     run_for(fleet, 30)
     assert set(outcomes(fleet)) == {"failed"} and "floor is 5" in fleet.simulated.store.rounds.recent(1)[0].detail
@@ -231,20 +231,6 @@ def test_settings_that_no_longer_fit_are_refused_and_nothing_is_lost():
     with pytest.raises(SettingError, match="fedcoord rebuild fedavg"):
         simulated.restart()
     assert simulated.store.tracks.state("fedavg").keys() == before.keys()
-
-
-def test_a_privacy_budget_is_kept_by_the_meter():
-    fleet = small_fleet("ridge", {"epsilon": 4.0}, blobs(4, each=400))
-    thrifty = fleet.meters[0]
-    thrifty.membership = replace(thrifty.membership, limits=Limits(epsilon=1.0))
-    thrifty.restart()
-    fleet.simulated.settings = replace(fleet.simulated.settings, fleet=RULES)
-    fleet.simulated.restart()
-    run_for(fleet, 30)
-    assert fleet.simulated.store.rounds.recent(1)[0].counted == 3 and "budget is 1" in thrifty.node.waiting_for
-    state, test = fleet.simulated.store.tracks.state("ridge"), blobs(1, 200, seed=3)[0]
-    assert state[f"{GROUP}/variance"][0] > 2 and mass(fleet) % 1 != 0
-    assert np.mean(fleet.learner(GROUP).predict(test.x, {}).argmax(1) == test.y) > 0.95
 
 
 @pytest.mark.user_fault("a hundred simulated clients exhaust memory")

@@ -1,4 +1,4 @@
-"""Five homes with every default, and the names that they want."""
+"""Five homes with exact sums, and the names that they want."""
 
 import functools
 import os
@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from coordinator.config.settings import FleetSettings
+from coordinator.config.settings import FleetSettings, PrivacySettings
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.reference import Reference
 from coordinator.research.shipped import Material, fit_prior
@@ -23,7 +23,7 @@ from tests.fleet_bench import cli
 
 
 def fleet_of(homes, prior=None, store=None, limits=()):
-    settings, reference = FleetSettings(), Reference([], [], True, prior)
+    settings, reference = FleetSettings(privacy=PrivacySettings(exact=True)), Reference([], [], True, prior)
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink(), store)
     for home in homes:
         own = MeterStore()
@@ -31,7 +31,7 @@ def fleet_of(homes, prior=None, store=None, limits=()):
             own.examples.add(observation, appliance)
         fleet.add(Profile(), own, StoredExamples(own))
     for meter, chosen in zip(fleet.meters.values(), limits, strict=False):
-        meter.membership = replace(meter.membership, limits=chosen)
+        meter.membership = replace(meter.membership, limits=replace(chosen, exact_sums=True))
         meter.restart()
     return fleet
 

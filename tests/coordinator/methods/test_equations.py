@@ -14,6 +14,7 @@ from coordinator.methods.fedfd import FedFDSettings, distil_features, feature_lo
 from coordinator.methods.projection import orthogonal
 from edge_sdk.core.model import Model, ModelHeader
 from edge_sdk.core.profile import FeatureSpec, Profile
+from edge_sdk.core.sums import Request
 from edge_sdk.learning.averaging import unnest, weighted
 from edge_sdk.learning.extractors import DenseExtractor
 from edge_sdk.learning.gate import context, new_gate
@@ -25,7 +26,6 @@ from edge_sdk.learning.settings import AveragingSettings
 from edge_sdk.methods import learner_for
 from edge_sdk.methods.base import Examples, Local
 from edge_sdk.methods.fedcacp import coral
-from edge_sdk.methods.privacy import gaussian_delta
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def same(ours, theirs, atol=1e-6):
 def fleet_of(shape, classes, widths=(1.0,), encoder="given", public=0):
     profiles = [Profile("vi", encoder, width) for width in widths]
     groups = {p.group: Group(p, FeatureSpec("vi", encoder), shape, None) for p in profiles}
-    return Fleet(tuple(map(str, range(classes))), groups, public_size=public, protocol=1)
+    return Fleet(tuple(map(str, range(classes))), groups, public_size=public)
 
 
 def learner_of(method, settings, arrays, classes):
@@ -132,7 +132,7 @@ def test_fedcacp_equations_4_to_13_and_their_gradients(rng):
 
 
 def test_fedcacp_equation_14_mixes_the_heads(rng):
-    aggregator, fleet = aggregator_for("fedcacp", {"delta": 0.25, "max_examples": 4}), fleet_of((4,), 2)
+    aggregator, fleet = aggregator_for("fedcacp", {"delta": 0.25}), fleet_of((4,), 2)
     state = aggregator.prepare({}, fleet)
     [planned], [group] = aggregator.sums(state, fleet, 0), fleet.groups
     learner = learner_of("fedcacp", asdict(aggregator.settings), aggregator.model(state, fleet, group), 2)
@@ -140,7 +140,9 @@ def test_fedcacp_equation_14_mixes_the_heads(rng):
         {group: planned.request}, Local(Examples(np.eye(4, dtype="f4"), np.array([0, 0, 1, 1])), {}, None, rng)
     )
     assert sent.personal[WEIGHT].any()
-    np.testing.assert_allclose(sent.sums[group][f"weighted/{WEIGHT}"], 0.25 * sent.personal[WEIGHT], atol=1e-7)
+    np.testing.assert_allclose(
+        sent.sums[group][f"weighted/{WEIGHT}"] / sent.sums[group]["weight"], 0.25 * sent.personal[WEIGHT], atol=1e-7
+    )
 
 
 def test_fedcacp_equation_15(rng):
@@ -156,7 +158,7 @@ def test_heterofl_averages_each_weight_over_those_who_hold_it():
     state, totals = aggregator.prepare({}, fleet), {}
     for (name, group), step, weight in zip(fleet.groups.items(), (1.0, 4.0), (0.2, 0.1), strict=True):
         change = {key: np.full(array.shape, step) for key, array in aggregator.part(state, group).items()}
-        totals[name] = Total(weighted(change, weight) | {"known": np.array([3.0])}, 3)
+        totals[name] = Total(weighted(change, weight, Request("", {})), 3)
     assert aggregator.update(state, totals, fleet)["vi:given/weights/mlp.0.bias"].tolist() == pytest.approx([2, 1])
 
 
@@ -188,11 +190,11 @@ def test_fedkds_tensors_have_the_sizes_of_table_5(features, kb):
     assert sum(np.prod(field.shape) for field in unnest("weighted", heads).values()) * 4 / 1024 == pytest.approx(
         kb, abs=0.005
     )
-    assert np.prod(labels["soft_labels"].shape) * 4 / 1024 == pytest.approx(110.8, abs=0.05)
+    assert np.prod(labels["weighted/soft_labels"].shape) * 4 / 1024 == pytest.approx(110.8, abs=0.05)
 
 
 def test_fedkd_equations_9_to_11_weigh_by_the_root_of_f1():
-    aggregator, fleet = aggregator_for("fedkd", {}), fleet_of((1,), 2, public=1)
+    aggregator, fleet = aggregator_for("fedkd", {"exact_sums": True}), fleet_of((1,), 2, public=1)
     state = aggregator.prepare({}, fleet)
     learner = learner_of("fedkd", {}, aggregator.model(state, fleet, "vi:given"), 2)
     # Always naming class 0, of one example each: F1 is (2/3 + 0) / 2.
@@ -200,16 +202,8 @@ def test_fedkd_equations_9_to_11_weigh_by_the_root_of_f1():
     assert learner._weight(always, np.ones(2, bool), np.ones((2, 1)), np.array([0, 1])) == pytest.approx(3**-0.5)
     labels = {
         "weight": np.array([1.5]),
-        "soft_labels": 1.0 * np.array([[1, 0]]) + 0.5 * np.array([[0.4, 0.6]]),
-        "known": np.ones(2),
+        "weighted/soft_labels": 1.0 * np.array([[1, 0]]) + 0.5 * np.array([[0.4, 0.6]]),
     }
-    head = weighted({WEIGHT: np.full((2, 1), 2.0), BIAS: np.zeros(2)}, 1.5)
+    head = weighted({WEIGHT: np.full((2, 1), 2.0), BIAS: np.zeros(2)}, 1.5, Request("", {}))
     state = aggregator.update(state, {"soft_labels": Total(labels, 2), "heads/vi:given": Total(head, 2)}, fleet)
     assert state["soft_labels"][0].tolist() == pytest.approx([0.8, 0.2]) and state[f"vi:given/weights/{WEIGHT}"][0] == 2
-
-
-@pytest.mark.parametrize("epsilon", [1.0, 4.0, 8.0])
-def test_the_meters_check_of_the_noise_agrees_with_the_accountant(epsilon):
-    assert gaussian_delta(aggregator_for("ridge", {"epsilon": epsilon})._multiplier, epsilon) == pytest.approx(
-        1e-5, rel=1e-3
-    )

@@ -8,20 +8,13 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from coordinator.config.settings import FleetSettings
 from coordinator.encoders import EncoderSettings, provision
-from coordinator.fleet.programme import Programme
-from coordinator.methods import aggregator_for
 from coordinator.methods.fedfd import FedFDSettings, distil_features
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.reference import Reference
 from coordinator.research.experiment.config import read_plans
 from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.naming import NamingStudy
 from coordinator.research.experiment.plan import Plan
 from coordinator.research.experiment.study import Runner, Trial
-from coordinator.store import FleetStore
-from edge_sdk import Profile
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.learning.drawn_images import recurrence_graph
 from edge_sdk.learning.extractors import extractor_type
@@ -58,21 +51,6 @@ def test_embeddings_keep_their_length_when_asked():
     )
     lengths = np.linalg.norm(plain, axis=1, keepdims=True)
     assert lengths.min() > 1.1 and np.allclose(plain / lengths, scaled, atol=1e-6)
-
-
-@pytest.mark.parametrize(("unit_length", "least"), [(True, 1), (False, 2)])
-def test_a_group_with_unscaled_embeddings_keeps_released_meters_out_whatever_is_set_later(unit_length, least):
-    def programme(settings):
-        return Programme("fedavg", store, settings, Catalogue(store, settings, Reference(SEEN, [], True)))
-
-    store = FleetStore()
-    programme(FleetSettings(encoders=EncoderSettings(unit_length=unit_length))).add_group(Profile("vi", "builtin"))
-    assert programme(FleetSettings()).least_protocol == least
-
-
-@pytest.mark.parametrize(("table", "least"), [({}, 1), ({"guards": False}, 1), ({"schedule": "plateau"}, 2)])
-def test_fedtp_keeps_released_meters_out_only_if_they_would_train_otherwise(table, least):
-    assert aggregator_for("fedtp", table).least_protocol == least
 
 
 def test_fedfd_as_written_is_sgd_on_its_loss_over_all_groups_but_the_whole():

@@ -43,7 +43,7 @@ def test_every_pair_is_tested_alike_in_any_order():
         ("high", "low", True),
         ("near", "low", True),
     ]
-    assert pairs[1].lead == pytest.approx(0.39) and pairs[2].p == pytest.approx(3 * welch(ROWS["near"], ROWS["low"], 1))
+    assert pairs[1].lead == pytest.approx(0.39) and pairs[2].p == pytest.approx(3 * welch(ROWS["near"], ROWS["low"]))
 
 
 def test_the_least_error_wins_and_equal_rows_tie():
@@ -60,11 +60,6 @@ def test_the_verdict_does_not_depend_on_the_order_of_the_rows(run):
     best = max(first["results"], key=lambda row: row["accuracy"])
     assert [row["method"] for row in second["results"] if row["winner"]] == [best["method"]]
     assert [row[0] for row in text.cells(tables[1]) if row[1].endswith("*")] == [best["method"]]
-    assert [bool(row["p_values"]) for row in second["results"]] == [
-        False,
-        True,
-        True,
-    ]  # As released: against the first.
 
 
 def test_the_settings_shown_are_those_that_the_trials_had(run):

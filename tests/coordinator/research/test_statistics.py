@@ -16,14 +16,12 @@ def test_welch_matches_a_case_worked_on_paper():
     # t = 3 / sqrt(2/2 + 2/2) with two degrees of freedom, where p = 1 - t / sqrt(t² + 2).
     first, second = Spread.of([3, 5]), Spread.of([0, 2])
     p_value = 1 - math.sqrt(4.5 / 6.5)
-    assert welch(first, second, comparisons=1) == pytest.approx(p_value)
-    assert welch(first, second, comparisons=3) == pytest.approx(3 * p_value)
-    assert welch(first, second, comparisons=9) == 1
+    assert welch(first, second) == pytest.approx(p_value)
 
 
 def test_welch_does_not_pool_the_variances():
     # One side is constant, so the test is a one-sample test with one degree of freedom: t = 3.
-    assert welch(Spread.of([3, 5]), Spread.of([1] * 9), 1) == pytest.approx(1 - 2 * math.atan(3) / math.pi)
+    assert welch(Spread.of([3, 5]), Spread.of([1] * 9)) == pytest.approx(1 - 2 * math.atan(3) / math.pi)
 
 
 def test_an_interval_is_cut_to_what_the_score_can_be():
@@ -39,5 +37,5 @@ def test_holm_matches_a_case_worked_on_paper():
 
 def test_there_is_no_test_without_variation():
     assert Spread.of([0.5]) == Spread((0.5,), 0.5, None, None)
-    assert welch(Spread.of([0.5]), Spread.of([0.1, 0.2]), 1) is None
-    assert welch(Spread.of([1, 1]), Spread.of([0.3, 0.3]), 1) is None
+    assert welch(Spread.of([0.5]), Spread.of([0.1, 0.2])) is None
+    assert welch(Spread.of([1, 1]), Spread.of([0.3, 0.3])) is None

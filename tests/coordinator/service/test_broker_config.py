@@ -73,8 +73,8 @@ def test_each_host_gets_a_node_and_the_invites_take_turns(tmp_path):
         subprocess.run([program, "-t", "-c", tmp_path / f"nats/node{number}/nats.conf"], check=True)
     urls = {"mqtts://one.example:8883", "mqtts://two.example:8883", "mqtts://[2001:db8::3]:8883"}
     invites = [*map(Invite.parse, cli("fedcoord", "invite", "--state", tmp_path, "--count", 3).split())]
-    assert {each.broker for each in invites} == urls
-    assert all({each.broker, *each.others} == urls for each in invites)
+    assert {each.broker.split(",")[0] for each in invites} == urls
+    assert all(set(each.broker.split(",")) == urls for each in invites)
 
 
 def test_credentials_in_the_first_address_reach_every_node(tmp_path):

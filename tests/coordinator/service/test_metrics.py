@@ -5,7 +5,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from coordinator.service.dashboard.metrics import metrics
 from coordinator.service.overview import overview
 from coordinator.store import open_fleet
-from tests.release.bench import unpack
+from tests.formats.bench import unpack
 
 
 def test_the_metrics_keep_the_releases_names_types_and_labels(tmp_path):
@@ -16,7 +16,7 @@ def test_the_metrics_keep_the_releases_names_types_and_labels(tmp_path):
     assert samples.items() >= {
         (("gauge", "fedcoord_up"), 0),
         (("gauge", "fedcoord_meters_online"), 0),
-        (("gauge", "fedcoord_meters", ("standing", "enrolled")), 5),
+        (("gauge", "fedcoord_meter_states", ("state", "offline")), 5),
         (("gauge", "fedcoord_model_version", ("track", "ridge")), 17),
         (("gauge", "fedcoord_model_score", ("track", "ridge")), 1),
         (("counter", "fedcoord_rounds_total", ("outcome", "complete")), 19),

@@ -121,15 +121,12 @@ def test_the_floor_holds_among_the_meters_with_new_examples():
     assert "new examples" in driven.failure() and not driven.journal
 
 
-def test_a_share_of_the_willing_meters_must_stay():
-    def losing(*silent):
-        driven = Driven(12, least_share=0.7)
-        for meter in (10, 11):
-            driven.give(meter, m.Decline(*IDS, m.NOTHING_TO_GIVE))
-        return driven.step(0).until(VECTORS).step(*silent)
-
-    assert (driven := losing(1, 2)).total()[0] == 7 and driven.sum.unwilling == {10, 11}
-    assert driven.sum.silent == {0, 1, 2, 10, 11} and "and 7 are needed" in losing(1, 2, 3).failure()
+def test_a_meter_with_nothing_to_give_is_told_apart_from_a_silent_one():
+    driven = Driven(12)
+    for meter in (10, 11):
+        driven.give(meter, m.Decline(*IDS, m.NOTHING_TO_GIVE))
+    assert driven.step(0).until(VECTORS).step(1, 2).total()[0] == 7
+    assert driven.sum.unwilling == {10, 11} and driven.sum.silent == {0, 1, 2, 10, 11}
 
 
 def test_a_batch_is_never_split_below_the_floor():

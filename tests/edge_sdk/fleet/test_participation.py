@@ -1,6 +1,5 @@
 """One meter's answers through a sum, with repeats, restarts and instructions that it must refuse."""
 
-import math
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,6 +8,7 @@ import pytest
 
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.sums import Field
+from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.ledger import Ledger, Spending
 from edge_sdk.fleet.membership import Limits, Membership
 from edge_sdk.fleet.participation import Participation
@@ -16,11 +16,10 @@ from edge_sdk.io.store.database import Database
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.invite import Invite
 from edge_sdk.protocol.ring import Ring
-from firmware_bridge.core.errors import Refusal
 from tests.sum_bench import FLEET, IDS, NAME, ROUND, Circle, bits, rejected, request
 
 CALL = m.Call(ROUND, BlobRef.of(b""), (request(), replace(request(), name="unanswered")))
-KEY, EXAMPLES = m.SumMessage(*IDS), Spending("e", (1, 2), math.inf)
+KEY, EXAMPLES = m.SumMessage(*IDS), Spending("e", (1, 2))
 RESTARTED, NOTHING = m.Decline(*IDS, "restarted"), m.Decline(ROUND, "unanswered", m.NOTHING_TO_GIVE)
 
 
@@ -30,12 +29,13 @@ class Member:
     def __init__(self, spending=EXAMPLES, floor=3):
         self.spending, self.circle, self.sent = spending, Circle(), []
         self.membership = Membership(Invite("", FLEET, b"m", b"", b""), b"", Limits(floor))
-        self.ledger = Ledger(Database(None, 1), self.membership.limits)
+        database = Database(None, 1)
+        self.ledger, self.budget = Ledger(database, self.membership.limits), Budget(database, 8)
         self.restart()
 
     def restart(self):
         trainer = SimpleNamespace(answer=self.answer)
-        self.part = Participation(self.membership, self.ledger, trainer, self.sent.append)
+        self.part = Participation(self.membership, self.ledger, self.budget, trainer, self.sent.append)
 
     def answer(self, call, open_model):
         return {NAME: ({NAME: np.ones(open_model(call.model))}, self.spending)}
@@ -131,10 +131,18 @@ def test_an_outcome_settles_the_ledger_and_ends_the_sum(revealed, spent, sent):
 
 
 def test_a_noisy_vector_is_charged_before_it_leaves():
-    (member := Member(Spending("e", precision=1.0))).mask()
-    with pytest.raises(Refusal, match="has spent"):
-        member.ledger.check_household("e", 5)
-    assert member.part.unsettled == set()
+    (member := Member(Spending(cost=1.0))).mask()
+    assert member.budget.used == member.sent[-1].spent == 1 and member.part.unsettled == set()
+    member.told(m.Outcome(*IDS, False))
+    assert member.budget.used == 1
+
+
+def test_a_vector_that_the_budget_no_longer_covers_stays_at_home():
+    member = Member(Spending(cost=1.0))
+    member.budget.charge(2.0)
+    with rejected("unsafe", "privacy budget"):
+        member.mask()
+    assert member.budget.used == 2 and isinstance(member.sent[-1], m.Decline)
 
 
 def test_a_refused_instruction_ends_the_meters_part_in_that_sum():

@@ -64,7 +64,9 @@ def test_a_meter_sends_its_best_epoch_and_slows_down_when_validation_stalls(enco
     settings = as_written() | SMALL | {"learning_rate": 0.1, "epochs": 3, "patience": 1, "rounds": 1}
     fleet = fleet_of(encoder)
     (group,) = fleet.groups
-    plain = PlainFleet("fedtp", settings | {"server": "average"}, fleet, [Holder(group, house)])
+    plain = PlainFleet(
+        "fedtp", settings | {"server": "average", "exact_sums": True, "min_holders": 1}, fleet, [Holder(group, house)]
+    )
     list(plain.rounds())
     losses, layers = zip(*judged, strict=True)
     assert len(losses) == 3 and losses[0] < min(losses[1:])

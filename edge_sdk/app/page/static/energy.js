@@ -40,7 +40,7 @@ export async function showEnergy() {
   $("energy-title").textContent = page.title;
   $("energy-back").disabled = page.from <= meter.first_s;
   $("energy-on").disabled = !back;
-  $("export").href = `energy.csv?by=${by}&flows=1`;
+  $("export").href = `energy.csv?by=${by}`;
   drawBars();
   showChosen();
 }

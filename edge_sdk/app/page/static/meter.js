@@ -88,6 +88,9 @@ function show(status) {
   Object.assign(meter, status);
   const { fleet } = meter;
   draw("fleet", fleet, () => pill(fleet.summary, !fleet.joined ? "" : fleet.connected ? "good" : "warn"));
+  $("sharing").hidden = !fleet.joined;
+  const idle = fleet.waiting_for.replace(/^./, (first) => first.toUpperCase());
+  draw("privacy", [fleet.privacy, idle].filter(Boolean), (texts) => texts.map((text) => el("p", {}, ...worded(text))));
   draw("hints", meter.hints, (hints) => hints.map((hint) => el("p", { className: "notice warn" }, ...worded(hint))));
   draw("zone", [meter.timezone, hoursAhead()], zoneNote);
   showNow();
