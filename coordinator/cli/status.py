@@ -36,12 +36,20 @@ def status(state: Path, as_json: bool) -> None:
     since = f" since {moment(found['since_s'])}" if found["since_s"] else ""
     refused = ", ".join(f"{count} {kind}" for kind, count in found["refused"].items())
     waiting = {group: why for group, why in found["waiting"].items() if group not in found["stuck"]}
+    outside = ", ".join(found["outside_vocabulary"])
     lines = {
         "Fleet": found["problem"] or f"served through {found['broker']}",
         "Page": found["page"],
         "Meters": f"{sum(meter['online'] for meter in meters)} online of {enrolled} enrolled"
         + ("" if meters else f"; `{found['invite_command']}` admits one"),
         "Models": ", ".join(_described(model) for model in found["models"] if model["state"] == "in use"),
+        "Not used": "; ".join(found["held_back"]),
+        "Unnamed": outside
+        and f"{outside}: in the validation set and not in the vocabulary, so they count as wrong; "
+        f"`{found['vocabulary_command']} --add NAME` adds one",
+        "Too rare": "; ".join(
+            f"{group}: too few homes hold {', '.join(names)}" for group, names in found["short_of_holders"].items()
+        ),
         "Exact": ", ".join(found["exact_methods"]) + " (no privacy noise)" * bool(found["exact_methods"]),
         "Noise": "; ".join(f"{group}: {why}" for group, why in found["too_small"].items()),
         "Wanted": ", ".join(f"{name} ({homes} homes)" for name, homes in found["wanted_names"].items()),

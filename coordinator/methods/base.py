@@ -174,6 +174,10 @@ class Aggregator(ABC, Generic[S]):
         """Return why a group's examples cannot be used yet, if the method knows a reason."""
         return ""
 
+    def short_of_holders(self, state: Arrays, fleet: Fleet, group: str) -> list[str]:
+        """Return the appliances that some homes hold, but too few for an exact sum. Noisy sums count no holders."""
+        return []
+
     def taught(self, model: Arrays) -> bool:
         """Whether a group's model knows anything yet, and so is worth publishing."""
         return bool(model["known"].any())

@@ -52,6 +52,10 @@ class GradientAggregator(Aggregator[S]):
             return f"no appliance is yet held by {floor} homes (the operator's min_holders)"
         return ""
 
+    def short_of_holders(self, state: Arrays, fleet: Fleet, group: str) -> list[str]:
+        holders, floor = self._census(state, fleet, group)[HOLDERS], 0 if self.private else self.settings.min_holders
+        return [name for name, homes in zip(fleet.vocabulary, holders, strict=False) if 0 < homes < floor]
+
     def census(self, fleet: Fleet) -> list[Sum]:
         if self.private or not self.outputs(fleet):
             return []

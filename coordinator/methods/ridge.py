@@ -92,6 +92,10 @@ class Ridge(Aggregator[RidgeSettings]):
             f"or more, and a round needs {floor} (the operator's ridge.min_examples and min_class_examples)"
         )
 
+    def short_of_holders(self, state: Arrays, fleet: Fleet, group: str) -> list[str]:
+        holders, floor = state[f"{group}/{HOLDERS}"], 0 if self.private else self.settings.holder_floor
+        return [name for name, homes in zip(fleet.vocabulary, holders, strict=True) if 0 < homes < floor]
+
     def taught(self, model: Arrays) -> bool:
         return bool(model[LEARNT].any())
 

@@ -80,7 +80,10 @@ class Catalogue:
             raise SettingError(f"the public set has no waveforms for {group.profile.group}; give one that has")
 
     def score(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> float | None:
-        """Return a model's accuracy on the validation set; None where that has nothing for it."""
+        """Return the share of the whole validation set that a model names rightly; None if it could name none.
+
+        An example that the model cannot read, or has no name for, counts as wrong. So any two scores compare.
+        """
         header = model.header
         if header.features.signature == "power":
             return None
@@ -97,7 +100,13 @@ class Catalogue:
         probabilities = learner_for(model, lambda name: read_blob(header.files[name])).predict(x[rows], {})
         if not np.isfinite(probabilities).all():
             raise DataError("its answers are not finite")
-        return float(np.mean(predictions(probabilities) == [classes[names[row]] for row in rows]))
+        right = predictions(probabilities) == [classes[names[row]] for row in rows]
+        return float(right.sum() / len(self.reference.validation))
+
+    def ceiling(self, vocabulary: Sequence[str]) -> float:
+        """Return the highest score that a model with this vocabulary could have."""
+        names = set(map(name_key, vocabulary))
+        return float(np.mean([name_key(each.appliance) in names for each in self.reference.validation]))
 
     @property
     def simulated(self) -> bool:

@@ -15,7 +15,7 @@ from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.plugins import PluginError
 
 _TELLING = 0.5
-"""Below this, a score on simulated appliances says too little about a model of real ones."""
+"""Below this share of its ceiling, a score on simulated appliances says too little about a model of real ones."""
 
 _log = logging.getLogger(__name__)
 
@@ -85,13 +85,18 @@ def publish(
 
 def _worse(store: FleetStore, catalogue: Catalogue, current: Version, scores: Mapping[str, float]) -> str:
     """Compare on the groups that both have. The old models are scored afresh, as the set may have changed."""
+    models = {group: store.registry.model(current, group) for group in scores.keys() & current.models.keys()}
     before = {
         group: score
-        for group in scores.keys() & current.models.keys()
-        if (score := catalogue.score(store.registry.model(current, group), store.blobs.get)) is not None
+        for group, model in models.items()
+        if (score := catalogue.score(model, store.blobs.get)) is not None
     }
     if not before:
         return ""
     old, new = fmean(before.values()), fmean(scores[group] for group in before)
-    worse = old >= _TELLING and new < old / 2 if catalogue.simulated else new < old - 1e-9
+    if catalogue.simulated:
+        ceiling = fmean(catalogue.ceiling(models[group].header.vocabulary) for group in before)
+        worse = old >= _TELLING * ceiling and new < old / 2
+    else:
+        worse = new < old - 1e-9
     return f"it scores {new:.3f} in validation, and version {current.number} scores {old:.3f}" if worse else ""

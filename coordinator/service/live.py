@@ -48,6 +48,12 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
         "waiting": {group: why for schedule in schedules for group, why in schedule.waiting.items()},
         "stuck": {group: why for schedule in schedules for group, why in schedule.stuck.items()},
         "too_small": {group: why for schedule in schedules for group, why in schedule.too_small.items()},
+        "short_of_holders": {
+            group: names
+            for programme in (schedule.programme for schedule in schedules)
+            for group in programme.fleet.groups
+            if (names := programme.aggregator.short_of_holders(programme.state, programme.fleet, group))
+        },
         "exact": [schedule.programme.method for schedule in schedules if not schedule.programme.aggregator.private],
         "bytes_up": node.hub.traffic[0],
         "bytes_down": node.hub.traffic[1],

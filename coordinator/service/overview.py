@@ -13,6 +13,7 @@ from coordinator.store import FleetStore
 from coordinator.store.roster import LONGEST_NAME, Member
 from edge_sdk.io.store.database import in_use
 from firmware_bridge.core.errors import SettingError
+from firmware_bridge.core.names import name_key
 
 STATES = ("unserved", "suspect", "offline", "online", "invited", "expired", "revoked")
 """A meter's states, with those that need the operator first."""
@@ -45,6 +46,8 @@ def overview(store: FleetStore) -> dict[str, Any]:
     in_service = {version.number for version in store.registry.in_use()}
     noted, suspects = noted_meters(store, live), set(live.get("suspects", ()))
     meters = [_meter(member, noted, suspects, served=not trouble) for member in store.roster.members()]
+    history, named = store.registry.history(), set(map(name_key, store.vocabulary))
+    newest = {version.track: version for version in reversed(history)}
     online = [meter for meter in meters if meter["online"]]
     holding = Counter(meter[slot] for meter in online for slot in ("model", "student"))
     return {
@@ -54,6 +57,13 @@ def overview(store: FleetStore) -> dict[str, Any]:
         "invite_command": store.command("invite"),
         "vocabulary_command": store.command("vocabulary"),
         "vocabulary": store.vocabulary,
+        "outside_vocabulary": [name for name in store.db.get("validation_types", ()) if name_key(name) not in named],
+        "short_of_holders": {} if trouble else live.get("short_of_holders", {}),
+        "held_back": [
+            f"{version.track} {version.number} ({version.note}); `{store.command('rollback')} {version.number}` uses it"
+            for version in newest.values()
+            if not version.published
+        ],
         "wanted_names": store.wishes.wanted(store.vocabulary),
         "meters": meters,
         "meter_counts": dict.fromkeys(STATES, 0) | Counter(meter["state"] for meter in meters),
@@ -83,7 +93,7 @@ def overview(store: FleetStore) -> dict[str, Any]:
                 "bytes": max((ref.size for ref in version.models.values()), default=0),
                 "note": version.note,
             }
-            for version in store.registry.history()
+            for version in history
         ],
         "since_s": live.get("since_s"),
         "bytes_up": live.get("bytes_up", 0),

@@ -19,6 +19,7 @@ from coordinator.service.dashboard import serve_dashboard
 from coordinator.service.live import note_live
 from coordinator.store import FleetStore
 from edge_sdk.core.extras import naming_extras
+from edge_sdk.core.names import spellings
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.database import sole_use
 from edge_sdk.io.web.addresses import is_loopback
@@ -127,7 +128,9 @@ class Driver:
     def __init__(self, store: FleetStore, settings: FleetSettings, catalogue: Catalogue | None = None) -> None:
         self._store, self._settings = store, settings
         self._catalogue = catalogue or Catalogue(store, settings)
-        _ = self._catalogue.reference  # A set that cannot be read is refused now, not when a meter arrives.
+        reference = self._catalogue.reference  # A set that cannot be read is refused now, not when a meter arrives.
+        types = spellings(each.appliance for each in reference.validation if not reference.simulated)
+        store.db.set("validation_types", sorted(types.values()))
         self.now, self._real_s, self._connections = 0.0, time.monotonic(), 0
         self._twins, self._twins_topic = Twins(store), topic(store.fleet, "down", COORDINATORS)
         self._start()

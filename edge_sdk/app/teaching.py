@@ -76,6 +76,8 @@ def _hold(lesson: Lesson, timeout_s: float, alive: Callable[[], bool], say: Say)
     for entry in lesson.follow(timeout_s, alive):
         say(f"  seen: {'on' if entry.delta_w > 0 else 'off'}, {abs(entry.delta_w):.0f} W")
     entries = lesson.finish()
+    for name, count in lesson.set_aside.items():
+        say(f"  it looks just like {count} example{'s' * (count > 1)} of {name}, now set aside")
     if all(entry.delta_w > 0 for entry in entries):
         say("  no switch-off was seen in time, so only the switch-on is learnt; `edge-sdk label --undo` takes it back")
     return Taught(entries[0].appliance, tuple(entry.delta_w for entry in entries))

@@ -82,6 +82,8 @@ def label(
 
 def _effect(household: Household, given: Label) -> str:
     took = f"{given.runs:,} run{'' if given.runs == 1 else 's'} and {given.kwh:.3f} kWh took the name."
+    for name, count in given.set_aside.items():
+        took += f" It sets aside {count} example{'s' * (count > 1)} of {name} with just the same look, until --undo."
     if given.corrects not in household.ledger.appliances():
         return took
     command = shlex.join(["edge-sdk", "label", "--rename", given.corrects, given.appliance])

@@ -53,11 +53,15 @@ const showRounds = table("rounds", [
 
 function notices(fleet) {
   const waiting = Object.entries(fleet.waiting).filter(([group]) => !(group in fleet.stuck));
+  const outside = fleet.outside_vocabulary.join(", ");
   return [
     ["bad", fleet.problem],
     ...Object.entries(fleet.stuck).map(([group, why]) => ["warn", `${group} is stuck: ${why}`]),
     ...fleet.warnings.map((warning) => ["warn", warning]),
     ...Object.entries(fleet.too_small).map(([group, why]) => ["warn", `${group} has ${why}.`]),
+    ...fleet.held_back.map((model) => ["warn", `Not in use: ${model}.`]),
+    ["warn", outside && `The vocabulary lacks ${outside}, which count as wrong in validation. \`${fleet.vocabulary_command} --add NAME\` adds one.`],
+    ...Object.entries(fleet.short_of_holders).map(([group, names]) => ["plain", `${group}: too few homes hold ${names.join(", ")}.`]),
     ...fleet.exact_methods.map((method) => ["plain", `${method} uses exact sums, with no privacy noise.`]),
     ...waiting.map(([group, why]) => ["plain", `${group} waits: ${why}`]),
     ...Object.entries(fleet.wanted_names).map(([name, homes]) =>

@@ -6,8 +6,9 @@ of runs, and on a meter of watts the separator's prompts. So undoing a label is 
 
 import json
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import numpy as np
@@ -51,6 +52,8 @@ class Label:
     the appliance's uses in the newest month."""
     corrects: str = ""
     """Likewise: the other name that the meter had given to the same use, if any."""
+    set_aside: dict[str, int] = field(default_factory=dict)
+    """Likewise: how many examples of other appliances no longer count, since they look just the same as this one."""
 
 
 class Labels:
@@ -174,11 +177,14 @@ class Labels:
 
     def _told(self, label: int, runs: Collection[int]) -> Label:
         """Apply a person's new label."""
+        earlier = self._examples.set_aside()
         self._teach(runs)
+        set_aside = Counter(name for example, name in self._examples.set_aside().items() if example not in earlier)
         before, after = self._settler.relabelled(KEPT_EVENTS)
         self._booking.relabelled()
         (told,) = self._select("HAVING labels.id = ?", label)
-        told = replace(told, corrects=self._db.one("SELECT corrects FROM labels WHERE id = ?", label))
+        corrects = self._db.one("SELECT corrects FROM labels WHERE id = ?", label)
+        told = replace(told, corrects=corrects, set_aside=dict(set_aside))
         taken = (after == told.appliance) & (np.isin(before.id, list(runs)) | (before.appliance != told.appliance))
         if taken.any():
             return replace(told, runs=int(taken.sum()), kwh=float(before.kwh[taken].sum()))

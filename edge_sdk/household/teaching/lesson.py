@@ -27,6 +27,8 @@ class Lesson:
         self.appliance = clean_name(appliance)
         self._labels, self._history = labels, labels.history
         self._start = labels.history.last_id
+        self.set_aside: dict[str, int] = {}
+        """Once it is finished: by appliance, how many examples looked just the same and no longer count."""
 
     def follow(self, timeout_s: float, alive: Callable[[], bool]) -> Iterator[Entry]:
         """Yield events as they come, until the appliance is off again, time is up or the meter stops."""
@@ -65,7 +67,7 @@ class Lesson:
                 f"run `edge-sdk label EVENT NAME` on the right one of the events {steps}"
             )
         events = sorted({event for entry in chosen for event in (entry.id, entry.ended_by) if event})
-        self._labels.events(events, self.appliance)
+        self.set_aside = self._labels.events(events, self.appliance).set_aside
         return self._history.entries(events)
 
     def _rises(self) -> list[Entry]:

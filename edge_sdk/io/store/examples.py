@@ -90,6 +90,10 @@ class ExampleStore:
             self._db.execute_many("REPLACE INTO overruled VALUES (?, ?)", [(each, correction) for each in examples])
             self._changed()
 
+    def set_aside(self) -> dict[int, str]:
+        """Return the appliance of each example that a correction has overruled, by id."""
+        return dict(self._db.execute(f"SELECT id, appliance FROM examples WHERE NOT {_STANDING} ORDER BY id"))
+
     def rename(self, old: str, new: str) -> int:
         """Give all of an appliance's examples another name or, if `new` is empty, drop them. Return how many."""
         key = name_key(old)

@@ -181,6 +181,9 @@ class Judge:
     def score(self, model, _):
         return float(model.arrays.get("score", 0.8))
 
+    def ceiling(self, _):
+        return 1.0
+
 
 @pytest.mark.parametrize(
     ("simulated", "score", "published"),

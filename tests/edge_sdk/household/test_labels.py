@@ -72,11 +72,12 @@ def test_a_correction_wins_over_the_older_examples_that_it_contradicts():
     store = MeterStore()
     sizes_w = (2000, 1980, 2030, 2010, 1985, 2025, 2002)
     circuit = Circuit(66, *((Appliance(watts), 3 + 9 * n, 7 + 9 * n) for n, watts in enumerate(sizes_w)))
-    meter, named = meter_on(store, circuit), []
+    meter, named, given = meter_on(store, circuit), [], []
     for switching in meter.watch(circuit):
         named.append(switching.entry.appliance)
         if len(named) <= 6 or len(named) == 8:
-            meter.labels.event(switching.entry.id, "Thing A" if len(named) <= 6 else "Kettle")
+            given.append(meter.labels.event(switching.entry.id, "Thing A" if len(named) <= 6 else "Kettle"))
+    assert [label.set_aside for label in given] == [{}] * 6 + [{"Thing A": 6}]
     assert named[6:] == ["Thing A"] * 2 + ["Kettle"] * 6
     meter.labels.undo()
     assert meter.history.appliances() == {"Thing A": 6} and list(booked(meter)) == ["Thing A"]

@@ -58,7 +58,8 @@ function offer() {
 export async function label(what, appliance) {
   const made = await send("api/label", { ...what, appliance });
   if (!made) return;
-  const named = `Named ${made.appliance}: ${count(made.runs, "run")}, ${kwh(made.kwh)}.`;
+  const aside = Object.entries(made.set_aside).map(([name, examples]) => ` It sets aside ${count(examples, "example")} of ${name} with just the same look.`);
+  const named = `Named ${made.appliance}: ${count(made.runs, "run")}, ${kwh(made.kwh)}.${aside.join("")}`;
   if (made.left_kwh > 0) toast(`${named} ${made.corrects} still has ${kwh(made.left_kwh)}.`, correctAllButton(made), undoButton(made));
   else toast(named, undoButton(made));
 }
