@@ -19,9 +19,9 @@ _signature_option = click.option(
 )
 
 
-@click.group("first-day", short_help="Build or score the model that ships for waveform meters.")
+@click.group("first-day", short_help="Build or score the models that ship with a meter.")
 def first_day() -> None:
-    """The model with which a new waveform meter names common appliances. PLAID is the path of that data set."""
+    """The models with which a new meter names common appliances. PLAID is the path of that data set."""
 
 
 @first_day.command()
@@ -75,3 +75,30 @@ def score(
         for s in scores
     ]
     echo_table(["data", "model", "events", "right", "wrong", "nameable", "right if forced"], rows)
+
+
+@first_day.command(short_help="Train the separator, which books a meter's watts.")
+@click.argument("data", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="The folder to write to.")
+@click.option("--minutes", type=click.FloatRange(0, min_open=True), default=25, show_default=True, help="How long.")
+@click.option(
+    "--start",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Weights to begin from.  [default: those that ship]",
+)
+@click.option("--afresh", is_flag=True, help="Begin from random weights. That needs a GPU.")
+@click.option("--appliances", type=click.IntRange(10), help="How many to draw.  [default: 1,500, or 44,000 on a GPU]")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+def separator(
+    data: tuple[Path, ...], out: Path, minutes: float, start: Path | None, afresh: bool, appliances: int, seed: int
+) -> None:
+    """Train the separator on houses that are made up from random appliances and from the real ones in DATA.
+
+    DATA are power series with submeters, and .npz files of single appliances at ten seconds.
+    """
+    from coordinator.research.shipped.separator.training import train
+    from edge_sdk.methods.separator.network import SHIPPED
+
+    if start and afresh:
+        raise click.UsageError("--start and --afresh each say where to begin; give one")
+    train(data, None if afresh else start or SHIPPED, out, 60 * minutes, click.echo, appliances, seed)
