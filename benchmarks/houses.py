@@ -100,14 +100,20 @@ def stretches(series: PowerSeries) -> list[Stretch]:
     return found
 
 
-def booked(series: PowerSeries, labels: Sequence[Stretch]) -> dict[str, Array]:
-    """Meter a house as `edge-sdk run` would. Return each appliance's kWh as watts on the series' own grid."""
-    meter, total = Meter(MeterStore()), replace(series, appliances_w={})
-    list(meter.replay_series(_start(total, _TEACHING_S)))
+def taught_meter(series: PowerSeries, labels: Sequence[Stretch], store: MeterStore | None = None) -> Meter:
+    """Return a meter that has had a house's first days, and then the labels."""
+    meter = Meter(store or MeterStore())
+    list(meter.replay_series(_start(replace(series, appliances_w={}), _TEACHING_S)))
     for label in labels:
         with suppress(SettingError):
             meter.labels.stretch(label.from_s, label.to_s, label.appliance)
-    list(meter.replay_series(total))
+    return meter
+
+
+def booked(series: PowerSeries, labels: Sequence[Stretch], store: MeterStore | None = None) -> dict[str, Array]:
+    """Meter a house as `edge-sdk run` would. Return each appliance's kWh as watts on the series' own grid."""
+    meter = taught_meter(series, labels, store)
+    list(meter.replay_series(replace(series, appliances_w={})))
     hours, watts = meter.ledger.by_period("hour"), {}
     starts_s = [datetime.fromisoformat(hour).timestamp() for hour in hours]
     rows = np.searchsorted(_times_s(series), starts_s).clip(0, len(series.aggregate_w) - 1)

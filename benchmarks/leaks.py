@@ -36,14 +36,14 @@ from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.shipped import Material, fit_prior
 from coordinator.research.simulation.embedded import Holder
 from coordinator.summing import noise
-from edge_sdk import Profile, open_dataset, register
+from edge_sdk import Meter, MeterStore, Profile, open_dataset, register
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.core.sums import Noise, Request
 from edge_sdk.features.encoders.quantities import quantity_spec
 from edge_sdk.methods.base import Examples, Local
 from edge_sdk.protocol.noise import clipped, normal
-from firmware_bridge.core.recorded import PowerSet
+from firmware_bridge.core.recorded import PowerSeries, PowerSet
 
 DIFFERENCING = ("dropout", "epoch", "relabel")
 MEMBERSHIP = ("member", "member_epoch", "member_relabel", "mislabelled")
@@ -65,7 +65,7 @@ def run(methods: Sequence[str] = (*METHODS, "scaffold")) -> dict[str, Any]:
 
 def aucs(method: str, *, exact: bool, victims: int = VICTIMS) -> dict[str, float]:
     """Return each attack's AUC."""
-    fleet, others, homes = _series() if method == "fedtp" else _table(method)
+    fleet, others, homes = {"fedtp": _series, "separator": _summaries}.get(method, lambda: _table(method))()
     found = defaultdict[str, float](float)
     for trained in (False, True):
         target, rng = Target(method, fleet, others, exact=exact, trained=trained), np.random.default_rng(0)
@@ -207,6 +207,19 @@ def _prior(*houses: str) -> Any:
     material = Material.gather(real("plaid-features.csv"))
     prior = fit_prior(material.without([house for house in material.real_houses if house not in houses]))
     return lambda _: prior
+
+
+def _summaries() -> tuple[Fleet, list[Examples], list[Examples]]:
+    """The same for `separator`, whose homes are those of `fedtp`, labelled by their submeters."""
+    (fleet, *parts), names = _series(), aggregator_for("fedtp", {}).settings.appliances
+
+    def summaries(days: Examples) -> Examples:
+        meter = Meter(MeterStore())
+        list(meter.replay_series(PowerSeries("", 0.0, 60.0, days.x, dict(zip(names, days.y.T, strict=True)))))
+        return meter.booking.appliances().summaries()
+
+    others, homes = ([home for home in map(summaries, part) if len(home)] for part in parts)
+    return fleet, others, homes
 
 
 def _series() -> tuple[Fleet, list[Examples], list[Examples]]:

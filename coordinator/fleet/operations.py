@@ -65,7 +65,8 @@ def export_power_model(store: FleetStore, path: Path) -> Version:
     if (version := store.registry.current(method)) is None:
         raise SettingError(f"this fleet has no {method} model; one comes when a power meter joins")
     model, aggregator = store.registry.model(version, min(version.models)), aggregator_for(method, {})
-    assert isinstance(aggregator, SeriesAggregator)
+    if not isinstance(aggregator, SeriesAggregator):
+        raise SettingError(f"the model of {method} has no file of its own; give `states --model` a meter's folder")
     aggregator.export(learner_for(model, lambda name: store.blobs.get(model.header.files[name])), path)
     return version
 

@@ -20,6 +20,7 @@ _AGGREGATORS = {
     "heterofl": "heterofl:HeteroFL",
     "fedfd": "fedfd:FedFD",
     "fedtp": "fedtp:FedTP",
+    "separator": "separator:TypeVectors",
 }
 _WITH_NOISE = {"ridge": "ridge_steps:RidgeSteps"}
 """The methods whose noisy sums are of another kind than their exact ones."""

@@ -1,4 +1,4 @@
-"""The stored minutes, as the rounds of a `fedtp` fleet read them: with smart plugs' watts, or else with labels."""
+"""What a meter of watts brings to a fleet: its labels' summaries for `separator`, and its minutes for `fedtp`."""
 
 from collections.abc import Collection
 
@@ -17,8 +17,10 @@ from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedtp.learner import FedTPLearner
 from edge_sdk.methods.fedtp.series import examples_of
 from edge_sdk.methods.fedtp.settings import Appliance, FedTPSettings
-from edge_sdk.methods.separator.network import DAY
+from edge_sdk.methods.separator.learner import METHOD, SHIFT, SeparatorLearner
+from edge_sdk.methods.separator.network import DAY, shipped_vectors
 from edge_sdk.methods.separator.summary import MEAN
+from edge_sdk.methods.separator.types import OTHER, TYPES
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.names import name_key
 from firmware_bridge.core.recorded import PowerSeries
@@ -27,7 +29,7 @@ _YEAR = 365 * DAY
 
 
 class LoggedExamples(ExampleSource):
-    """An appliance with no smart plug has its booked watts within a day of each label, and is unknown elsewhere."""
+    """For `fedtp`, an appliance with no smart plug has its booked watts within a day of each label, and no others."""
 
     def __init__(self, household: Household) -> None:
         self._home, self._submeters = household, household.booking.minutes.submeters
@@ -37,10 +39,14 @@ class LoggedExamples(ExampleSource):
         return hash((*labels, (self._submeters.span() or (0, -DAY))[1] // DAY))
 
     def available(self, header: ModelHeader) -> Collection[int]:
+        if header.method == METHOD:
+            return [TYPES.index(kind) for kind in self._home.booking.appliances().kinds.values() if kind != OTHER]
         outputs, names = from_mapping(FedTPSettings, header.settings, strict=False).outputs, self._submeters.keys()
         return [n for n, each in enumerate(outputs) if self._named(each, [*names, *self._home.history.labelled()])]
 
     def examples(self, classifier: Classifier) -> Examples:
+        if classifier.header.method == METHOD:
+            return self._home.booking.appliances().summaries()
         return self.for_settings(classifier.learner.settings)
 
     def for_settings(self, settings: FedTPSettings) -> Examples:
@@ -61,6 +67,10 @@ class LoggedExamples(ExampleSource):
 
     def try_out(self, classifier: Classifier) -> None:
         learner = classifier.learner
+        if isinstance(learner, SeparatorLearner):
+            if learner.arrays[SHIFT].shape != shipped_vectors().shape or not np.isfinite(learner.arrays[SHIFT]).all():
+                raise DataError("its vectors are not finite, or of the wrong shape")
+            return
         if not isinstance(learner, FedTPLearner):
             raise DataError("it is not a model of power series")
         if not np.isfinite(learner.judge(np.zeros((1, learner.settings.window), np.float32), {})).all():

@@ -19,6 +19,7 @@ _LEARNERS = {
     "heterofl": "heterofl:HeteroFLLearner",
     "fedfd": "heterofl:HeteroFLLearner",
     "fedtp": "fedtp.learner:FedTPLearner",
+    "separator": "separator.learner:SeparatorLearner",
     "student": "fedavg:FedAvgLearner",
 }
 # A method's name is also that of a row of results, and of a table in a settings file.

@@ -7,12 +7,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import msgpack
+import numpy as np
 
 from edge_sdk.core.arrays import Array
+from edge_sdk.core.model import Model
 from edge_sdk.household.naming.aliases import Aliases
 from edge_sdk.household.naming.table import PERSON
 from edge_sdk.household.series.minutes import Minutes, separable
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.methods.base import Examples
+from edge_sdk.methods.separator.learner import METHOD, NETWORK, SHIFT, network_digest
 from edge_sdk.methods.separator.network import MOST_NO, Prompt, shipped_network, shipped_vectors
 from edge_sdk.methods.separator.prompts import CONTEXT, Stretch, best_prompt, found_watts, lesson_stretches, prompt_of
 from edge_sdk.methods.separator.types import OTHER, TYPES, type_of
@@ -65,7 +69,11 @@ class Appliances:
 
     def __init__(self, store: MeterStore, earlier: "Appliances | None" = None) -> None:
         self._minutes, self.vectors = Minutes(store.db), shipped_vectors()
-        self.vectors_digest = _digest(self.vectors.tobytes())
+        self._installed = store.installed("model")
+        same_model = earlier is not None and earlier._installed == self._installed
+        self._by_name: Array = earlier._by_name if earlier and same_model else self.vectors + _fleets_shift(store)
+        """The types' vectors for guesses. A household's own labels say more than its fleet's can."""
+        self.vectors_digest = _digest(self._by_name.tobytes())
         self._aliases = dict(zip(TYPES[1:], Aliases(store).of(TYPES[1:]), strict=True))
         self._newest = (self._minutes.span() or (0, 0))[1] // 60
         self.marks: list[Mark] = []
@@ -104,6 +112,13 @@ class Appliances:
         """The types whose answer depends on no label."""
         return {kind for kind, recipe in self._guess_recipes.items() if not recipe.no}
 
+    def summaries(self) -> Examples:
+        """Return what a fleet learns from: how each labelled appliance of a known type differs from its name alone."""
+        known = [recipe for recipe in self._recipes.values() if recipe.kind != OTHER and not recipe.is_lesson]
+        kinds = np.array([TYPES.index(recipe.kind) for recipe in known], np.int64)
+        told = np.array([self._prompt(recipe).vector - shipped_network().unmarked.vector for recipe in known])
+        return Examples(told.reshape(-1, self.vectors.shape[1]) - self.vectors[kinds], kinds)
+
     def stretch(self, start: int, stop: int) -> Stretch:
         """Return some minutes in their surroundings."""
         first = Stretch.context_start(start, stop)
@@ -127,18 +142,21 @@ class Appliances:
         seen = [each.minutes.tobytes() * is_whole for each, is_whole in zip(stretches, whole, strict=True)]
         digest = _digest([self.vectors_digest, kind, [mark[2:] for mark in (*own, *wrong)], len(own), seen])
         yes = lesson_stretches(kind, own[0].lesson_w) if own and not real else stretches[: len(real)]
-        return _Recipe(kind, yes, stretches[len(real) :], digest)
+        vectors = self.vectors if taught else self._by_name
+        return _Recipe(vectors, kind, yes, stretches[len(real) :], not real, digest)
 
     def _prompt(self, recipe: "_Recipe") -> Prompt:
         if recipe.digest not in self._prompts:
-            self._prompts[recipe.digest] = best_prompt(shipped_network(), self.vectors, *recipe[:3])
+            self._prompts[recipe.digest] = best_prompt(shipped_network(), *recipe[:4])
         return self._prompts[recipe.digest]
 
 
 class _Recipe(NamedTuple):
+    vectors: Array
     kind: str
     yes: list[Stretch]
     no: list[Stretch]
+    is_lesson: bool
     digest: str
 
 
@@ -146,6 +164,13 @@ def overlap(one: Mark, other: Mark) -> float:
     """Return the share of two marks' minutes that both have."""
     shared = min(one.stop, other.stop) - max(one.start, other.start)
     return max(shared, 0) / (max(one.stop, other.stop) - min(one.start, other.start))
+
+
+def _fleets_shift(store: MeterStore) -> Array | float:
+    installed = store.installed("model")
+    if installed is None or (model := Model.unpack(store.blobs.get(installed[1]))).header.method != METHOD:
+        return 0.0
+    return model.arrays[SHIFT] if np.array_equal(model.arrays[NETWORK], network_digest()) else 0.0
 
 
 def _digest(plain: object) -> str:

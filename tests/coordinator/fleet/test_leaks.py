@@ -81,7 +81,7 @@ def power_fleet(link):
     return EmbeddedFleet.of("fedtp", settings, Fleet((), {profile.group: group}), holders, BRISK, link)
 
 
-@pytest.mark.parametrize("method", [method for method in METHODS if method != "ridge"])
+@pytest.mark.parametrize("method", [method for method in METHODS if method not in ("ridge", "separator")])
 def test_under_dropouts_a_gradient_method_sends_a_homes_appliances_and_count_only_once(method):
     link, homes = Dropping(1, 0.04), [home.take(np.arange(12 + 3 * n)) for n, home in enumerate(blobs(6, 30))]
     settings = {"rounds": 4, "epochs": 1, "hidden": [5]} | ({"least_steps": 2} if method in ("fedkd", "fedmd") else {})

@@ -71,7 +71,7 @@ def test_a_served_method_has_noise_unless_the_operator_asks_for_exact_sums(metho
     assert FleetSettings.of({"privacy": {"exact": True}, method: {"epsilon": 1}}).aggregator(method).private
 
 
-@pytest.mark.parametrize("method", [method for method in METHODS if method != "fedtp"])
+@pytest.mark.parametrize("method", [method for method in METHODS if method not in ("fedtp", "separator")])
 def test_every_sum_has_noise_and_all_together_cost_what_dp_accounting_says(method):
     run_for(fleet := noisy(method, epsilon=5), 20)
     accountant = PLDAccountant(value_discretization_interval=1e-2)
