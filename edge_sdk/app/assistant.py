@@ -1,24 +1,42 @@
-"""What Home Assistant is told: MQTT discovery, and power, energy and ON/OFF for each appliance."""
+"""What Home Assistant is told: MQTT discovery, power, energy, cost and ON/OFF, ended uses and problems."""
 
 import hashlib
 import json
 import re
 import secrets
+from datetime import datetime
 from typing import Any
 
+from edge_sdk.app.news import News
 from edge_sdk.app.status import is_current
 from edge_sdk.core.names import CHARGED, EXPORTED, GENERATED, IMPORTED, REMAINDER, TOTAL
+from edge_sdk.household.energy.periods import day_around
+from edge_sdk.household.energy.tariffs import Tariffs
 from edge_sdk.household.household import Household
+from edge_sdk.household.zone import house_zone
 from edge_sdk.io.mqtt import Connection
 from firmware_bridge.core.names import name_key
 
 BIRTH_TOPIC = "homeassistant/status"
 _EVERY_S = 5.0
-_SENSORS = {
+_CODES = {"€": "EUR", "£": "GBP"}
+_PROBLEMS = {"left_on": "Appliance left on", "fridge_stopped": "Fridge stopped", "always_on_rose": "Always-on load"}
+_SENSORS: dict[str, tuple[str, dict[str, Any]]] = {
     "power": ("sensor", {"device_class": "power", "unit_of_measurement": "W", "state_class": "measurement"}),
     # With `total_increasing`, any fall would be booked as a new meter and all of its energy counted again.
     "energy": ("sensor", {"device_class": "energy", "unit_of_measurement": "kWh", "state_class": "total"}),
     "running": ("binary_sensor", {"device_class": "running"}),
+    # Today's, which starts again at the house's midnight.
+    "cost": (
+        "sensor",
+        {"device_class": "monetary", "state_class": "total", "last_reset_value_template": "{{ value_json.midnight }}"},
+    ),
+    "price": ("sensor", {"state_class": "measurement"}),
+    "problem": (
+        "binary_sensor",
+        {"device_class": "problem", "json_attributes_template": "{{ value_json.details | tojson }}"},
+    ),
+    "use": ("event", {"event_types": ["ended"]}),
 }
 
 
@@ -53,6 +71,7 @@ class Assistant:
         self._reborn = False
         self._told_s = -_EVERY_S
         self._told_on: set[str] = set()
+        self._tariffs, self._news = Tariffs(db), News(household)
 
     def start_over(self) -> None:
         """Announce everything again: the broker or Home Assistant has restarted."""
@@ -80,11 +99,22 @@ class Assistant:
         self._told_s, self._told_on = steady_s, on
         if not self._sent:
             connection.publish(self.availability_topic, "online", retain=True)
+        ended = self._news.look(steady_s)
         states = self._states()
-        configs = dict(self._discovery(*key, quantity) for key, state in states.items() for quantity in state)
+        configs = dict(
+            self._discovery(*key, quantity)
+            for key, state in states.items()
+            for quantity in state
+            if quantity in _SENSORS
+        )
+        configs |= (self._discovery(*key, "use") for key, state in states.items() if "running" in state)
         self._announce(connection, configs)
         for (identifier, _), state in states.items():
             connection.publish(self._state_topic(identifier), json.dumps(state))
+        for use in ended:
+            start = datetime.fromtimestamp(use.start_s, house_zone(self._db)).isoformat()
+            event = {"event_type": "ended", "start": start, "length_s": use.length_s, "kwh": use.kwh, "cost": use.cost}
+            connection.publish(self._state_topic(f"{object_id(use.appliance)}/use"), json.dumps(event))
 
     def _announce(self, connection: Connection, configs: dict[str, str]) -> None:
         self._remember(self._listed | set(configs))
@@ -135,7 +165,27 @@ class Assistant:
             key = name_key(name)
             running = {"running": ("ON" if key in watts else "OFF") if fresh else None}
             states[object_id(name), name] = state(watts.get(key, 0.0), kwh) | running
+        if self._tariffs.are_set:
+            self._add_costs(states)
+        for kind, name in _PROBLEMS.items():
+            found = [alert for alert in self._news.alerts if alert.kind == kind]
+            details = {
+                "message": " ".join(each.message for each in found),
+                "appliances": [each.appliance for each in found if each.appliance],
+            }
+            states[kind, name] = {"problem": "ON" if found else "OFF", "details": details}
         return states
+
+    def _add_costs(self, states: dict[tuple[str, str], dict[str, Any]]) -> None:
+        now_s, zone = self._household.now(), house_zone(self._db)
+        cost, minute = self._household.ledger.today(now_s).cost, int(now_s // 60)
+        costs = {object_id(name): amount for name, amount in cost.appliances.items()} if cost else {}
+        costs |= {TOTAL: cost.total, REMAINDER: cost.remainder} if cost else {}
+        midnight = datetime.fromtimestamp(day_around(now_s, zone)[0], zone).isoformat()
+        for (identifier, _), state in states.items():
+            if "running" in state or identifier in (TOTAL, REMAINDER):
+                state |= {"cost": round(costs.get(identifier, 0.0), 4), "midnight": midnight}
+        states[TOTAL, "Total"]["price"] = float(self._tariffs.prices(minute, minute + 1, 60).per_kwh[0])
 
     def _state_topic(self, identifier: str) -> str:
         return f"edge-sdk/{self._node}/{identifier}"
@@ -150,4 +200,12 @@ class Assistant:
             "availability_topic": self.availability_topic,
             "device": {"identifiers": [self._node], "name": "Appliance meter", "model": "edge-sdk"},
         }
+        if quantity in ("cost", "price"):
+            currency = _CODES.get(self._tariffs.currency, self._tariffs.currency) or "¤"
+            config["unit_of_measurement"] = currency + "/kWh" * (quantity == "price")
+        elif quantity == "problem":
+            config["json_attributes_topic"] = config["state_topic"]
+        elif quantity == "use":  # An event's payload is JSON as it stands, on a topic of its own.
+            config["state_topic"] = self._state_topic(f"{identifier}/use")
+            del config["value_template"]
         return f"homeassistant/{component}/{self._node}/{identifier}_{quantity}/config", json.dumps(config | kind)

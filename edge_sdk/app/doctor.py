@@ -12,6 +12,7 @@ from edge_sdk.app.status import status
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.fleet.standing import standing
 from edge_sdk.household.household import Household
+from edge_sdk.household.zone import kept_zone
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.database import in_use
 from edge_sdk.io.store.meter import METER_FILE, MeterStore
@@ -123,6 +124,7 @@ def _opener(store: MeterStore, asked: str | None, calendar: Calendar | None, sel
         calendar = from_mapping(Calendar, service.get("calendar", {}))
     if selection in (None, Selection()):
         selection = from_mapping(Selection, service.get("selection", {}))
+    calendar = replace(calendar or Calendar(), timezone=(calendar and calendar.timezone) or kept_zone(store.db))
     return partial(open_dataset, calendar=calendar, selection=selection)
 
 

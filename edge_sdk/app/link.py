@@ -1,4 +1,4 @@
-"""The meter on the household's own broker: smart plugs in, Home Assistant out."""
+"""The meter on the household's own broker: smart plugs and prices in, Home Assistant out."""
 
 import itertools
 import logging
@@ -6,12 +6,14 @@ import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from edge_sdk.app.assistant import Assistant
+from edge_sdk.app.price_link import PriceLink
 from edge_sdk.fleet.standing import standing
 from edge_sdk.household.household import Household
 from edge_sdk.household.teaching.plugs import Plug
+from edge_sdk.household.teaching.switches import Switch
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.sensing.feeds import Feed
 from firmware_bridge.core.errors import Refusal, SettingError
@@ -52,16 +54,17 @@ def _hosts(broker: BrokerAddress) -> set[object]:
 class _Link:
     def __init__(self, household: Household, broker: BrokerAddress, plugs: Sequence[tuple[str, str]]) -> None:
         self.stop = threading.Event()
-        self._now = household.now
+        self._now, labels = household.now, household.labels
         self._assistant = Assistant(household)
-        self._plugs = [(Feed(spec, plug=True), Plug(household.labels, name)) for name, spec in plugs]
-        topics = [topic for feed, _ in self._plugs for topic in feed.topics]
+        self._plugs = [(Feed(spec, plug=True), Plug(labels, name), Switch(labels, name)) for name, spec in plugs]
+        self._prices = PriceLink(household.store.db, broker)
+        topics = [topic for feed, *_ in self._plugs for topic in feed.topics]
         will = (self._assistant.availability_topic, b"offline")
         self._connection = Connection(broker, [*self._assistant.topics, *topics], will=will)
         self._connections = 0
 
     def run(self) -> None:
-        with self._connection as connection:
+        with self._connection as connection, closing(self._prices):
             while not self.stop.is_set():
                 try:
                     self._step(connection.receive(_TICK_S))
@@ -74,11 +77,17 @@ class _Link:
         if self._connections != self._connection.connections:
             self._connections = self._connection.connections
             self._assistant.start_over()
+            for feed, _, switch in self._plugs:  # A change may have been missed meanwhile.
+                feed.forget()
+                switch.report(None, self._now())
         if message:
             self._assistant.hear(*message)
         if self._connection.connected:
             self._assistant.tell(self._connection, time.monotonic())
-        for feed, plug in self._plugs:
+        self._prices.step(self._now())
+        for feed, plug, switch in self._plugs:
             if message and (watts := feed.read(*message)) is not None:
                 plug.report(watts, self._now())
+            switch.report(feed.is_on, self._now())
             plug.settle(self._now())
+            switch.settle(self._now())

@@ -7,7 +7,8 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from edge_sdk.fleet.client import FleetClient
 from edge_sdk.fleet.standing import standing
 from edge_sdk.household.household import Household
 from edge_sdk.household.meter import Meter
+from edge_sdk.household.zone import house_zone, keep_zone, kept_zone
 from edge_sdk.io.mqtt import BrokerAddress
 from edge_sdk.io.store.database import sole_use
 from edge_sdk.io.store.meter import MeterStore
@@ -75,11 +77,16 @@ class Service:
         with sole_use(self.folder), closing(MeterStore(self.folder)) as store, ExitStack() as stack:
             store.db.check()
             store.db.repack()
-            dataset = None if live else self._dataset(store)
+            asked = self.calendar or Calendar()
+            calendar = replace(asked, timezone=asked.timezone or kept_zone(store.db))
+            dataset = None if live else self._dataset(store, calendar)
+            named = dataset.series[0].timezone if isinstance(dataset, PowerSet) else ""
+            keep_zone(store.db, calendar.timezone or named)
+            zone = house_zone(store.db)
             watts_only = is_feed(self.source) or isinstance(dataset, PowerSet)
             playback = dataset and Playback(dataset, self.replay)
             reading = {
-                "calendar": asdict(self.calendar or Calendar()),
+                "calendar": asdict(calendar),
                 "selection": asdict(self.selection or Selection()),
             }
             store.db.set("service", {"source": self.source, "power_only": watts_only} | reading)
@@ -90,15 +97,16 @@ class Service:
             if playback and client:
                 client.catch_up(stop)
             for line in playback.play(meter, stop) if playback else self._watch(meter, stack, stop):
-                report(line)
+                at = {"at": datetime.fromtimestamp(line["at_s"], zone).isoformat()} if "at_s" in line else {}
+                report(line | at)
             if playback:
                 self._linger(store, client is not None, stop)
 
-    def _dataset(self, store: MeterStore) -> Dataset:
+    def _dataset(self, store: MeterStore, calendar: Calendar) -> Dataset:
         from edge_sdk.sensing.files import open_replay
         from firmware_bridge.datasets import open_dataset
 
-        return open_replay(store, self.source, partial(open_dataset, calendar=self.calendar, selection=self.selection))
+        return open_replay(store, self.source, partial(open_dataset, calendar=calendar, selection=self.selection))
 
     def _watch(self, meter: Meter, stack: ExitStack, stop: threading.Event) -> Iterator[dict[str, Any]]:
         specs = dict(self.outlets.plugs) | ({TOTAL: self.source} if is_feed(self.source) else {})

@@ -14,6 +14,8 @@ main = Commands(
         "page": "edge_sdk.cli.page:page",
         "status": "edge_sdk.cli.status:status",
         "energy": "edge_sdk.cli.energy:energy",
+        "uses": "edge_sdk.cli.uses:uses",
+        "tariff": "edge_sdk.cli.tariff:tariff",
         "states": "edge_sdk.cli.states:states",
         "calibrate": "edge_sdk.cli.calibrate:calibrate",
         "doctor": "edge_sdk.cli.doctor:doctor",

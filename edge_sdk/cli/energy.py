@@ -23,7 +23,7 @@ from edge_sdk.io.store.database import in_use
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def energy(state: Path, table: BinaryIO | None, by: str | None, as_json: bool) -> None:
-    """Show or export the kWh of each appliance."""
+    """Show or export the kWh of each appliance, and their cost if a tariff is set."""
     with open_household(state) as household:
         ledger = household.ledger
         household.booking.catch_up(changed=not in_use(state))
@@ -38,7 +38,8 @@ def energy(state: Path, table: BinaryIO | None, by: str | None, as_json: bool) -
     elif table is None and by:
         for when, usage in periods.items():
             parts = (*usage.appliances.items(), (REMAINDER, usage.remainder))
-            click.echo(f"{when} {usage.total:9.3f} kWh: {', '.join(f'{name} {kwh:.3f}' for name, kwh in parts)}")
+            cost = f" {usage.cost.total:8.2f}" if usage.cost else ""
+            click.echo(f"{when} {usage.total:9.3f} kWh{cost}: {', '.join(f'{name} {kwh:.3f}' for name, kwh in parts)}")
     elif table is None:
         _show(today, lifetime)
 

@@ -3,7 +3,7 @@
 import json
 import shlex
 from dataclasses import asdict
-from datetime import datetime
+from datetime import datetime, tzinfo
 from pathlib import Path
 
 import click
@@ -13,14 +13,15 @@ from edge_sdk.cli.options import state_option
 from edge_sdk.household.household import Household, open_household
 from edge_sdk.household.runs.events import Entry
 from edge_sdk.household.teaching.labels import Label
+from edge_sdk.household.zone import house_zone
 
 
-def _time(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+def _time(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
     try:
-        return None if text is None else isoparse(text.strip().upper().replace(" ", "T", 1)).timestamp()
+        return None if text is None else isoparse(text.strip().upper().replace(" ", "T", 1))
     except (ValueError, OverflowError) as error:
         raise click.BadParameter(
-            f"{text!r} is not an ISO time; write 2026-03-01T18:30 for local time, or add Z or +01:00"
+            f"{text!r} is not an ISO time; write 2026-03-01T18:30 for the house's clock, or add Z or +01:00"
         ) from error
 
 
@@ -29,19 +30,21 @@ def _time(context: click.Context, parameter: click.Parameter, text: str | None) 
 @click.argument("appliance", nargs=-1)
 @state_option
 @click.option("--last", type=click.IntRange(1, 10**6), default=20, help="How many events to list.")
-@click.option("--from", "from_s", metavar="TIME", callback=_time, help="With --to: APPLIANCE ran between these times.")
-@click.option("--to", "to_s", metavar="TIME", callback=_time, help="An ISO time, local unless it names its offset.")
+@click.option("--from", "start", metavar="TIME", callback=_time, help="With --to: APPLIANCE ran between these times.")
+@click.option(
+    "--to", "end", metavar="TIME", callback=_time, help="An ISO time, on the house's clock unless it names its offset."
+)
 @click.option("--rename", nargs=2, metavar="OLD NEW", help="Rename an appliance, or merge it with NEW if that exists.")
 @click.option("--forget", metavar="APPLIANCE", help="Drop an appliance. Its energy goes to the remainder.")
-@click.option("--undo", is_flag=True, help="Take back the last label.")
+@click.option("--undo", is_flag=True, help="Take back the last label, merge or forgetting.")
 @click.option("--json", "as_json", is_flag=True, help="List each event as a line of JSON.")
 def label(
     event: str | None,
     appliance: tuple[str, ...],
     state: Path,
     last: int,
-    from_s: float | None,
-    to_s: float | None,
+    start: datetime | None,
+    end: datetime | None,
     rename: tuple[str, str] | None,
     forget: str | None,
     undo: bool,
@@ -52,22 +55,27 @@ def label(
     With no arguments, list the recent events and the unknown runs that use the most energy.
     """
     words = appliance if event is None else (event, *appliance)
-    if (from_s is None) != (to_s is None):
+    if (start is None) != (end is None):
         raise click.UsageError("give both --from and --to")
-    if bool(words or from_s is not None) + bool(rename) + (forget is not None) + undo > 1:
+    if bool(words or start is not None) + bool(rename) + (forget is not None) + undo > 1:
         raise click.UsageError("label, --rename, --forget and --undo go one at a time; quote a name that has spaces")
     with open_household(state) as household:
-        labels = household.labels
+        labels, zone = household.labels, house_zone(household.store.db)
         if forget is not None:
             click.echo(f"Forgot {labels.forget(forget)} examples of {forget}. Its energy is now in the remainder.")
         elif rename:
             click.echo(f"{rename[0]} is now {labels.rename(*rename)}.")
         elif undo:
-            undone = labels.undo()
-            click.echo(f"Took back the label {undone.appliance}, of {_when(undone.from_s)}.")
-        elif from_s is not None and to_s is not None:
+            if isinstance(undone := labels.undo(), Label):
+                click.echo(f"Took back the label {undone.appliance}, of {_when(undone.from_s, zone)}.")
+            else:
+                click.echo(f"{undone.appliance} is back, with its labels and its energy.")
+        elif start is not None and end is not None:
+            from_s, to_s = (each.replace(tzinfo=each.tzinfo or zone).timestamp() for each in (start, end))
             given = labels.stretch(from_s, to_s, " ".join(words))
-            click.echo(f"{given.appliance} ran from {_when(from_s)} to {_when(to_s)}. {_effect(household, given)}")
+            click.echo(
+                f"{given.appliance} ran from {_when(from_s, zone)} to {_when(to_s, zone)}. {_effect(household, given)}"
+            )
         elif words:
             if not words[0].isdecimal():
                 raise click.UsageError(f"{words[0]!r} is not an event's number; `edge-sdk label` lists those")
@@ -77,7 +85,7 @@ def label(
             for entry in reversed(household.history.recent(last)):
                 click.echo(json.dumps(asdict(entry)))
         else:
-            _list(household, last)
+            _list(household, last, zone)
 
 
 def _effect(household: Household, given: Label) -> str:
@@ -90,22 +98,22 @@ def _effect(household: Household, given: Label) -> str:
     return f"{took} If the other uses of {given.corrects} were {given.appliance} too, run `{command}`."
 
 
-def _list(household: Household, last: int) -> None:
+def _list(household: Household, last: int, zone: tzinfo) -> None:
     if not (recent := household.history.recent(last)):
         click.echo("No events yet.")
         return
     click.echo(f"{'event':>6}  {'time':<19} {'step':>9}  appliance")
     for entry in reversed(recent):
-        click.echo(_row(entry) + (f" ({entry.by})" if entry.by else ""))
+        click.echo(_row(entry, zone) + (f" ({entry.by})" if entry.by else ""))
     if unknown := household.runs.unknown():
         click.echo("\nUnknown, by group, the most kWh first. `edge-sdk label EVENT NAME` names a whole group:")
     for group in unknown[:last]:
-        click.echo(f"{_row(group.entry)}, {group.count} in all, {group.kwh:.3f} kWh")
+        click.echo(f"{_row(group.entry, zone)}, {group.count} in all, {group.kwh:.3f} kWh")
 
 
-def _row(entry: Entry) -> str:
-    return f"{entry.id:>6}  {_when(entry.at_s)} {entry.delta_w:+7.0f} W  {entry.title}"
+def _row(entry: Entry, zone: tzinfo) -> str:
+    return f"{entry.id:>6}  {_when(entry.at_s, zone)} {entry.delta_w:+7.0f} W  {entry.title}"
 
 
-def _when(at_s: float) -> str:
-    return f"{datetime.fromtimestamp(at_s):%Y-%m-%d %X}"
+def _when(at_s: float, zone: tzinfo) -> str:
+    return f"{datetime.fromtimestamp(at_s, zone):%Y-%m-%d %X}"

@@ -34,7 +34,6 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
         timezone: str,
         **others: Any,
     ) -> None:
-        names = tuple(name.strip() for typed in column for name in typed.split(",") if name.strip())
-        command(calendar=Calendar(dates or "", timezone), selection=Selection(names, unit), **others)
+        command(calendar=Calendar(dates or "", timezone), selection=Selection.typed(column, unit), **others)
 
     return gathered

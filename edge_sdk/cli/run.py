@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,6 @@ def _worded(line: Mapping[str, Any]) -> str:
     watts = "" if line["delta_w"] is None else f"{line['delta_w']:+7.0f} W"
     if "event" not in line:
         return f"{line['file']}  {watts}  {name.strip()}, labelled {line['label']}"
-    at = datetime.fromtimestamp(line["at_s"])
-    clock = f"{at:%X}" if at.date() == date.today() else f"{at:%Y-%m-%d %X}"
+    clock = f"{datetime.fromisoformat(line['at']):%Y-%m-%d %X}"
     when = f"{line['file']} {line['time_s']:7.2f} s" if "file" in line else clock
     return f"event {line['event']:<4} {when}  {'on ' if line['delta_w'] > 0 else 'off'} {watts}  {name}"

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from dataclasses import asdict
+from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ import click
 from edge_sdk.app import status as meter
 from edge_sdk.app.page import page_url
 from edge_sdk.cli.options import state_option
+from edge_sdk.household.alerts import alerts
 from edge_sdk.household.household import open_household
+from edge_sdk.household.zone import house_zone
 from edge_sdk.io.store.database import in_use
 
 _CURRENT_S = 10.0
@@ -23,20 +26,21 @@ _CURRENT_S = 10.0
 def status(state: Path, as_json: bool) -> None:
     """Show what is on, what the meter knows, and what it waits for."""
     with open_household(state) as household:
-        running = in_use(state)
+        running, zone = in_use(state), house_zone(household.store.db)
         page = page_url(household.store) if running else ""
-        found = meter.status(household, running=running) | {"page": page}
+        found = meter.status(household, running=running)
+        found |= {"page": page, "alerts": [*map(asdict, alerts(household))]}
     if as_json:
         click.echo(json.dumps(found, indent=2))
         return
-    for title, text in _rows(found):
+    for title, text in _rows(found, zone):
         if text:
             click.echo(f"{title:<9} {text}")
-    for hint in found["hints"]:
+    for hint in (*(alert["message"] for alert in found["alerts"]), *found["hints"]):
         click.echo(f"\n{hint}")
 
 
-def _rows(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _rows(found: Mapping[str, Any], zone: tzinfo) -> Iterator[tuple[str, str]]:
     yield "Meter", f"running on {found['source']}" if found["running"] else "stopped"
     yield "Page", found["page"]
     last = found["last_reading"]
@@ -48,7 +52,7 @@ def _rows(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield "Solar", f"{now['generation_w']:.0f} W, with {now['consumed_w']:.0f} W used in the house"
         yield "On", ", ".join(f"{name} {watts:.0f} W" for name, watts in now["appliances_w"].items())
     elif last:
-        yield "Last read", f"{last['power_w']:.0f} W at {datetime.fromtimestamp(last['at_s']):%Y-%m-%d %H:%M}"
+        yield "Last read", f"{last['power_w']:.0f} W at {datetime.fromtimestamp(last['at_s'], zone):%Y-%m-%d %H:%M}"
     yield "Energy", f"{found['today']['total']:.3f} kWh today, {found['lifetime']['total']:.3f} kWh in all"
     yield "Examples", ", ".join(f"{name} {count}" for name, count in found["examples"].items()) or "none"
     yield "Fleet", found["fleet"]["summary"]

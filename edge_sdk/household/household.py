@@ -60,9 +60,9 @@ class Household:
 
 
 @contextmanager
-def open_household(folder: Path) -> Iterator[Household]:
-    """Open a state folder that a meter has used: a mistyped one must not look like a meter at zero."""
-    if not (folder / METER_FILE).exists():
+def open_household(folder: Path, *, create: bool = False) -> Iterator[Household]:
+    """Open a state folder. Unless `create`, a meter must have used it: a mistyped one must not look like zero."""
+    if not create and not (folder / METER_FILE).exists():
         raise StoreError(f"no meter has run in {folder}; start `edge-sdk run`, or give its folder as --state")
     with closing(MeterStore(folder)) as store:
         catch_up(store)

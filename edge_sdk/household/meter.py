@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 
+import numpy as np
+
 from edge_sdk.core.observation import Labelled
 from edge_sdk.household.clock import Clock
 from edge_sdk.household.household import Household
@@ -127,7 +129,9 @@ class Meter(Household):
         for readings, submeters_w in series_parts(series, part_s):
             if not wait(part_s):
                 break
-            yield from pipeline.replay(readings, submeters_w if labels else {}, period_s)
+            slots = np.rint((readings.time_s - series.start_s) / series.period_s).astype(int)
+            periods_s = period_s if series.spacings_s is None else series.spacings_s[slots].clip(period_s)
+            yield from pipeline.replay(readings, submeters_w if labels else {}, periods_s)
 
     def learn(self, examples: Sequence[Labelled]) -> None:
         """Keep the examples of a set of cycles or a feature table, unless they were given before."""

@@ -45,7 +45,7 @@ class WattsPipeline:
         self._draws: tuple[Draw, ...] = ()
         self._always_on_w, self._absent = 0.0, 0
 
-    def replay(self, readings: Readings, submeters_w: dict[str, Array], period_s: float) -> list[Switching]:
+    def replay(self, readings: Readings, submeters_w: dict[str, Array], period_s: Array | float) -> list[Switching]:
         """Meter a part of a file, whose times are Unix times. Return its events."""
         home, db, detector = self._home, self._db, StepDetector(self._db.get("steps"))
         with db.transaction():

@@ -276,7 +276,7 @@ class Connection:
             client.connect(node.host, node.port, self._keepalive_s)
             self._carry(client)
         except Exception as error:  # paho raises all kinds for a malformed packet, and this thread must outlive them.
-            self._failure = f"cannot reach the broker at {node.url}: {error}"
+            self._failure = f"cannot reach the broker at {node.url}: {getattr(error, 'strerror', None) or error}"
         self.connected = False
         client.connect_async(node.host, node.port)  # paho's one public way to drop a socket.
 

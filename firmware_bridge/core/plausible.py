@@ -15,7 +15,8 @@ LONGEST_EXPORT_S = 11.9 * 3600
 _REGISTER = 1 << 16
 SMALLEST_WRAPPED_W = 0.75 * _REGISTER
 """No reading under this is changed by `signed`, or is `impossible`."""
-_HIGHEST_BUILDING_W = 1e6
+HIGHEST_BUILDING_W = 1e6
+"""More than this is believed only of a series that is mostly so large."""
 _SHORTEST_UNIT_RUN = 10
 _Values = NDArray[np.floating]
 
@@ -25,9 +26,10 @@ def impossible(watts: _Values) -> NDArray[np.bool_]:
     sizes = np.abs(watts)
     if not (sizes > HIGHEST_HOUSE_W).any():
         return np.zeros(len(watts), bool)
-    usual = sizes[sizes <= _HIGHEST_BUILDING_W]
-    high_w = float(np.quantile(usual, 0.9, method="lower")) if len(usual) else 0.0
-    return np.asarray(sizes > np.clip(30 * high_w, HIGHEST_HOUSE_W, _HIGHEST_BUILDING_W))
+    # Error codes may be many, and must not raise the usual high. A factory is known by most of its readings.
+    highest_w = max(HIGHEST_BUILDING_W, 30 * float(np.nanmedian(sizes)))
+    high_w = float(np.quantile(sizes[sizes <= highest_w], 0.9, method="lower"))
+    return np.asarray(sizes > max(HIGHEST_HOUSE_W, 30 * high_w))
 
 
 def signed(watts: _Values) -> _Values:

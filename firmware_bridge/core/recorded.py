@@ -114,6 +114,8 @@ class PowerSeries:
     """Export in the slots that import too. It is not taken off `aggregate_w`."""
     spacing_s: float = 0.0
     """How far apart the file's readings usually are, where each is spread over several slots."""
+    spacings_s: NDArray[np.float32] | None = None
+    """The same for each slot, where some only hold an earlier reading or share in one. Finer data may replace those."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 A wall time is held as the seconds since 1970 that it would be if the clock showed UTC.
 """
 
+import os
 from collections import Counter
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import cache
@@ -38,6 +39,11 @@ def zone_of(name: str) -> tzinfo:
 
 def machine_zone() -> str:
     """Return the name of the machine's zone. It is empty where that has none, as when `TZ` holds a POSIX rule."""
+    return _machine_zone(os.environ.get("TZ"))
+
+
+@cache
+def _machine_zone(_tz: str | None) -> str:
     import tzlocal
 
     try:
@@ -58,9 +64,16 @@ def abbreviated_offset_s(abbreviation: str, year: int, house: tzinfo) -> float |
 
 def wall_times(times_s: _Seconds, zone: tzinfo) -> _Seconds:
     """Return what the zone's clocks show at these Unix times."""
-    quarters, index = np.unique(times_s // _QUARTER_S, return_inverse=True)
-    moments = (datetime.fromtimestamp(_QUARTER_S * quarter, zone) for quarter in quarters.tolist())
-    return np.asarray(times_s + np.array([_offset_s(moment) for moment in moments])[index])
+
+    def at(moments_s: _Seconds) -> _Seconds:
+        return np.array([_offset_s(datetime.fromtimestamp(each, zone)) for each in moments_s.tolist()])
+
+    days, index = np.unique(times_s // 86_400, return_inverse=True)
+    before_s = at(86_400 * days)
+    offsets_s, near_a_change = before_s[index], (before_s != at(86_400 * (days + 1)))[index]
+    quarters, index = np.unique(times_s[near_a_change] // _QUARTER_S, return_inverse=True)
+    offsets_s[near_a_change] = at(_QUARTER_S * quarters)[index]
+    return np.asarray(times_s + offsets_s)
 
 
 def moments(wall_s: _Seconds, zone: tzinfo, filled: _Flags | None = None) -> _Seconds:

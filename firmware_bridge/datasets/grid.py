@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
+from firmware_bridge.core.recorded import COARSEST_PERIOD_S
 from firmware_bridge.datasets.readings.spans import LONGEST_HOLD_S, Spans
 from firmware_bridge.datasets.rows import Numbers
 
@@ -73,6 +74,18 @@ class Grid:
             edges_s = self.start_s + np.arange(at, min(at + _SLOTS_AT_ONCE, self.slots) + 1) * self.period_s
             means[at : at + _SLOTS_AT_ONCE] = self._between(edges_s, spans)
         return means
+
+    def spacings(self, spans: Spans) -> NDArray[np.float32] | None:
+        """Return the seconds of the reading that each slot lies in, or None if no reading is unusually long.
+
+        Power that is logged on change still shows appliances however long it holds, so it counts as no coarser.
+        """
+        is_long = spans.lengths_s > 2 * max(self.period_s, spans.spacing_s)
+        if not is_long.any():
+            return None
+        middles_s = self.start_s + (np.arange(self.slots) + 0.5) * self.period_s
+        lengths_s = np.where(is_long, spans.lengths_s, 0).clip(max=np.inf if spans.of_energy else COARSEST_PERIOD_S)
+        return lengths_s.astype(np.float32)[np.maximum(spans.starts_s.searchsorted(middles_s, "right") - 1, 0)]
 
     def _between(self, edges_s: Numbers, spans: Spans) -> Numbers:
         reading = np.maximum(spans.starts_s.searchsorted(edges_s, "right") - 1, 0)

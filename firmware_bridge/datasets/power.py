@@ -59,7 +59,7 @@ def read_power(path: Path, calendar: Calendar, selection: Selection | None = Non
 
 def read_house(files: Sequence[Path], house: str, place: Path, calendar: Calendar, selection: Selection) -> PowerSet:
     """Return the one house whose readings are spread over `files`. Messages call them `place`."""
-    (series, unread), file = _all_series(files, calendar), str(place)
+    (series, unread), file = all_series(files, calendar), str(place)
     total, unit = choose_total(series, selection, file), unit_of(selection.unit) if selection.unit else None
     parts = measure([*total.added, *total.taken], unit, file)
     added, taken = parts[: len(total.added)], parts[len(total.added) :]
@@ -91,11 +91,12 @@ def read_house(files: Sequence[Path], house: str, place: Path, calendar: Calenda
         net_of_generation=flows.is_net and flows.generation_w is not None,
         also_exported_w=flows.also_exported_w,
         spacing_s=_spread_s(parts, grid),
+        spacings_s=grid.spacings(parts[0].spans) if len(added) == 1 else None,
     )
     return PowerSet(place.name, (found,), (*dict.fromkeys(f"{place.name}: {note}" for note in notes), *left_out))
 
 
-def _all_series(files: Sequence[Path], calendar: Calendar) -> tuple[list[Series], tuple[str, ...]]:
+def all_series(files: Sequence[Path], calendar: Calendar) -> tuple[list[Series], tuple[str, ...]]:
     """Return the series of all the files' tables, and a note on the tables that are left out.
 
     Files with the same columns are read as one table. A series that tables of several layouts hold is joined.

@@ -1,5 +1,6 @@
 """What the user says of a file that cannot say it itself: what its times mean, and which series to read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -40,6 +41,11 @@ class Selection:
     """The columns, or in a long table the series, that add up to the house's total. Their units may be left off."""
     unit: str = ""
     """One of `UNITS`, or empty to go by the file."""
+
+    @classmethod
+    def typed(cls, columns: Sequence[str], unit: str) -> "Selection":
+        """Return the selection of some answers to `--column`, each of which may list names between commas."""
+        return cls(tuple(name.strip() for each in columns for name in each.split(",") if name.strip()), unit)
 
     def __post_init__(self) -> None:
         if self.unit not in ("", *UNITS):

@@ -10,14 +10,17 @@ import pytest
 from benchmarks.processes import wait_for
 from coordinator.service.broker.embedded import EmbeddedBroker, free_port
 from edge_sdk import Meter, MeterStore
+from edge_sdk.app.assistant import object_id
 from edge_sdk.app.link import home_link
+from edge_sdk.household.clock import Clock
+from edge_sdk.household.energy.tariffs import Tariff, Tariffs
 from edge_sdk.household.household import Household
 from edge_sdk.household.teaching import plugs
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.sensing.live_watts import Feeds
 from firmware_bridge.core.errors import SettingError
 from tests.fleet_bench import Deployment, cli
-from tests.home_bench import AWKWARD_NAMES, KETTLE, NOON_S, Appliance, Circuit, kwh, meter_on, series
+from tests.home_bench import AWKWARD_NAMES, KETTLE, NOON_S, Appliance, Circuit, as_series, house, kwh, meter_on, series
 
 
 @pytest.fixture
@@ -46,9 +49,9 @@ def test_home_assistant_finds_each_appliance_and_no_counter_restarts_from_zero(h
         list(meter_on(store, circuit).watch(circuit))
     heard = []
     with home_link(Household(MeterStore(tmp_path)), home.address):
-        gather(home, heard, lambda: sum(name.endswith("/config") for name, _ in heard) == 16)
+        gather(home, heard, lambda: sum(name.endswith("/config") for name, _ in heard) == 23)
         home.publish("homeassistant/status", "online")
-        gather(home, heard, lambda: sum(name.endswith("/config") for name, _ in heard) == 32)
+        gather(home, heard, lambda: sum(name.endswith("/config") for name, _ in heard) == 46)
     configs = {(config := json.loads(payload))["name"]: config for name, payload in heard if name.endswith("/config")}
     assert all(re.fullmatch(r"[\w/-]+", name, re.ASCII) for name, _ in heard)
     assert {f"{name} {what}" for name in AWKWARD_NAMES for what in ("power", "energy", "running")} <= configs.keys()
@@ -87,6 +90,51 @@ def test_a_name_that_is_gone_is_withdrawn_also_if_it_went_while_the_meter_was_st
         meter.labels.forget("Iron")
         home.publish("homeassistant/status", "online")
         announced(Urn=0, Total=total)
+
+
+def test_a_binary_sensor_teaches_and_home_assistant_hears_of_a_use_at_the_topics_price(home, monkeypatch):
+    monkeypatch.setattr("edge_sdk.app.news._USES_EVERY_S", 0.0)
+    monkeypatch.setattr("edge_sdk.app.assistant._EVERY_S", 0.2)
+    now_s, heard, watts = [NOON_S + 86_400.0], [], sum(house().values())
+    meter = Meter(MeterStore(), Clock(lambda: now_s[0], lambda: now_s[0]))
+    tariffs = Tariffs(meter.store.db)
+    tariffs.put(Tariff(0.3, topic="price"), "€")
+
+    def meter_until(minute):
+        list(meter.replay_series(as_series(watts[: 6 * minute], 60)))
+        now_s[0] = NOON_S + 60 * minute
+
+    def say(state, price):
+        """The price comes last, so once that is kept the state has been heard."""
+        minute = int(now_s[0] // 60)
+
+        def is_kept():
+            home.publish("sensor/state", state)
+            time.sleep(0.3)
+            home.publish("price", json.dumps({"total": price}))
+            return tariffs.prices(minute + 1, minute + 2, 60).per_kwh[0] == price
+
+        wait_for(is_kept)
+
+    meter_until(1440 + 590)
+    with home_link(meter, home.address, [("Dishes", "mqtt:sensor/state")]):
+        for minute, state, price in ((590, "off", 0.5), (600, "ON", 0.1), (680, "off", 0.2)):
+            meter_until(1440 + minute)
+            say(state, price)
+        meter_until(1440 + 690)
+        wait_for(lambda: "Dishes" in meter.ledger.appliances())
+        meter_until(1440 + 720)
+        topic = f"{object_id('Dishes')}/use"
+        gather(home, heard, lambda: any(name.endswith(topic) for name, _ in heard))
+    [event] = [json.loads(payload) for name, payload in heard if name.endswith(topic)]
+    assert event["event_type"] == "ended" and 0.1 * event["kwh"] < event["cost"] < 0.3 * event["kwh"]
+    configs = {
+        (config := json.loads(payload))["name"]: config for name, payload in heard if "/config" in name and payload
+    }
+    assert configs["Dishes cost"]["unit_of_measurement"] == "EUR" and configs["Dishes use"]["state_topic"].endswith(
+        topic
+    )
+    assert configs["Fridge stopped problem"]["device_class"] == "problem"
 
 
 def test_the_fleets_broker_is_never_the_home_broker(tmp_path):

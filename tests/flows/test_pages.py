@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import datetime
 from urllib.error import HTTPError
 from urllib.request import urlopen
+from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -17,6 +18,9 @@ from coordinator.store.rounds import FAILED, RoundKey
 from edge_sdk import Meter, MeterStore
 from edge_sdk.app.page import serve_page
 from edge_sdk.household.clock import Clock
+from edge_sdk.household.household import open_household
+from edge_sdk.household.uses import newest_first
+from edge_sdk.household.zone import keep_zone
 from edge_sdk.io.web.messages import Reply, Route
 from edge_sdk.io.web.server import serve
 from edge_sdk.sensing.waveform import Reading
@@ -163,6 +167,9 @@ def test_rename_merge_and_forget(page, meter):
     press(page, "Forget it")
     expect(page.locator("main")).not_to_contain_text("Kettle")
     assert "Kettle" not in booked(meter)
+    for name in ("Kettle", "Iron"):
+        page.locator("#renamings").get_by_label(f"Bring back {name}").tap()
+        expect(page.locator("#appliances")).to_contain_text(name)
 
 
 def test_every_event_every_unknown_group_and_every_day_can_be_reached(page):
@@ -216,6 +223,50 @@ def test_the_page_asks_about_its_guesses_and_offers_to_correct_earlier_uses(page
         press(page, "Correct those too")
         expect(page.locator("main")).not_to_contain_text("Toaster")
     assert booked(meter)["Urn"] == pytest.approx(kwh(house()["kettle"].sum(), 10), rel=0.1)
+
+
+def test_a_dropped_week_gives_appliances_and_the_cost_of_a_use_at_a_night_rate(page, tmp_path):
+    """The clocks go back in this week. The dishwasher starts at 10:00, and after that at 09:00."""
+    start = datetime(2024, 10, 23, tzinfo=ZoneInfo("Europe/Berlin"))
+    watts = as_series(sum(house(7).values()), 60).aggregate_w.tolist()
+    times = [datetime.fromtimestamp(start.timestamp() + 60 * n, start.tzinfo) for n in range(len(watts))]
+    text = "time,power\n" + "".join(f"{t:%F %R},{w / 1000:.4f}\n" for t, w in zip(times, watts, strict=True))
+    with open_household(tmp_path, create=True) as home, serve_page(home, "127.0.0.1:0") as url:
+        keep_zone(home.store.db, "Europe/Berlin")
+        page.goto(url)
+        expect(page.locator("#file-limit")).to_be_in_viewport()
+        make = (
+            "text => { const files = new DataTransfer(); files.items.add(new File([text], 'week.csv')); return files }"
+        )
+        page.dispatch_event("body", "drop", {"dataTransfer": page.evaluate_handle(make, text)})
+        expect(page.locator("#file-notes")).to_contain_text("too little for a house in watts")
+        page.select_option("#file-unit", "kW")
+        press(page, "Read it again")
+        expect(page.locator("#file-notes")).to_contain_text("That added")
+        expect(page.locator("#today")).to_contain_text("dishwasher (a guess)")
+        page.locator("#uses button", has_text="dishwasher").first.tap()
+        save(page, "Dishes")
+        press(page, "Set your price")
+        page.fill("#per-kwh", "30")
+        press(page, "Add a rate for some hours or days")
+        page.locator("#rates").get_by_label("Until").fill("09:30")
+        page.get_by_label("Price at those times").focus()
+        save(page, "10")
+        page.select_option("#uses-of", "Dishes")
+        use = next(newest_first(home, 0, 1e10, "Dishes"))
+        first = int(use.start_s // 60)
+        own_w, at = (
+            home.appliances_w(first, first + int(use.length_s // 60))["Dishes"],
+            first - int(start.timestamp() // 60),
+        )
+        cost = sum(
+            w / 60_000 * (10 if (t.hour, t.minute) < (9, 30) else 30)
+            for w, t in zip(own_w.tolist(), times[at:], strict=False)
+        )
+        expect(page.locator("#uses li").first).to_contain_text(re.compile(f"29 Oct 2024, 09:0.*kWh{cost:.2f}$"))
+        expect(page.locator("#savings")).to_contain_text("Moving Dishes to the cheapest hours")
+        assert home.ledger.lifetime().total == pytest.approx(sum(watts) / 60_000, rel=1e-4)
+    assert not list(tmp_path.glob("dropped-*"))
 
 
 def test_a_figure_is_current_or_shows_its_age(page):

@@ -76,8 +76,8 @@ class Home:
 
     def shows(self, *appliances):
         """Wait until these are the only appliances of which Home Assistant keeps any trace."""
-        wanted = {f"{name} {what}" for name in appliances for what in ("power", "energy", "running")}
-        house = ("Remainder", *map(str.title, FLOWS))
+        wanted = {f"{name} {what}" for name in appliances for what in ("power", "energy", "running", "cost", "use")}
+        house = ("Remainder", "Appliance left on", "Fridge stopped", "Always-on load", *map(str.title, FLOWS))
         wait_for(lambda: {name for name, _ in self.ask("entities").values() if not name.startswith(house)} == wanted)
 
     def command(self, *words):
@@ -112,6 +112,9 @@ def accepted_by_the_energy_settings(home):
     home.draw(STANDBY_W)
     home.shows("Ketle", "Heater", "Radiator", "Toaster")
     assert min(map(home.kwh, ("imported", "exported", "ketle", "radiator"))) > 0
+    assert home.state("sensor.appliance_meter_total_price") == "0.3"
+    assert float(home.state("sensor.appliance_meter_total_cost")) > 0
+    assert home.state("binary_sensor.appliance_meter_fridge_stopped_problem") == "off"
     grid = {
         "type": "grid",
         "flow_from": [
@@ -152,13 +155,14 @@ def no_spike(home, first_kwh):
     least = metered()
     wait_for(lambda: home.kwh("total") - first_kwh > least)
     booked, most = home.ask("booked"), metered() + ROUNDING_KWH
-    parts = sum(kwh for name, kwh in booked.items() if name not in map(energy, FLOWS))
-    assert min(booked.values()) >= 0, booked
+    parts = sum(kwh for name, kwh in booked.items() if name.endswith("_energy") and name not in map(energy, FLOWS))
+    assert min(kwh for name, kwh in booked.items() if name.endswith("_energy")) >= 0, booked
     assert least <= booked[energy("total")] <= most and parts <= most, (booked, least, most)
     print(f"it booked {booked[energy('total')]:.4f} kWh over the restarts; the meter, {least:.4f} to {most:.4f}")
 
 
 def check(home):
+    home.command("tariff", "--price", "0.3", "--currency", "€")
     with home.assistant():
         home.ask("entities")
         with home.meter():

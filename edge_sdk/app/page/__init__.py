@@ -3,11 +3,13 @@
 import logging
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib import resources
 
 from edge_sdk.app.page import static
 from edge_sdk.app.page.changes import Changes
+from edge_sdk.app.page.costs import Costs
+from edge_sdk.app.page.dropped import MOST_BYTES, Dropped
 from edge_sdk.app.page.overview import Overview
 from edge_sdk.app.page.past import Past
 from edge_sdk.household.household import Household
@@ -44,7 +46,10 @@ def serve_page(household: Household, address: str | None = None) -> Iterator[str
     if not is_loopback(host):
         token = db.get("page_token") or secrets.token_urlsafe(16)
         db.set("page_token", token)
-    with serve(_routes(household), address, DEFAULT_PORT, token) as url:
+    with (
+        closing(Dropped(household)) as dropped,
+        serve(_routes(household, dropped), address, DEFAULT_PORT, token) as url,
+    ):
         if isinstance(household, Meter):
             listening = [host, split_address(url, DEFAULT_PORT)[1], token]
             db.set("service", db.get("service", {}) | {"listening": listening})
@@ -66,13 +71,13 @@ def page_url(store: MeterStore) -> str:
     return site_url(host, port) + (f"?token={token}" if token else "")
 
 
-def _routes(household: Household) -> list[Route]:
-    past, changes = Past(household), Changes(household)
+def _routes(household: Household, dropped: Dropped) -> list[Route]:
+    past, changes, costs = Past(household), Changes(household), Costs(household)
     files = [file.name for file in resources.files(static).iterdir() if file.name.endswith((".css", ".js"))]
     return [
         Route.file("/", static.__name__, "index.html"),
         *(Route.file(f"/{name}", static.__name__, name) for name in files),
-        Route("/api/status", Overview(household).answer),
+        Route("/api/status", Overview(household, lambda: costs.plain() | {"file": dropped.progress()}).answer),
         Route("/api/zone", lambda _: Reply.json({"name": zone_name(household.store.db)})),
         Route("/api/chart", past.chart),
         Route("/api/energy", past.energy),
@@ -83,5 +88,9 @@ def _routes(household: Household) -> list[Route]:
         Route("/api/undo", changes.undo, "POST"),
         Route("/api/rename", changes.rename, "POST"),
         Route("/api/forget", changes.forget, "POST"),
-        Route("/api/price", changes.price, "POST"),
+        Route("/api/uses", costs.uses),
+        Route("/api/zone", changes.zone, "POST"),
+        Route("/api/tariff", costs.put, "POST"),
+        Route("/api/price", costs.put, "POST"),
+        Route("/api/file", dropped.take, "POST", upload_bytes=MOST_BYTES),
     ]

@@ -1,11 +1,11 @@
-"""The routes by which a person changes something: labels, names and the price."""
+"""The routes by which a person changes something: labels, names and the time zone."""
 
 from dataclasses import asdict
 from typing import Any
 
-from edge_sdk.app.page.price import price, set_price
 from edge_sdk.household.household import Household
 from edge_sdk.household.teaching.labels import Label
+from edge_sdk.household.zone import keep_zone, zone_name
 from edge_sdk.io.web.messages import Reply, Request
 from firmware_bridge.core.errors import SettingError
 
@@ -30,7 +30,9 @@ class Changes:
         return Reply.json(self._answer(made) | {"named": self._household.history.namesakes(event)})
 
     def undo(self, request: Request) -> Reply:
-        """Take back a `label`, by default the last."""
+        """Take back a `label` or a `renaming`, by default the last of either."""
+        if "renaming" in request.body:
+            return Reply.json(asdict(self._labels.renamings.undo(*_fields(request, renaming="NUMBER"))))
         return Reply.json(asdict(self._labels.undo(*(_fields(request, label="NUMBER") if request.body else ()))))
 
     def rename(self, request: Request) -> Reply:
@@ -41,11 +43,10 @@ class Changes:
         """Forget an `appliance`."""
         return Reply.json({"examples": self._labels.forget(*_fields(request, appliance="NAME"))})
 
-    def price(self, request: Request) -> Reply:
-        """Set or drop the price."""
-        db = self._household.store.db
-        set_price(db, request.body)
-        return Reply.json({"price": price(db)})
+    def zone(self, request: Request) -> Reply:
+        """Put the house in another `timezone`."""
+        keep_zone(db := self._household.store.db, *_fields(request, timezone="NAME"))
+        return Reply.json({"name": zone_name(db)})
 
     def _answer(self, made: Label) -> dict[str, Any]:
         """`left_kwh` is what the corrected name still has, so that the page can offer to correct that too."""

@@ -1,13 +1,14 @@
 """What the page asks for every second: the meter's status, and the newest of everything else."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from edge_sdk.app.page.past import plain_event
-from edge_sdk.app.page.price import price
 from edge_sdk.app.status import status
 from edge_sdk.core.names import spellings
+from edge_sdk.household.alerts import alerts
 from edge_sdk.household.household import Household
 from edge_sdk.household.meter import Meter
 from edge_sdk.household.teaching.stretches import questions
@@ -24,8 +25,9 @@ _REST = 50  # Grouping a year's unknown runs is slow, so it waits this many time
 class Overview:
     """Answers `/api/status`."""
 
-    def __init__(self, household: Household) -> None:
-        self._household = household
+    def __init__(self, household: Household, more: Callable[[], dict[str, Any]]) -> None:
+        """`more` gives the keys that other routes look after."""
+        self._household, self._more = household, more
         self._unknown: tuple[object, float, dict[str, Any]] = (None, 0.0, {})
         """The names for which the unknown groups and the questions were found, until when they hold, and those."""
 
@@ -46,12 +48,13 @@ class Overview:
             | {
                 "hours": {hour: usage.plain() for hour, usage in ledger.hours_today(now_s).items()},
                 "events": [plain_event(household, entry) for entry in events],
-                **self._to_name((labels, own, found["examples"])),
+                **self._to_name((labels, own, found["examples"], self._more())),
                 "on": [asdict(entry) for entry in on],
                 "labels": labels,
                 "own": own,
                 "guesses": [name for name in own if name_key(name) not in told],
-                "price": price(db),
+                "renamings": [asdict(each) for each in household.labels.renamings.recent()[:1]],
+                **self._more(),
                 "timezone": zone_name(db),
                 "now_s": now_s,
                 "first_s": first_s,
@@ -70,5 +73,6 @@ class Overview:
                 for group in self._household.runs.unknown()
             ]
             found = {"unknown": groups, "questions": [asdict(each) for each in questions(self._household.booking)]}
+            found["alerts"] = [asdict(each) for each in alerts(self._household)]
             self._unknown = (names, time.monotonic() + _REST * (time.thread_time() - began_s), found)
         return found

@@ -1,9 +1,6 @@
 """The routes that look back: power over time, energy by period, and events."""
 
-from collections import Counter
-from collections.abc import Collection
 from dataclasses import asdict
-from datetime import datetime
 from http import HTTPStatus
 from typing import Any
 
@@ -13,7 +10,6 @@ from edge_sdk.core.arrays import Array
 from edge_sdk.features.signatures import render_png
 from edge_sdk.household.energy.export import energy_csv
 from edge_sdk.household.energy.periods import PERIODS
-from edge_sdk.household.energy.usage import Usage
 from edge_sdk.household.household import Household
 from edge_sdk.household.runs.events import Entry
 from edge_sdk.io.web.messages import Reply, Request
@@ -38,8 +34,8 @@ class Past:
 
     def chart(self, request: Request) -> Reply:
         """Give the mean watts between `from` and `to`, in up to `points` steps. A step with no reading is null."""
-        start_s, end_s = _number(request, "from"), _number(request, "to")
-        found = self._household.chart(start_s, end_s, int(_number(request, "points", _POINTS)))
+        start_s, end_s = query_number(request, "from"), query_number(request, "to")
+        found = self._household.chart(start_s, end_s, int(query_number(request, "points", _POINTS)))
         named_w = sum(found.appliances_w.values(), found.total_w * 0)
         consumed_w = np.maximum(found.total_w + np.nan_to_num(found.generation_w), 0)
         if np.isnan(found.generation_w).all() and self._household.ledger.lifetime().exported:
@@ -58,13 +54,10 @@ class Past:
         )
 
     def energy(self, request: Request) -> Reply:
-        """Give the kWh of each hour, day or month (`by`) between `from` and `to`, and their sum."""
-        period = _period(request)
-        end = datetime.fromtimestamp(_number(request, "to", _LARGEST)).strftime(PERIODS[period])
-        found = self._household.ledger.by_period(period, _number(request, "from", 0))
-        usages = {when: usage for when, usage in found.items() if when < end}
-        periods = {when: usage.plain() for when, usage in usages.items()}
-        return Reply.json({"periods": periods, "whole": _sum(usages.values()).plain()})
+        """Give the kWh and cost of each hour, day or month (`by`) between `from` and `to`, and their sum."""
+        ledger, span = self._household.ledger, (query_number(request, "from", 0), query_number(request, "to", _LARGEST))
+        periods = {when: usage.plain() for when, usage in ledger.by_period(_period(request), *span).items()}
+        return Reply.json({"periods": periods, "whole": ledger.between(*span).plain()})
 
     def energy_csv(self, request: Request) -> Reply:
         """Give the kWh of every hour, day or month (`by`) as CSV."""
@@ -75,9 +68,9 @@ class Past:
     def events(self, request: Request) -> Reply:
         """Give a page of events, newest first: those `before` an event's number, or `until` a time."""
         history = self._household.history
-        before = int(_number(request, "before", history.last_id + 1))
+        before = int(query_number(request, "before", history.last_id + 1))
         if "until" in request.query:
-            before = history.last_until(_number(request, "until")) + 1
+            before = history.last_until(query_number(request, "until")) + 1
         entries = history.recent(_EVENTS_A_PAGE + 1, before)
         events = [plain_event(self._household, entry) for entry in entries[:_EVENTS_A_PAGE]]
         return Reply.json({"events": events, "more": len(entries) > _EVENTS_A_PAGE})
@@ -92,7 +85,8 @@ class Past:
         return Reply(render_png(observation, "vi"), "image/png", headers={"Cache-Control": "private, max-age=600"})
 
 
-def _number(request: Request, name: str, default: float = np.nan) -> float:
+def query_number(request: Request, name: str, default: float = np.nan) -> float:
+    """Return a number of the query, or refuse it."""
     try:
         number = float(request.query.get(name, default))
     except ValueError:
@@ -110,12 +104,3 @@ def _period(request: Request) -> str:
 
 def _listed(watts: Array) -> list[float | None]:
     return list(np.where(np.isnan(watts), np.array(None), watts.astype(float).round(1)))
-
-
-def _sum(usages: Collection[Usage]) -> Usage:
-    appliances: Counter[str] = Counter()
-    flows: Counter[str] = Counter()
-    for fields in map(asdict, usages):
-        appliances.update(fields.pop("appliances"))
-        flows.update(fields)
-    return Usage(dict(appliances.most_common()), **flows)

@@ -16,11 +16,16 @@ def energy_csv(period: str, usages: Mapping[str, Usage]) -> bytes:
     appliances = sorted({name for usage in usages.values() for name in usage.appliances}, key=str.casefold)
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([period, *(f"{inert(name)} (kWh)" for name in (*appliances, *_HOUSE))])
+    priced = (*appliances, REMAINDER, IMPORTED, EXPORTED, "standing charge", TOTAL)
+    costs = [f"{inert(name)} (cost)" for name in priced] * any(usage.cost for usage in usages.values())
+    writer.writerow([period, *(f"{inert(name)} (kWh)" for name in (*appliances, *_HOUSE)), *costs])
     for when, usage in usages.items():
         amounts = [usage.appliances.get(name, 0.0) for name in appliances]
         amounts += [usage.remainder, usage.total, usage.exported]
         amounts += [usage.imported, usage.generated, usage.charged, usage.always_on]
+        if cost := usage.cost:
+            amounts += [cost.appliances.get(name, 0.0) for name in appliances]
+            amounts += [cost.remainder, cost.imported, 0 - cost.exported, cost.standing, cost.total]
         writer.writerow([when, *(f"{kwh:.6f}" for kwh in amounts)])
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel misreads Kühlschrank.
 

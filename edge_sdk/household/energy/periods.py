@@ -1,31 +1,35 @@
-"""The local hour, day or month in which each quarter hour lies."""
+"""The hour, day or month in which each quarter hour lies, on the house's clock."""
 
-import time
+from datetime import tzinfo
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array
 from edge_sdk.io.store.series import QUARTER_S
+from firmware_bridge.core.zones import moments, wall_times
 
-PERIODS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
-_UNITS = {"hour": "datetime64[h]", "day": "datetime64[D]", "month": "datetime64[M]"}
+PERIODS = {"hour": "datetime64[h]", "day": "datetime64[D]", "month": "datetime64[M]"}
 
 
-def local_periods(period: str, quarters: Array) -> tuple[list[str], Array]:
-    """Return the titles of the periods, in order, and which of them each quarter hour is in.
+def local_periods(period: str, start: int, stop: int, zone: tzinfo) -> tuple[list[str], Array]:
+    """Return the titles of the periods, in order, and which of them each quarter hour from `start` up to `stop` is in.
 
-    Args:
-        period: One of `PERIODS`.
-        quarters: Rows of consecutive quarter hours, each row a day at most.
+    `period` is one of `PERIODS`, or empty for all the time as one.
     """
-    local_s = QUARTER_S * quarters
-    for row in local_s:
-        first_s, last_s = _offset_s(row[0]), _offset_s(row[-1])
-        row += first_s if first_s == last_s else [*map(_offset_s, row)]
-    periods, which = np.unique(local_s.astype("datetime64[s]").astype(_UNITS[period]), return_inverse=True)
-    titles = [title.replace("T", " ") + ":00" * (period == "hour") for title in periods.astype(str).tolist()]
-    return titles, which.reshape(quarters.shape)
+    if not period:
+        return [""], np.zeros(stop - start, int)
+    wall_s = wall_times(QUARTER_S * np.arange(start, stop, dtype=float), zone)
+    periods, which = np.unique(wall_s.astype("datetime64[s]").astype(PERIODS[period]), return_inverse=True)
+    return [title.replace("T", " ") + ":00" * (period == "hour") for title in periods.astype(str).tolist()], which
 
 
-def _offset_s(at_s: int) -> int:
-    return time.localtime(at_s).tm_gmtoff
+def day_around(at_s: float, zone: tzinfo) -> tuple[float, float]:
+    """Return the Unix times of the midnights before and after a moment."""
+    day = wall_times(np.array([at_s]), zone)[0] // 86_400
+    start_s, end_s = moments(86_400 * np.array([day, day + 1]), zone).tolist()
+    return start_s, end_s
+
+
+def hour_starts(quarters: Array, zone: tzinfo) -> Array:
+    """Return the quarter hour with which the hour of each began."""
+    return np.asarray(quarters - wall_times(QUARTER_S * quarters.astype(float), zone).astype(int) // QUARTER_S % 4)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
 from typing import Any
 
 from firmware_bridge.core.names import name_key
@@ -13,6 +12,24 @@ REST, EXPORT, IMPORT = "_remainder", "_exported", "_imported"
 GENERATION, CHARGE, STANDBY = "_generated", "_charged", "_always_on"
 FLOWS = (EXPORT, IMPORT, GENERATION, CHARGE, STANDBY)
 """The keys that are no part of the total, as the remainder and the appliances are."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Money over some span. What the house used is priced as an import, even where its own panels supplied it."""
+
+    appliances: dict[str, float]
+    remainder: float
+    always_on: float
+    imported: float
+    exported: float
+    """What the export earned."""
+    standing: float
+
+    @property
+    def total(self) -> float:
+        """The bill."""
+        return self.imported - self.exported + self.standing
 
 
 @dataclass(frozen=True)
@@ -33,6 +50,8 @@ class Usage:
     """What flowed into a battery that has a clamp. It is no part of the total."""
     always_on: float = 0.0
     """The part of the remainder that is drawn day and night."""
+    cost: Cost | None = None
+    """None without a tariff, and for the lifetime's counters."""
 
     @classmethod
     def of(cls, rows: Iterable[tuple[str, str, float]]) -> "Usage":
@@ -44,7 +63,7 @@ class Usage:
         ranked = sorted(((key, name, max(kwh, 0.0)) for key, name, kwh in sums.values()), key=lambda row: -row[2])
         own = {key[1:]: kwh for key, _, kwh in ranked if key.startswith("_")}
         own["always_on"] = min(own.get("always_on", 0.0), own.get("remainder", 0.0))
-        return cls({name: kwh for key, name, kwh in ranked if not key.startswith("_")}, **own)
+        return cls({name: kwh for key, name, kwh in ranked if not key.startswith("_")}, **own, cost=None)
 
     @property
     def total(self) -> float:
@@ -53,14 +72,10 @@ class Usage:
 
     def plain(self) -> dict[str, Any]:
         """Return it for JSON, with the total."""
-        return asdict(self) | {"total": self.total}
+        fields = {name: value for name, value in asdict(self).items() if name != "cost"} | {"total": self.total}
+        return fields | ({"cost": asdict(self.cost) | {"total": self.cost.total}} if self.cost else {})
 
 
 def key_of(appliance: str) -> str:
     """Return the key of an appliance's energy. What has no name belongs to the remainder."""
     return appliance if appliance in (REST, *FLOWS) else name_key(appliance) or REST
-
-
-def hour_start(at_s: float) -> float:
-    """Return the Unix time at which the local hour of another began."""
-    return datetime.fromtimestamp(at_s).replace(minute=0, second=0, microsecond=0).timestamp()

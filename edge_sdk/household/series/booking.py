@@ -71,6 +71,11 @@ class Booking:
                 self._db.execute("UPDATE blocks SET revision = ''")
             self.catch_up_newest()
 
+    def book_again(self) -> None:
+        """Put every block out of date, and book the newest."""
+        self._db.execute("UPDATE blocks SET revision = ''")
+        self.catch_up_newest()
+
     def catch_up_newest(self) -> None:
         """Book those of the newest blocks that are out of date."""
         newest = self._db.execute("SELECT block FROM blocks ORDER BY block DESC LIMIT ?", AT_ONCE)

@@ -37,13 +37,14 @@ def means(readings: Readings, values: Array, step_s: float = 60) -> Array:
     return np.asarray(sums / np.where(seconds > _NOTHING_S, seconds, np.nan))
 
 
-def minutes_of(readings: Readings, period_s: float, booked_by: int = BY_SEPARATOR) -> tuple[int, Array]:
+def minutes_of(readings: Readings, period_s: Array | float, booked_by: int = BY_SEPARATOR) -> tuple[int, Array]:
     """Return the first minute of readings whose times are Unix times, and a `MINUTE` for each from then on."""
     first, seconds = integrals(readings, np.ones(len(readings.time_s)))
     rows, known = np.zeros(len(seconds), MINUTE), seconds > _NOTHING_S
     rows["summary"] = summarise(held(means(readings, readings.consumed_w, TICK_S)))
     rows["summary"][:, MEAN] = means(readings, readings.consumed_w)
     rows["summary"][~known] = np.nan
+    period_s = np.nan_to_num(means(readings, period_s)) if isinstance(period_s, np.ndarray) else period_s
     rows["seconds"], rows["period_s"], rows["booked_by"] = seconds * known, period_s * known, booked_by * known
     for name, flow_w in (("imported_w", readings.power_w), ("exported_w", -readings.power_w)):
         rows[name] = np.nan_to_num(means(readings, flow_w.clip(0) + readings.both_ways_w))
@@ -105,7 +106,7 @@ class Minutes:
             sql = "UPDATE blocks SET changed = 1, absent = 0 WHERE block BETWEEN ? AND ? AND (absent OR NOT changed)"
             self._db.execute(sql, *reach)
 
-    def add(self, readings: Readings, period_s: float) -> Array:
+    def add(self, readings: Readings, period_s: Array | float) -> Array:
         """Keep readings where they are the best that there are. Return whether each lies in time that was unmetered."""
         first, new = minutes_of(readings, period_s)
         old = self.read(first, first + len(new))

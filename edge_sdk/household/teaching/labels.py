@@ -23,7 +23,9 @@ from edge_sdk.household.runs.settling import Settler
 from edge_sdk.household.series.appliances import MOST_TRIED, minutes_between
 from edge_sdk.household.series.booking import AT_ONCE, Booking
 from edge_sdk.household.teaching.renaming import Renaming
+from edge_sdk.household.teaching.retraction import Renamed
 from edge_sdk.household.teaching.stretches import mistaken_for, runs_meant, use_of
+from edge_sdk.household.zone import house_zone
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.store.series import BLOCK
 from edge_sdk.methods.separator.types import pause_minutes, uses
@@ -64,6 +66,7 @@ class Labels:
         self.history, self._runs = Events(store), Runs(store)
         self._settler, self._aliases, self._renaming = Settler(store), Aliases(store), Renaming(store, booking)
         self.rename, self.forget = self._renaming.rename, self._renaming.forget
+        self.renamings = self._renaming.retraction
 
     def event(self, event: int, appliance: str) -> Label:
         """Name or correct an event's run, and the runs like it. A name retyped in another letter case is respelt."""
@@ -97,7 +100,8 @@ class Labels:
             )
             runs = runs_meant(self._booking, name, during, from_s, to_s)
             if not runs and (len(during) or self._booking.appliances().stretch(*minutes).swing_w < _LEAST_SWING_W):
-                span = " and ".join(f"{datetime.fromtimestamp(at_s):%Y-%m-%d %X}" for at_s in (from_s, to_s))
+                zone = house_zone(self._db)
+                span = " and ".join(f"{datetime.fromtimestamp(at_s, zone):%Y-%m-%d %X}" for at_s in (from_s, to_s))
                 raise SettingError(
                     f"the meter saw nothing run between {span}; check the date and the time zone, "
                     "and take in the moments at which it went on and off"
@@ -118,6 +122,21 @@ class Labels:
                 self._keep(self.own_name(names[event]), by, [event])
             self._teach(runs)
             self._settler.relabelled(_RENAMED_BY_A_PLUG)
+
+    def switched(self, from_s: float, to_s: float, appliance: str) -> None:
+        """Take a sensor's word that an appliance was on between two Unix times, if the power shows a use there."""
+        with self._db.transaction():
+            name, during = self.own_name(appliance), self._runs.during(from_s, to_s)
+            if not 0 < to_s - from_s <= LONGEST_STRETCH_S:
+                return
+            if runs := runs_meant(self._booking, name, during, from_s, to_s):
+                self.measured(dict.fromkeys(runs, appliance), "plug")
+                return
+            sql = "SELECT count(*) FROM labels WHERE appliance = ? AND given_by = 'plug' AND to_s IS NOT NULL"
+            swing_w = self._booking.appliances().stretch(*minutes_between(from_s, to_s)).swing_w
+            if not len(during) and swing_w >= _LEAST_SWING_W and self._db.one(sql, name) < MOST_TRIED:
+                self._keep(name, "plug", [], (from_s, to_s))
+                self._booking.catch_up_newest()
 
     def submetered(self, start: int, stop: int, by: str) -> None:
         """Make stretches of the first few whole uses that each submeter shows, from the minute `start` up to `stop`."""
@@ -142,11 +161,13 @@ class Labels:
         standing = "coalesce(max(events.appliance = labels.appliance), 1)"
         return self._select(f"HAVING {standing} ORDER BY labels.id DESC LIMIT ?", count)
 
-    def undo(self, label: int | None = None) -> Label:
-        """Take back a person's label, by default the last, and return it."""
+    def undo(self, label: int | None = None) -> Label | Renamed:
+        """Take back a person's label, and return it. By default, the last label, merge or forgetting."""
         with self._db.transaction():
             if label is None:
                 found = self.recent(1)
+                if any(not found or last.after_label >= found[0].id for last in self.renamings.recent()[:1]):
+                    return self.renamings.undo()
             else:
                 found = self._select("HAVING labels.id = ?", label) if 0 < label < 1 << 63 else []
             if not found:

@@ -6,6 +6,7 @@ from edge_sdk.core.names import clean_name, spellings
 from edge_sdk.household.energy.ledger import Ledger
 from edge_sdk.household.naming.aliases import Aliases
 from edge_sdk.household.series.booking import Booking
+from edge_sdk.household.teaching.retraction import Retraction
 from edge_sdk.io.store.meter import MeterStore
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.names import name_key
@@ -17,21 +18,25 @@ class Renaming:
     def __init__(self, store: MeterStore, booking: Booking) -> None:
         self._db, self._examples, self._booking = store.db, store.examples, booking
         self._ledger, self._aliases = Ledger(store.db), Aliases(store)
+        self.retraction = Retraction(store, booking)
 
     def rename(self, old: str, new: str) -> str:
         """Give an appliance another name or spelling, merging it with one of that name. Return the name as kept."""
         name = clean_name(new)
         with self._db.transaction():
             known = self._require(old)
-            if name_key(name) != name_key(old):
-                name = known.get(name_key(name), name)
+            if name_key(name) != name_key(old) and name_key(name) in known:
+                name = known[name_key(name)]
+                self.retraction.note(known[name_key(old)], name)
+            else:
+                self.retraction.follow(old, name)
             self._replace(old, name)
         return name
 
     def forget(self, appliance: str) -> int:
         """Drop an appliance's labels, and put its energy in the remainder. Return how many examples went."""
         with self._db.transaction():
-            self._require(appliance)
+            self.retraction.note(self._require(appliance)[name_key(appliance)], "")
             return self._replace(appliance, "")
 
     def _require(self, appliance: str) -> dict[str, str]:

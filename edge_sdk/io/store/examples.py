@@ -68,7 +68,7 @@ class ExampleStore:
                 key,
                 KEPT_PER_APPLIANCE,
             )
-            self._changed()
+            self.changed()
             return example
 
     def relabel(self, example: int, appliance: str, *, taught: bool = True) -> None:
@@ -82,13 +82,13 @@ class ExampleStore:
                 example,
             )
             self._db.execute("DELETE FROM overruled WHERE ?1 IN (example, correction)", example)
-            self._changed()
+            self.changed()
 
     def overrule(self, examples: Sequence[int], correction: int) -> None:
         """Set examples aside for as long as the example that contradicts them stands."""
         with self._db.transaction():
             self._db.execute_many("REPLACE INTO overruled VALUES (?, ?)", [(each, correction) for each in examples])
-            self._changed()
+            self.changed()
 
     def set_aside(self) -> dict[int, str]:
         """Return the appliance of each example that a correction has overruled, by id."""
@@ -107,14 +107,14 @@ class ExampleStore:
                 self._db.execute(sql, name_key(new))
             else:
                 self._db.execute("DELETE FROM examples WHERE appliance_key = ?", key)
-            self._changed()
+            self.changed()
         return int(count)
 
     def remove(self, example: int) -> None:
         """Forget an example."""
         with self._db.transaction():
             self._db.execute("DELETE FROM examples WHERE id = ?", example)
-            self._changed()
+            self.changed()
 
     def labels(self) -> dict[int, str]:
         """Return each example's appliance by id, oldest first. Those that are overruled are left out."""
@@ -156,5 +156,6 @@ class ExampleStore:
         rows = feature_map(list(usable.values())).astype("<f4") if usable else np.empty(0)
         return dict.fromkeys(examples) | {n: row.tobytes() for n, row in zip(usable, rows, strict=True)}
 
-    def _changed(self) -> None:
+    def changed(self) -> None:
+        """Note that the examples are no longer as they were."""
         self._db.set("examples_revision", self.revision + 1)

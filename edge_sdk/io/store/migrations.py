@@ -92,6 +92,11 @@ def from_format_2(db: Database) -> None:
         db.execute(f"DROP TABLE {table}")
     for fact in ("always_on", "pulses", "power/period_s", "power/revision", "power/fitted"):
         db.set(fact, None)
+    if price := db.get("price"):  # It held for all days, as a tariff with no date does.
+        db.set("currency", price.pop("currency") or None)
+        db.set("tariffs", [price])
+        db.set("price", None)
+    db.set("timezone", db.get("service", {}).get("calendar", {}).get("timezone") or None)
 
 
 def _energy_by_quarters(db: Database) -> None:

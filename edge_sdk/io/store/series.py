@@ -52,6 +52,11 @@ def watts_pages(database: Database) -> Pages:
     return Pages(database, "watts", np.zeros(240, "<f4"))
 
 
+def price_pages(database: Database) -> Pages:
+    """Return the prices of a kWh that came from a file or a topic, by quarter hour, for `import` and `export`."""
+    return Pages(database, "prices", np.full(96, np.nan, "<f8"))
+
+
 def energy_pages(database: Database, *, separated: bool) -> Pages:
     """Return the kWh of each quarter hour by the ledger's keys: those that follow from the minutes, or the others."""
     return Pages(database, "separated kWh" if separated else "kWh", np.zeros(48, "<f8"))

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -15,6 +15,8 @@ from edge_sdk.io.web.messages import Reply, Request, Route
 from firmware_bridge.core.errors import Refusal, StoreError
 
 LARGEST_BODY = 4096
+_PART_BYTES = 1 << 16
+_SLOWEST_UPLOAD = 100_000  # Bytes a second, as over a weak wireless link.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
     "form-action 'self'; frame-ancestors 'none'",
@@ -50,8 +52,9 @@ class Handler(BaseHTTPRequestHandler):
     server_version = "edge-sdk"
     sys_version = ""
 
-    def __init__(self, site: Site, *connection: Any) -> None:
-        self._site = site
+    def __init__(self, site: Site, allow: Callable[[Any, float], None], *connection: Any) -> None:
+        """`allow` gives a connection so many more seconds."""
+        self._site, self._allow = site, allow
         super().__init__(*connection)
 
     def do_GET(self) -> None:
@@ -90,6 +93,11 @@ class Handler(BaseHTTPRequestHandler):
             return self._ask_for_token(tried="token" in query)
         if route is None:
             raise _Refused(HTTPStatus.NOT_FOUND, f"nothing answers {self.command} here")
+        if route.upload_bytes:
+            length = self._length(route.upload_bytes)
+            self._require_own_page("application/octet-stream")
+            self._allow(self.request, length / _SLOWEST_UPLOAD)
+            return route.answer(Request(query, {}, self._parts(length)))
         return route.answer(Request(query, self._body() if self.command == "POST" else {}))
 
     def _require_local_name(self) -> None:
@@ -118,17 +126,29 @@ class Handler(BaseHTTPRequestHandler):
         body = form.body.replace(b'role="alert" hidden', b'role="alert"') if tried else form.body
         return Reply(body, form.kind, HTTPStatus.UNAUTHORIZED)
 
-    def _body(self) -> dict[str, Any]:
+    def _length(self, most_bytes: int) -> int:
         length = self.headers.get("Content-Length", "")
-        if not (length.isdecimal() and len(length) < 10 and int(length) <= LARGEST_BODY):
-            message = f"send a Content-Length of at most {LARGEST_BODY} bytes"
-            raise _Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
-        data = self.rfile.read(int(length))
+        if not (length.isdecimal() and len(length) < 12 and int(length) <= most_bytes):
+            raise _Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"send a Content-Length of at most {most_bytes} bytes")
+        return int(length)
+
+    def _require_own_page(self, kind: str) -> None:
         origin = self.headers.get("Origin")
         if origin is not None and origin.partition("://")[2] != self.headers.get("Host"):
             raise _Refused(HTTPStatus.FORBIDDEN, "another site may not post here")
-        if self.headers.get_content_type() != "application/json":  # No form on another site can send this.
-            raise _Refused(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json")
+        if self.headers.get_content_type() != kind:  # No form on another site can send this.
+            raise _Refused(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"send Content-Type: {kind}")
+
+    def _parts(self, length: int) -> Iterator[bytes]:
+        while length:
+            if not (part := self.rfile.read(min(length, _PART_BYTES))):
+                raise _Refused(HTTPStatus.BAD_REQUEST, "the file was cut short; send it again")
+            length -= len(part)
+            yield part
+
+    def _body(self) -> dict[str, Any]:
+        data = self.rfile.read(self._length(LARGEST_BODY))
+        self._require_own_page("application/json")
         try:
             body = json.loads(data)
         except (ValueError, RecursionError):

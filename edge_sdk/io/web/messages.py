@@ -1,7 +1,7 @@
 """What a route receives and returns."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from importlib import resources
@@ -18,6 +18,8 @@ class Request:
     query: Mapping[str, str]
     body: Mapping[str, Any]
     """The JSON object of a POST."""
+    upload: Iterator[bytes] | None = None
+    """In place of `body` on a route that takes a file: its bytes, a part at a time."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Route:
     method: str = "GET"
     public: bool = False
     """Served without the token."""
+    upload_bytes: int = 0
+    """If not 0, a POST's body is a file of up to this size, and no JSON."""
 
     @classmethod
     def file(cls, path: str, package: str, name: str, *, public: bool = False) -> "Route":

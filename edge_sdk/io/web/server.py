@@ -34,7 +34,10 @@ class _Server(socketserver.ThreadingTCPServer):
     def __init__(self, host: str, port: int, site: Site) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._deadlines: dict[Any, float] = {}
-        super().__init__((host, port), functools.partial(Handler, site))
+        super().__init__((host, port), functools.partial(Handler, site, self._allow))
+
+    def _allow(self, request: Any, seconds: float) -> None:
+        self._deadlines[request] += seconds
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         self._deadlines[request] = time.monotonic() + DEADLINE_S

@@ -66,7 +66,7 @@ class Recent:
         """Return the reading, with its sign back if a register lost it, or NaN if it is impossible."""
         if abs(watts) >= plausible.SMALLEST_WRAPPED_W:
             window = plausible.signed(np.array([*self._watts, watts]))
-            if math.isnan(window[-1]) or plausible.impossible(window)[-1]:
+            if not abs(window[-1]) <= plausible.HIGHEST_BUILDING_W or plausible.impossible(window)[-1]:
                 return math.nan
             if window[-1] != watts:
                 return float(window[-1])

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from edge_sdk.io.mqtt import Retained
 from edge_sdk.sensing.feeds.belief import Belief, Recent, Scale, scale_of
-from edge_sdk.sensing.feeds.payloads import Channels, NoPower, PayloadReader, Unavailable
+from edge_sdk.sensing.feeds.payloads import Channels, NoPower, PayloadReader, Unavailable, switch_state
 from edge_sdk.sensing.feeds.spec import Address, FeedSpec
 
 SILENCE_S = 660.0
@@ -45,7 +45,7 @@ class Feed:
     def __init__(self, spec: str, *, plug: bool = False, clock: Callable[[], float] = time.monotonic) -> None:
         self._spec, self._plug, self._clock = FeedSpec.parse(spec), plug, clock
         self.kind = self._spec.kind
-        self._parts = [_Part(address, self._spec) for address in self._spec.addresses]
+        self._parts = [_Part(address, self._spec, plug) for address in self._spec.addresses]
         self._belief = Belief()
 
     @property
@@ -93,6 +93,11 @@ class Feed:
         return None if self._belief.objection else self._sum()
 
     @property
+    def is_on(self) -> bool | None:
+        """What a plug's topic last said, if it says on and off in place of watts."""
+        return self._parts[0].is_on
+
+    @property
     def period_s(self) -> float:
         """The usual seconds from one report to the next."""
         return min(part.usual_wait_s for part in self._parts)
@@ -119,7 +124,7 @@ class Feed:
         Returns:
             The cause and what to do about it, or nothing if the power is known.
         """
-        if self.watts() is not None:
+        if self.watts() is not None or self.is_on is not None:
             return ""
         if self._sum() is not None:
             return f"the topic {self._parts[0].address.topic} {self._belief.objection}"
@@ -191,8 +196,9 @@ class Feed:
 class _Part:
     """One address's latest reading."""
 
-    def __init__(self, address: Address, spec: FeedSpec) -> None:
-        self.address = address
+    def __init__(self, address: Address, spec: FeedSpec, plug: bool) -> None:
+        self.address, self._plug = address, plug
+        self.is_on: bool | None = None
         self.readers = {topic: PayloadReader(spec.fields) for topic in address.signs}
         self.online: bool | None = None
         self.has_spoken = False
@@ -250,7 +256,11 @@ class _Part:
             return bool(online) and self.watts is not None
         if topic not in self.readers:
             return False
-        self.has_spoken = True
+        self.has_spoken, self.is_on = True, None
+        if self._plug and self._spec.is_switch:
+            self.is_on = switch_state(payload, self._spec.fields)
+            self.fault = "says neither on nor off" * (self.is_on is None)
+            return False
         try:
             value = self.readers[topic].read(payload)
             if value is not None:
@@ -260,6 +270,9 @@ class _Part:
             self.fault = "says that there is no reading; check the sensor"
             return False
         except NoPower as fault:
+            if self._plug and not self._values and (is_on := switch_state(payload, self._spec.fields)) is not None:
+                self.is_on, self.fault = is_on, ""
+                return False
             if isinstance(fault, Channels):
                 self._values.clear()
             if not self._warned:
@@ -285,6 +298,7 @@ class _Part:
 
     def forget(self) -> None:
         self._values.clear()
+        self.is_on = None
         self.heard_s, self.first_s, self.online, self.fault = -math.inf, math.inf, None, ""
         for reader in self.readers.values():
             reader.forget()

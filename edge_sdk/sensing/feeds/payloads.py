@@ -15,6 +15,8 @@ _POWER_NAMES = (
     {"actpower", "apower", "power", "powerw", "activepower", "activepowerw", "watts", "watt", "leistung"}
     | {"powercurr", "powercur", "currw", "currentpower", "aktuellewirkleistung", "wirkleistung"},
 )
+_STATES = dict.fromkeys(("on", "true", "1", "running"), True) | dict.fromkeys(("off", "false", "0", "idle"), False)
+_STATE_FIELDS = ("state", "POWER", "output", "on", "value")
 _SHELLY_POWERS = (("em",), ("em1",), ("pm1", "switch", "cover", "light"))
 """The components that measure. A Shelly with one of the first kinds may have a relay too, which is not the house."""
 _SHELLY_PHASES = ("a_act_power", "b_act_power", "c_act_power")
@@ -52,10 +54,7 @@ class PayloadReader:
         """
         if len(payload) > _MAX_PAYLOAD_BYTES:
             raise NoPower(f"is over {_MAX_PAYLOAD_BYTES:,} bytes long")
-        try:
-            message = json.loads(payload)
-        except (ValueError, RecursionError):
-            message = payload.decode(errors="replace")
+        message = _parsed(payload)
         if isinstance(message, dict) and str(message.get("method")).startswith("Notify"):
             self.sends_changes = True
             return self._notified(message.get("params"))
@@ -96,6 +95,21 @@ class PayloadReader:
                 whole = all(known[name].keys() - set(_SHELLY_PHASES) for name in names)
                 return sum(_signed(known, name) for name in names) if whole else None
         return None
+
+
+def switch_state(payload: bytes, fields: Sequence[str]) -> bool | None:
+    """Return whether a message says on or off, in a word or in a field of JSON; None if it says neither."""
+    message = _parsed(payload[:_MAX_PAYLOAD_BYTES])
+    if isinstance(message, dict):
+        message = next((found for path in fields or _STATE_FIELDS if (found := _at(message, path)) is not ...), None)
+    return _STATES.get(str(message).strip().lower())
+
+
+def _parsed(payload: bytes) -> Any:
+    try:
+        return json.loads(payload)
+    except (ValueError, RecursionError):
+        return payload.decode(errors="replace")
 
 
 def _overlay(status: dict[str, Any], change: dict[str, Any]) -> None:

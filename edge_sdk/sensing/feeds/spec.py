@@ -43,6 +43,8 @@ class FeedSpec:
     """Paths into a JSON message, whose values are added. With none, the power is looked for."""
     watts_a_unit: float | None
     """None unless the user gave a unit."""
+    is_switch: bool = False
+    """Whether the user said that 1 and 0 are on and off, and no watts."""
 
     @classmethod
     def parse(cls, text: str) -> "FeedSpec":
@@ -62,11 +64,13 @@ class FeedSpec:
                 names.append(item)
         if unknown := sorted(options.keys() - {"field", "unit"}):
             raise SettingError(f"{kind}: has no option {unknown[0]}; it takes field=a.b.c and unit=kW")
+        if is_switch := options.get("unit", "").lower() == "state":
+            del options["unit"]
         if (unit := options.get("unit")) is not None and unit.lower() not in _UNITS:
             raise SettingError(f"a device must report power, so unit is W or kW, not {unit!r}")
         addresses = tuple(_address(kind, name) for name in dict.fromkeys(names or [""]))
         fields = tuple(filter(None, map(str.strip, options.get("field", "").split("+"))))
-        return cls(kind, addresses, fields, _UNITS[unit.lower()] if unit else None)
+        return cls(kind, addresses, fields, _UNITS[unit.lower()] if unit else None, is_switch)
 
 
 def is_feed(spec: str) -> bool:

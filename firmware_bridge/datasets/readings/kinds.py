@@ -129,7 +129,7 @@ def _measured(series: Series, unit: Unit, is_counter: bool, notes: list[str]) ->
             notes.append(f"{series.title} is logged on change, so each value holds until the next, for up to 6 h.")
     if unit.quantity == "apparent":
         notes.append(f"{series.title} is apparent power, which is more than the power that is billed.")
-    if (spikes := impossible(spans.watts)).any() and not spikes.all():
+    if (spikes := impossible(spans.watts)).any():
         first = int(spikes.argmax())
         notes.append(
             f"left out {spikes.sum():,} of the readings of {series.title} as impossible, such as "

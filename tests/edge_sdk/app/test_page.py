@@ -93,7 +93,7 @@ def empty_url():
 @pytest.mark.parametrize("typed", [0.305, "0.305", " 0,305 ", ".305"])
 def test_a_price_as_people_type_it(empty_url, typed):
     assert call(f"{empty_url}api/price", {"per_kwh": typed})["price"]["per_kwh"] == 0.305
-    assert call(f"{empty_url}api/price", {"per_kwh": ""}) == {"price": None}
+    assert call(f"{empty_url}api/price", {"per_kwh": ""})["price"] is None
 
 
 def test_a_stopped_meter_has_a_last_reading_and_no_present(meter, tmp_path):
@@ -101,3 +101,15 @@ def test_a_stopped_meter_has_a_last_reading_and_no_present(meter, tmp_path):
         found = call(f"{url}api/status")
     assert (found["running"], found["now"], found["last_reading"]["power_w"]) == (False, None, 100)
     assert found["last_day"]["total"] > 0 and "edge-sdk run" in found["hints"][0]
+
+
+def test_energy_is_summed_up_to_the_moment_asked(url):
+    hour = call(f"{url}api/energy?by=month&from={NOON_S}&to={NOON_S + 3600}")
+    used = kwh(100, 3600) + kwh(2000, 450) + kwh(500, 600)
+    assert [each["total"] for each in (hour["whole"], *hour["periods"].values())] == pytest.approx([used] * 2)
+
+
+def test_a_file_beyond_the_limit_is_refused_unread(url):
+    headers = {"Content-Type": "application/octet-stream", "Content-Length": str(51 << 20)}
+    with pytest.raises(HTTPError, match="413"):
+        urlopen(Request(f"{url}api/file?name=a.csv", b"", headers))

@@ -182,6 +182,25 @@ def test_an_invisible_character_makes_no_second_appliance():
     assert clean_name("\ufeffKet\u200btle\u200e") == "Kettle"
 
 
+@pytest.mark.parametrize("into", ["Iron", ""])
+def test_a_merge_and_a_forgetting_are_undone_with_their_examples_and_runs(meter, into):
+    def state():
+        tables = [
+            meter.store.db.execute(f"SELECT * FROM {name}") for name in ("labels", "labelled", "examples", "events")
+        ]
+        return tables, meter.ledger.by_period("hour"), booked(meter)
+
+    meter.labels.event(1, "Kettle")
+    meter.labels.event(3, "Iron")
+    before = state()
+    meter.labels.rename("Kettle", into) if into else meter.labels.forget("Kettle")
+    meter.labels.rename("Iron", "Press")
+    assert meter.labels.undo().appliance == "Kettle"
+    meter.labels.rename("Press", "Iron")
+    assert state() == before
+    assert meter.labels.undo().appliance == "Iron"
+
+
 def test_rename_and_undo_from_the_command_line(tmp_path):
     meter = day(MeterStore(tmp_path))
     state = ("--state", tmp_path)

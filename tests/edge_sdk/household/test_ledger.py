@@ -63,4 +63,5 @@ def test_names_stay_text_in_csv(ledger):
     header, row = csv.reader(io.StringIO(energy_csv("day", ledger.by_period("day")).decode("utf-8-sig")))
     assert not any(cell.startswith(tuple("=+-@")) for cell in header)
     kwh = {cell.removeprefix("'").removesuffix(" (kWh)"): float(n) for cell, n in zip(header[1:], row[1:], strict=True)}
-    assert kwh == dict.fromkeys(names, 0.1) | {"remainder": 0.3, "total": 1.0, "exported": 0.0}
+    none = dict.fromkeys(("exported", "generated", "charged", "always on"), 0.0)
+    assert kwh == dict.fromkeys(names, 0.1) | {"remainder": 0.3, "total": 1.0, "imported": 1.0} | none

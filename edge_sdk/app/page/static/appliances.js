@@ -20,9 +20,16 @@ export function showAppliances() {
       dot(colour(name)), titled(name, `${amount} in all${meter.guesses.includes(name) ? " · a guess" : ""}`), el("span", { className: "link" }, "Edit"))))
     : el("li", { className: "soft" }, "None yet. Switch one on, then tap its event to name it.")));
   $("taught").hidden = !meter.labels.length;
+  draw("renamings", meter.renamings, (renamings) => renamings.map(({ id, appliance, into }) =>
+    el("p", { className: "help soft" }, into ? `${appliance} was merged into ${into}.` : `${appliance} was forgotten.`, bringBack(appliance, { renaming: id }))));
   draw("labels", meter.labels, (labels) => labels.map((made) =>
     el("li", {}, el("div", { className: "row" },
       titled(made.appliance, made.event ? moment(made.from_s) : stretch(made.from_s, made.to_s))), undoButton(made))));
+}
+
+function bringBack(name, which = {}) {
+  const onclick = async () => (await send("api/undo", which)) && toast(`${name} is back.`);
+  return el("button", { className: "plain", ariaLabel: `Bring back ${name}`, onclick }, "Undo");
 }
 
 function edit(name) {
@@ -39,18 +46,19 @@ function explain() {
   const other = mergesWith();
   $("rename").textContent = other ? "Merge" : "Rename";
   $("rename-note").textContent = other
-    ? `${editing} becomes part of ${other}, with all its energy and labels. This cannot be undone.`
+    ? `${editing} becomes part of ${other}, with all its energy and labels.`
     : "To merge two appliances, give this one the other’s name.";
 }
 
 $("new-name").oninput = explain;
 onSubmit("rename-form", async () => {
-  const renamed = await send("api/rename", { old: editing, new: mergesWith() ?? $("new-name").value });
-  if (renamed) toast(`${editing} is now ${renamed.appliance}.`);
+  const other = mergesWith();
+  const renamed = await send("api/rename", { old: editing, new: other ?? $("new-name").value });
+  if (renamed) toast(`${editing} is now ${renamed.appliance}.`, other ? bringBack(editing) : "");
 });
 $("forget").onclick = () => {
   $("editing").close();
   $("forget-title").textContent = `Forget ${editing}?`;
   open($("forgetting"));
 };
-$("really-forget").onclick = async () => (await send("api/forget", { appliance: editing })) && toast(`${editing} is forgotten.`);
+$("really-forget").onclick = async () => (await send("api/forget", { appliance: editing })) && toast(`${editing} is forgotten.`, bringBack(editing));

@@ -1,6 +1,5 @@
-// kWh for each day of a month or each month of a year, and the price that turns them into money.
+// kWh for each day of a month or each month of a year.
 
-import { onSubmit, open, send } from "./actions.js";
 import { dayName, isoDay, midnight, spell } from "./clock.js";
 import { REMAINDER, breakdown, colour, inOrder, kwh, looks, meter } from "./figures.js";
 import { $, ask, draw, el } from "./page.js";
@@ -87,13 +86,3 @@ function go(period, pages) {
 for (const button of $("energy-periods").children) button.onclick = () => go(button.value, 0);
 $("energy-back").onclick = () => go(by, back + 1);
 $("energy-on").onclick = () => go(by, back - 1);
-
-$("set-price").onclick = () => {
-  $("per-kwh").value = meter.price?.per_kwh ?? "";
-  $("export-per-kwh").value = meter.price?.export_per_kwh || "";
-  $("currency").value = meter.price?.currency ?? "";
-  open($("pricing"));
-};
-onSubmit("price-form", () => send("api/price", {
-  per_kwh: $("per-kwh").value, export_per_kwh: $("export-per-kwh").value, currency: $("currency").value,
-}));

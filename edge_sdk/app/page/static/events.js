@@ -2,7 +2,7 @@
 
 import { toast } from "./actions.js";
 import { addDays, isoDay, midnight, moment, stretch } from "./clock.js";
-import { colour, costOf, count, kwh, meter, watts } from "./figures.js";
+import { colour, count, kwh, meter, watts } from "./figures.js";
 import { label, nameEvent, nameStretch } from "./naming.js";
 import { $, ask, draw, duration, el, pill } from "./page.js";
 
@@ -13,7 +13,7 @@ const MORE_EVENTS = 30;
 const GUESSES = { shipped: "a guess", model: "a guess", student: "the fleet’s guess" };
 const GROUNDS = {
   person: "you named it", plug: "its smart plug named it", dataset: "the data set named it",
-  example: "like one you named", group: "like one you named", pair: "it was on before",
+  example: "like one with that name", group: "like others with that name", pair: "it was on before",
   state: "another of its settings", "": "tap to name it", ...GUESSES,
 };
 let allUnknown = false;
@@ -47,7 +47,7 @@ function eventRow(event) {
 
 function unknownRow(group) {
   const title = group.length_s >= 1 ? `${watts(group.watts)} for ${duration(group.length_s)}` : watts(group.watts);
-  const note = [`Unknown ${group.group}`, count(group.count, "run"), costOf(group.kwh), moment(group.at_s)];
+  const note = [`Unknown ${group.group}`, count(group.count, "run"), moment(group.at_s)];
   return row(group, title, pill(kwh(group.kwh), "warn"), note.filter(Boolean).join(" · "), group.length_s);
 }
 
@@ -74,7 +74,7 @@ export function showEvents() {
   $("asking").hidden = !meter.questions.length;
   draw("questions", [meter.questions.slice(0, MOST_QUESTIONS), meter.appliances], ([asked]) => asked.map(questionRow));
   $("strangers").hidden = !unknown.length;
-  draw("unknown", [allUnknown ? unknown : unknown.slice(0, FIRST_UNKNOWN), meter.price], ([groups]) => groups.map(unknownRow));
+  draw("unknown", [allUnknown ? unknown : unknown.slice(0, FIRST_UNKNOWN)], ([groups]) => groups.map(unknownRow));
   $("all-unknown").hidden = unknown.length <= FIRST_UNKNOWN;
   $("all-unknown").textContent = allUnknown ? "Show fewer" : `Show all ${unknown.length}`;
   Object.assign($("events-date"), { max: isoDay(meter.last_s) });

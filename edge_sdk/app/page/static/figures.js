@@ -26,13 +26,12 @@ export const kwh = (value) =>
 export const count = (many, noun) => `${number(many)} ${noun}${many === 1 ? "" : "s"}`;
 
 export function money(amount) {
-  const { currency } = meter.price;
+  const { currency } = meter;
   const [sign, digits] = [amount <= -0.005 ? "−" : "", number(Math.abs(amount), 2)];
   return /\p{L}$/u.test(currency) ? `${sign}${digits} ${currency}` : `${sign}${currency}${digits}`;
 }
 
 export const inOrder = (named) => Object.entries(named).sort(([a], [b]) => meter.appliances.indexOf(a) - meter.appliances.indexOf(b));
-export const costOf = (energy) => (meter.price ? money(energy * meter.price.per_kwh) : "");
 export const dot = (background) => el("span", { className: "dot", style: { background } });
 export const largestFirst = (amounts) => Object.entries(amounts).filter(([, amount]) => amount > 0).sort((a, b) => b[1] - a[1]);
 
@@ -50,20 +49,21 @@ export const amountRow = (name, note, ...amounts) =>
 export const partRow = (what, note, ...amounts) => Object.assign(amountRow(`of which ${what}`, note, ...amounts), { className: "part" });
 
 // Everything that `breakdown` reads but for its arguments, so that callers can tell when to draw again.
-export const looks = () => [meter.appliances, meter.guesses, meter.price];
+export const looks = () => [meter.appliances, meter.guesses, meter.tariffs, meter.currency];
 
 export function breakdown(usage, totalId = "") {
   const parts = [...largestFirst(usage.appliances), [REMAINDER, usage.remainder]];
-  const { price } = meter;
-  const bill = price && usage.imported * price.per_kwh - usage.exported * price.export_per_kwh;
+  const { cost } = usage;
+  const priced = (amount) => (cost ? money(amount) : "");
   const clamped = (meter.last_reading?.generation_w ?? null) !== null;
   const solar = clamped || usage.exported > 0;
   const guess = (name) => (meter.guesses.includes(name) ? el("span", { className: "soft" }, "(a guess)") : "");
-  const rows = parts.map(([name, amount]) => amountRow(name, guess(name), kwh(amount), costOf(amount)));
-  if (usage.always_on > 0) rows.push(partRow("always on", "", kwh(usage.always_on), costOf(usage.always_on)));
+  const rows = parts.map(([name, amount]) => amountRow(name, guess(name), kwh(amount), priced(name === REMAINDER ? cost?.remainder : cost?.appliances[name])));
+  if (usage.always_on > 0) rows.push(partRow("always on", "", kwh(usage.always_on), priced(cost?.always_on)));
+  if (cost?.standing) rows.push(amountRow("Standing charge", "", " ", money(cost.standing)));
   return [
     el("div", { className: "headline" }, el("span", { className: "figure", id: totalId }, kwh(usage.total)),
-      price ? el("span", { className: "cost" }, money(bill), el("span", { className: "soft" }, solar ? " on the bill" : "")) : ""),
+      cost ? el("span", { className: "cost" }, money(cost.total), el("span", { className: "soft" }, solar ? " on the bill" : "")) : ""),
     el("div", { className: "flows" }, ...(solar ? [
       flow(clamped ? "Solar" : "Solar, at least", kwh(usage.generated), "sun"),
       flow("From the grid", kwh(usage.imported)),

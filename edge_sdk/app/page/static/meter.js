@@ -1,13 +1,17 @@
 // The meter's page: follows the meter's status, draws the present and the day, and keeps the other cards current.
 
+import { send } from "./actions.js";
 import { showAppliances } from "./appliances.js";
 import { showChart } from "./chart.js";
 import { dayName, hoursAhead, isoDay, moment, setZone, timeOfDay } from "./clock.js";
+import { showFile } from "./dropping.js";
 import { showEnergy } from "./energy.js";
 import { confirmButton, isGuess, showEvents, showPastEvents } from "./events.js";
 import { REMAINDER, amountRow, breakdown, flow, largestFirst, looks, meter, partRow, shares, watts } from "./figures.js";
 import { nameEvent } from "./naming.js";
 import { $, draw, duration, el, follow, number, pill, worded } from "./page.js";
+import "./tariff.js";
+import { showUses } from "./uses.js";
 
 const STATUS_EVERY_MS = 1000;
 const HISTORY_EVERY_MS = 5000;
@@ -67,19 +71,22 @@ function showDay() {
 
 // History costs the meter more than its status, so it is fetched only when it has grown or a name has changed.
 function showHistory() {
-  const names = JSON.stringify([meter.labels, meter.timezone, looks()]);
+  const names = JSON.stringify([meter.labels, meter.renamings, meter.file, meter.timezone, looks()]);
   const grown = meter.last_s !== history.last_s && performance.now() - history.atMs > HISTORY_EVERY_MS;
   if (names === history.names && !grown) return;
   if (names !== history.names) showPastEvents().catch(() => {}); // The notice at the top says why.
   history = { names, last_s: meter.last_s, atMs: performance.now() };
   showChart();
   showEnergy();
+  showUses();
 }
 
 function zoneNote([zone, ahead]) {
   if (!ahead) return [];
+  const timezone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   return [
     `Times are on the house’s clock (${zone}), ${Math.abs(ahead)} h ${ahead > 0 ? "ahead of" : "behind"} this device. `,
+    el("button", { className: "plain", onclick: () => send("api/zone", { timezone }) }, `The house is in ${timezone}`),
   ];
 }
 
@@ -93,6 +100,8 @@ function show(status) {
   draw("privacy", [fleet.privacy, idle].filter(Boolean), (texts) => texts.map((text) => el("p", {}, ...worded(text))));
   draw("hints", meter.hints, (hints) => hints.map((hint) => el("p", { className: "notice warn" }, ...worded(hint))));
   draw("zone", [meter.timezone, hoursAhead()], zoneNote);
+  draw("alerts", meter.alerts, (alerts) => alerts.map(({ message }) => el("p", { className: "notice bad" }, message)));
+  showFile();
   showNow();
   showOn();
   showDay();

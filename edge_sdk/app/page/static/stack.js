@@ -33,7 +33,7 @@ export class Stack {
     const drawn = [...sheet.others, ...tops.reverse()]; // The highest first, so that each lower one covers a part of it.
     const axis = { stroke: css("var(--soft)"), font: "11px system-ui", ticks: { show: false }, gap: 4 };
     this.chart = new uPlot({
-      width: this.#box.clientWidth, height: this.#box.clientHeight, padding: [10, 2, 0, 0],
+      width: this.#box.clientWidth, height: this.#box.clientHeight, padding: [10, 16, 0, 0],
       legend: { show: false }, cursor: { show: false }, select: { show: false },
       tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), zoneName()),
       scales: {

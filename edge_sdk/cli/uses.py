@@ -1,0 +1,43 @@
+"""`edge-sdk uses`."""
+
+import json
+import math
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from edge_sdk.cli.options import state_option
+from edge_sdk.household.household import open_household
+from edge_sdk.household.uses import newest_first
+from edge_sdk.household.zone import house_zone
+from edge_sdk.io.store.database import in_use
+from firmware_bridge.core.errors import SettingError
+from firmware_bridge.core.names import name_key
+
+
+@click.command(short_help="List each use of an appliance, with its kWh and cost.")
+@click.argument("appliance", default="")
+@state_option
+@click.option("--days", type=click.IntRange(1), help="Only the newest so many days of readings.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def uses(appliance: str, state: Path, days: int | None, as_json: bool) -> None:
+    """List each use of APPLIANCE, or of every appliance, oldest first."""
+    with open_household(state) as household:
+        household.booking.catch_up(changed=not in_use(state))
+        known, zone = household.ledger.appliances(), house_zone(household.store.db)
+        if appliance and name_key(appliance) not in map(name_key, known):
+            raise SettingError(f"this meter has no appliance {appliance!r}; it knows {', '.join(known) or 'none'}")
+        last_s = (household.span() or (0.0, 0.0))[1]
+        found = list(newest_first(household, last_s - 86_400 * (days or math.inf), last_s, appliance))[::-1]
+    starts = [datetime.fromtimestamp(use.start_s, zone) for use in found]
+    if as_json:
+        rows = [asdict(use) | {"start": start.isoformat()} for use, start in zip(found, starts, strict=True)]
+        click.echo(json.dumps(rows, indent=2))
+        return
+    for use, start in zip(found, starts, strict=True):
+        cost = "" if use.cost is None else f" {use.cost:8.2f}"
+        click.echo(f"{start:%a %Y-%m-%d %H:%M} {use.length_s / 60:5.0f} min {use.kwh:8.3f} kWh{cost}  {use.appliance}")
+    if not found:
+        click.echo("No uses yet. They appear once the meter has found an appliance.")
