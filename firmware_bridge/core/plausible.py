@@ -27,7 +27,7 @@ def impossible(watts: _Values) -> NDArray[np.bool_]:
     if not (sizes > HIGHEST_HOUSE_W).any():
         return np.zeros(len(watts), bool)
     # Error codes may be many, and must not raise the usual high. A factory is known by most of its readings.
-    highest_w = max(HIGHEST_BUILDING_W, 30 * float(np.nanmedian(sizes)))
+    highest_w = max(HIGHEST_BUILDING_W, 30 * float(np.median(sizes[sizes > 0])))
     high_w = float(np.quantile(sizes[sizes <= highest_w], 0.9, method="lower"))
     return np.asarray(sizes > max(HIGHEST_HOUSE_W, 30 * high_w))
 
