@@ -1,6 +1,5 @@
 """What one bad meter in eight costs the seven others, on PLAID's houses."""
 
-import functools
 import itertools
 import logging
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import numpy as np
 
 from benchmarks.data import real
 from benchmarks.homes import Homes, WatchedLink
-from coordinator.research.shipped import Material, fit_prior
+from coordinator.research.shipped import Material, fit_priors
 from coordinator.research.simulation.embedded import EmbeddedFleet, GivenExamples
 from coordinator.research.simulation.fleet import SimulatedMeter
 from edge_sdk.core.arrays import Arrays
@@ -92,10 +91,10 @@ def run() -> dict[str, Any]:
     """
     logging.disable()
     np.seterr(invalid="ignore")  # An oversized value overflows the ring.
-    material, found = Material.gather(real("plaid-features.csv")), dict[str, list[float]]()
+    material, found = Material.gather(real("plaid-features.csv"), "harmonics"), dict[str, list[float]]()
     for seed in range(SEEDS):
         drawn = Homes.for_method("ridge").draw(METERS + TESTED, seed)
-        prior = functools.cache(functools.partial(fit_prior, material.without(houses=drawn)))
+        prior = fit_priors(material.without(houses=drawn))
         for row, (fault, corrupt) in itertools.product(ROWS, FAULTS.items()):
             method, _, mixed = row.partition("-")
             homes = Homes.for_method(method)

@@ -33,7 +33,7 @@ from coordinator.methods import METHODS, aggregator_for
 from coordinator.methods.base import Fleet, Group
 from coordinator.methods.series import SeriesAggregator
 from coordinator.research.experiment.plain import PlainFleet
-from coordinator.research.shipped import Material, fit_prior
+from coordinator.research.shipped import Material, fit_priors
 from coordinator.research.simulation.embedded import Holder
 from coordinator.summing import noise
 from edge_sdk import Meter, MeterStore, Profile, open_dataset, register
@@ -204,9 +204,8 @@ def _table(method: str) -> tuple[Fleet, list[Examples], list[Examples]]:
 
 @functools.cache
 def _prior(*houses: str) -> Any:
-    material = Material.gather(real("plaid-features.csv"))
-    prior = fit_prior(material.without([house for house in material.real_houses if house not in houses]))
-    return lambda _: prior
+    material = Material.gather(real("plaid-features.csv"), "harmonics")
+    return fit_priors(material.without([house for house in material.real_houses if house not in houses]))
 
 
 def _summaries() -> tuple[Fleet, list[Examples], list[Examples]]:

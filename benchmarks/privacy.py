@@ -20,7 +20,7 @@ from benchmarks.data import real
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import CLEAR, Fleet, Group
 from coordinator.research.experiment.plain import PlainFleet
-from coordinator.research.shipped import Material, fit_classifier, fit_prior
+from coordinator.research.shipped import Material, fit_classifier, fit_priors
 from coordinator.research.shipped.material import RECORDED, REMEASURED
 from coordinator.research.simulation.embedded import Holder
 from coordinator.summing.noise import signal_share
@@ -93,7 +93,7 @@ class Trial:
         so many would have.
         """
         settings, vocabulary = {"exact_sums": exact}, tuple(sorted({*self.members.appliances, *self.test.appliances}))
-        aggregator, prior = aggregator_for(method, settings), fit_prior(self.public)
+        aggregator, prior = aggregator_for(method, settings), fit_priors(self.public)
         profile = Profile("harmonics", aggregator.default_encoder("harmonics"))
         features = QuantityMap(spec := quantity_spec(profile.encoder, []))
 
@@ -102,7 +102,7 @@ class Trial:
             return Examples(x, np.searchsorted(vocabulary, some.appliances), np.arange(len(x)))
 
         public = examples(self.public.take(self.public.kinds == RECORDED)).x
-        group = Group(profile, spec, public.shape[1:], public.view, lambda _: prior)
+        group = Group(profile, spec, public.shape[1:], public.view, prior)
         fleet = Fleet(vocabulary, {profile.group: group}, public_size=len(public))
         real_homes = homes if method == "ridge" else len(self.members.real_houses)
         distinct = [Holder(profile.group, examples(home)) for home in itertools.islice(self._homes(), real_homes)]

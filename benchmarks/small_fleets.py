@@ -13,7 +13,7 @@ from benchmarks.data import real
 from coordinator.config.settings import FleetSettings, PrivacySettings
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.reference import Reference
-from coordinator.research.shipped import Material, fit_classifier, fit_prior
+from coordinator.research.shipped import Material, fit_classifier, fit_priors
 from coordinator.research.shipped.material import RECORDED
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
@@ -23,7 +23,7 @@ from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.learning.head import WEIGHT
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedkd import ridge_head
-from edge_sdk.methods.shipped import SUPPLIES, Prior
+from edge_sdk.methods.shipped import SUPPLIES, Priors
 
 SIZES = (5, 10, 20)
 LABELS, TESTED, HOLDERS = 25, 10, 3
@@ -57,9 +57,9 @@ def trial(material: Material, homes: int, appliance: str, withhold: bool, seed: 
     members = [*holders[:HOLDERS], *others[TESTED - 1 :]][:homes]
 
     rest = material.without([*members, *tested], [appliance] * withhold)
-    prior, shipped = fit_prior(rest), fit_classifier(rest, dict.fromkeys(SUPPLIES, SUPPLIES[0]))
+    prior, shipped = fit_priors(rest), fit_classifier(rest, dict.fromkeys(SUPPLIES, SUPPLIES[0]))
     test = recorded.take(np.isin(recorded.houses, tested))
-    prior.provenance.require_unseen(test.examples)
+    shipped.provenance.require_unseen(test.examples)
     seen, truths = [each.observation for each in test.examples], test.appliances
     newcomer, most_bytes = _federate([labels[house] for house in members], prior)
     model = Classifier.installed(newcomer)
@@ -83,9 +83,9 @@ def trial(material: Material, homes: int, appliance: str, withhold: bool, seed: 
     return {name: float(score) for name, score in scores.items()}
 
 
-def _federate(homes: Sequence[Material], prior: Prior) -> tuple[MeterStore, int]:
+def _federate(homes: Sequence[Material], prior: Priors) -> tuple[MeterStore, int]:
     """Return an untaught meter's store with the fleet's model in it, and the most bytes that any meter moved."""
-    settings, reference = FleetSettings(privacy=PrivacySettings(exact=True)), Reference([], [], True, lambda _: prior)
+    settings, reference = FleetSettings(privacy=PrivacySettings(exact=True)), Reference([], [], True, prior)
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink())
     for home in homes:
         store = MeterStore()

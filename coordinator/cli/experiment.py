@@ -23,7 +23,9 @@ def _widths(context: click.Context, option: click.Parameter, text: str | None) -
 @click.command()
 @click.argument("dataset")
 @click.option("--method", metavar="M[,M...]", help="Methods, local, central or variants.  [default: ridge]")
-@click.option("--signature", metavar="S[,S...]", help="harmonics, vi, mtf, current or a plug-in.  [default: harmonics]")
+@click.option(
+    "--signature", metavar="S[,S...]", help="blocks, harmonics, vi, mtf, current or a plug-in.  [default: harmonics]"
+)
 @click.option("--encoder", metavar="NAME[,NAME...]", help="Encoders by name, or paths of ONNX files.")
 @click.option("--width", metavar="W[,W...]", callback=_widths, help="The meters' shares of a sliced network.")
 @click.option("--split", type=click.Choice(SPLITS, case_sensitive=False), help="How the data is divided.")

@@ -8,14 +8,15 @@ from pathlib import Path
 import click
 
 from coordinator.cli.tables import echo_table
+from edge_sdk.core.extras import naming_extras
 
 _plaid_argument = click.argument("plaid")
 _signature_option = click.option(
     "--signature",
-    type=click.Choice(["harmonics", "vi", "mtf"]),
-    default="harmonics",
+    type=click.Choice(["blocks", "harmonics", "vi", "mtf"]),
+    default="blocks",
     show_default=True,
-    help="Meters use harmonics. The images are for comparison, and need PLAID's waveforms.",
+    help="Meters use blocks. The others are for comparison, and an image alone needs PLAID's waveforms.",
 )
 
 
@@ -36,6 +37,20 @@ def build(plaid: str, out: Path, signature: str, houses: tuple[str, ...], applia
 
     classifier = shipped.build(shipped.Material.gather(plaid, signature).without(houses, appliances), out)
     click.echo(f"Wrote the model to {out}. It names {', '.join(classifier.vocabulary[:-1])}.")
+
+
+@first_day.command()
+@_plaid_argument
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The ONNX file to write.")
+def encoder(plaid: str, out: Path) -> None:
+    """Distil the built-in image encoder from ImageNet networks, on PLAID's waveforms and simulated appliances."""
+    with naming_extras():
+        from coordinator.research.shipped.encoder import Recipe, train_encoder
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    click.echo("Training takes about three minutes.", err=True)
+    out.write_bytes(train_encoder(plaid, Recipe()))
+    click.echo(f"Wrote the encoder to {out}. If it replaces the one that ships, run `fedcoord first-day build` next.")
 
 
 def _pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:

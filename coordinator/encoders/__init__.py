@@ -9,7 +9,8 @@ from coordinator.encoders.settings import NETWORKS, EncoderSettings
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.observation import Observation
 from edge_sdk.core.profile import SIGNATURES, FeatureSpec
-from edge_sdk.features.encoders import builtin
+from edge_sdk.features.encoders.blocks import blocks_spec
+from edge_sdk.features.encoders.builtin import builtin_file, builtin_parameters
 from edge_sdk.features.encoders.images import is_image
 from edge_sdk.features.encoders.plugin import ENCODER_PLUGINS, MARKS, encoder_plugin, signature_plugin
 from edge_sdk.features.encoders.quantities import quantity_spec
@@ -25,8 +26,9 @@ def provision(
     """Return the feature map for a signature and an encoder's name, and its ONNX file if it has one.
 
     Args:
-        signature: `harmonics`, `vi`, `mtf`, `current` or a plug-in's.
-        encoder: `kernel` or `raw` for harmonics, one of `settings.names` or a plug-in's for an image, and else `raw`.
+        signature: `blocks`, `harmonics`, `vi`, `mtf`, `current` or a plug-in's.
+        encoder: `builtin` for blocks, `kernel` or `raw` for harmonics, one of `settings.names` or a plug-in's for an
+            image, and else `raw`.
         public: Observations that calibrate an int8 network, or scale a feature table's own columns.
         settings: The `[encoders]` table.
         seed: Fixes the kernel's landmarks.
@@ -37,6 +39,10 @@ def provision(
     """
     if signature == "harmonics":
         return quantity_spec(encoder, public, seed), None
+    if signature == "blocks":
+        if encoder != "builtin":
+            raise SettingError(f"the signature blocks has the encoder builtin, not {encoder!r}")
+        return blocks_spec(), builtin_file()
     marks = {} if signature in SIGNATURES else {"signature": signature_plugin(signature).mark}
     if not is_image(signature):
         if encoder != "raw" or signature == "power":
@@ -62,8 +68,8 @@ def _built_in(
     if encoder == "raw":
         return FeatureSpec(signature, encoder, {"side": IMAGE_SIDE}), None
     if encoder == "builtin":
-        parameters: dict[str, object] = {"side": builtin.SIDE, "size": builtin.SIZE, "power": settings.power}
-        return FeatureSpec(signature, encoder, parameters | settings.scaling), None
+        parameters = builtin_parameters() | {"power": settings.power}
+        return FeatureSpec(signature, encoder, parameters | settings.scaling), builtin_file()
     network, _, form = encoder.partition("-")
     if encoder in settings.files:
         model, side, size = read_own(settings.files[encoder], settings.side)

@@ -25,7 +25,14 @@ _AGGREGATORS = {
 _WITH_NOISE = {"ridge": "ridge_steps:RidgeSteps"}
 """The methods whose noisy sums are of another kind than their exact ones."""
 METHODS = tuple(_AGGREGATORS)
-USUAL_METHODS = {"harmonics": "ridge", "vi": "fedkd", "mtf": "fedkd", "power": "fedtp", "current": "fedavg"}
+USUAL_METHODS = {
+    "blocks": "ridge",
+    "harmonics": "ridge",
+    "vi": "fedkd",
+    "mtf": "fedkd",
+    "power": "fedtp",
+    "current": "fedavg",
+}
 """By signature: the method that runs unless another is named. A plug-in's signature has `PLUGINS_METHOD`."""
 PLUGINS_METHOD = "fedavg"
 

@@ -10,7 +10,7 @@ from edge_sdk.core.profile import SIGNATURES, FeatureSpec, Profile
 from edge_sdk.core.sums import HOLDERS, NAMES, TALLY, Noise, Request
 from edge_sdk.features.encoders.images import is_image
 from edge_sdk.learning.settings import NoiseSettings
-from edge_sdk.methods.shipped import Prior
+from edge_sdk.methods.shipped import Priors
 
 S = TypeVar("S", bound=NoiseSettings)
 
@@ -28,8 +28,8 @@ class Group:
     """Of one example's features."""
     public: Callable[[], Array]
     """The public set under this group's feature map, computed once."""
-    prior: Callable[[int], Prior] | None = None
-    """Given a supply in volts, returns public sums that a method may start from if their feature map is this one."""
+    prior: Priors | None = None
+    """Given a supply in volts and a feature map, returns the public sums that a method may start from, if any."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Aggregator(ABC, Generic[S]):
     """
 
     settings_type: type[S]
-    signatures: ClassVar[tuple[str, ...]] = ("harmonics", "vi", "mtf", "current")
+    signatures: ClassVar[tuple[str, ...]] = ("blocks", "harmonics", "vi", "mtf", "current")
     """The signatures that the method learns from."""
     encoders: ClassVar[tuple[str, ...]] = ()
     """The method's own encoders, which need no feature map. Empty if it takes those of the fleet."""
@@ -155,7 +155,8 @@ class Aggregator(ABC, Generic[S]):
 
     def default_encoder(self, signature: str) -> str:
         """Return the encoder for meters that name none."""
-        usual = "kernel" if signature == "harmonics" else "builtin" if is_image(signature) else "raw"
+        pictured = signature == "blocks" or is_image(signature)
+        usual = "kernel" if signature == "harmonics" else "builtin" if pictured else "raw"
         return next(iter(self.encoders), usual)
 
     def lowered_floors(self, counts: Array, fleet: Fleet) -> dict[str, Any]:

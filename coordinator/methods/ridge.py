@@ -160,8 +160,7 @@ class Ridge(Aggregator[RidgeSettings]):
     def prior(self, fleet: Fleet, group: str) -> Prior | None:
         """Return the sums behind the shipped model, if a group starts from them."""
         member = fleet.groups[group]
-        prior = member.prior(fleet.supply) if member.prior and self.settings.shipped_weight else None
-        return prior if prior and prior.features.key == member.features.key else None
+        return member.prior(fleet.supply, member.features) if member.prior and self.settings.shipped_weight else None
 
     def _floor(self, fleet: Fleet, group: str) -> int:
         setting = self.settings.min_examples

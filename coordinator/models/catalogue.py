@@ -19,7 +19,7 @@ from edge_sdk.core.profile import FeatureMap, FeatureSpec, Profile
 from edge_sdk.core.scores import predictions
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.methods import learner_for
-from edge_sdk.methods.shipped import Prior
+from edge_sdk.methods.shipped import Priors
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.names import name_key
 
@@ -39,8 +39,8 @@ class Catalogue:
         return self._given or load_reference(settings.public, settings.validation, settings.seed)
 
     @property
-    def prior(self) -> Callable[[int], Prior] | None:
-        """Returns the public sums that a method may start from, for a supply in volts."""
+    def prior(self) -> Priors | None:
+        """Returns the public sums that a method may start from, for a supply in volts and a feature map."""
         return self.reference.prior
 
     def entry(self, profile: Profile) -> tuple[GroupEntry, bytes | None]:

@@ -1,14 +1,12 @@
 """The coordinator's own data: the public set, whose labels nothing reads, and the validation set."""
 
-import functools
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from edge_sdk.core.observation import Labelled, Observation
-from edge_sdk.methods.shipped import Prior, shipped_classifier, shipped_prior
+from edge_sdk.methods.shipped import Priors, shipped_classifier, shipped_priors
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import PowerSet
@@ -33,8 +31,8 @@ class Reference:
     validation: list[Labelled]
     simulated: bool
     """Whether the validation set is simulated, so that it shows only gross failures."""
-    prior: Callable[[int], Prior] | None = None
-    """Given a supply in volts, returns the sums behind the shipped model. An experiment has none, or its own."""
+    prior: Priors | None = None
+    """By supply and feature map, the sums behind the shipped model. An experiment has none, or its own."""
 
 
 def load_reference(public: str, validation: str, seed: int = 0) -> Reference:
@@ -51,9 +49,7 @@ def load_reference(public: str, validation: str, seed: int = 0) -> Reference:
             validation,
         )
     simulated = validation.partition(":")[0] in ("", "simulated")
-    return Reference(
-        [example.observation for example in unlabelled], labelled, simulated, functools.cache(shipped_prior)
-    )
+    return Reference([example.observation for example in unlabelled], labelled, simulated, shipped_priors)
 
 
 def _read(path: str, per_appliance: int, seed: int) -> list[Labelled]:

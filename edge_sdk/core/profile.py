@@ -13,7 +13,7 @@ from edge_sdk.core.settings import require_range
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.plugins import Plugins, require_callable
 
-SIGNATURES = ("harmonics", "vi", "mtf", "power", "current")
+SIGNATURES = ("harmonics", "vi", "mtf", "power", "current", "blocks")
 SIGNATURE_PLUGINS = Plugins("signature", SIGNATURES, require_callable)
 
 
@@ -26,7 +26,7 @@ class Profile:
     """
 
     signature: str = "harmonics"
-    """`harmonics`, `vi`, `mtf` or `current` for a waveform, and `power` for watts alone. A plug-in may add others."""
+    """`blocks`, or `harmonics`, `vi`, `mtf` or `current` alone, for a waveform; `power` for watts; or a plug-in's."""
     encoder: str = ""
     """Empty leaves the choice to the fleet's method. `raw` is no encoder: the signature itself."""
     width: float = 1.0

@@ -5,6 +5,7 @@ import numpy as np
 from firmware_bridge.simulation.mains import ANGLES, POINTS, Wave
 
 ORDERS = np.arange(POINTS // 2 + 1)
+_SETTLING_CYCLES = 3
 
 
 def resistor(voltage: Wave) -> Wave:
@@ -28,10 +29,49 @@ def induction_motor(voltage: Wave, lag_deg: float, saturation: float) -> Wave:
     return _one_watt(voltage, winding / winding.max() + saturation * _flux(voltage) ** 5)
 
 
+def capacitor_winding(voltage: Wave, lead_deg: float, resonance: float) -> Wave:
+    """A motor's second winding, behind its run capacitor. The two magnify the supply's harmonics near `resonance`."""
+    inductive = np.tan(np.radians(lead_deg)) / (resonance**2 - 1)  # At the fundamental, against the resistance.
+    capacitive = inductive * resonance**2
+    impedance = 1 + 1j * (ORDERS * inductive - capacitive / np.maximum(ORDERS, 1e-9))
+    return _one_watt(voltage, np.fft.irfft(np.fft.rfft(voltage) / impedance))
+
+
+def transformer(voltage: Wave, magnetising: float, knee: int) -> Wave:
+    """A lightly loaded core, whose magnetising current peaks at `magnetising` times the current of its losses.
+
+    `knee` is odd. The higher it is, the more suddenly the iron saturates.
+    """
+    flux = _flux(voltage)
+    return _one_watt(voltage, voltage / voltage.max() + magnetising * (0.15 * flux + 0.85 * flux**knee))
+
+
 def universal_motor(voltage: Wave, lag_deg: float, saturation: float) -> Wave:
     """A series motor. Its back EMF follows the field, which saturates, so the current is peaked."""
     field = _through_inductor(voltage, lag_deg)
     return _one_watt(voltage, field * (1 + saturation * (field / field.max()) ** 2))
+
+
+def triac_motor(voltage: Wave, firing_deg: float, lag_deg: float) -> Wave:
+    """A series motor behind a triac, as in a washing machine or a vacuum with a speed control."""
+    return _one_watt(voltage, _through_inductor(phase_cut(voltage, firing_deg), lag_deg))
+
+
+def bridge(voltage: Wave, reservoir: float, resistance: float, reactance: float) -> Wave:
+    """A bridge and a capacitor behind a thermistor, a choke and the wiring, solved step by step.
+
+    `reservoir` is ωCV²/P, at least 2. The series `resistance` and `reactance` are against V²/P. Unlike `rectifier`,
+    this rounds a pulse's front and lets it ring, as happens where the pulses are brief.
+    """
+    step = 2 * np.pi / POINTS
+    inertia, charging = reactance / step, step / reservoir
+    held, amps, drawn = 0.98 * float(voltage.max()), 0.0, []
+    for volts in np.abs(np.tile(voltage, _SETTLING_CYCLES)).tolist():
+        held -= charging / max(held, 0.5)
+        amps = max(0.0, (inertia * amps + volts - held) / (inertia + resistance + charging))  # Backward Euler.
+        held += charging * amps
+        drawn.append(amps)
+    return _one_watt(voltage, np.array(drawn[-POINTS:]) * np.sign(voltage))
 
 
 def rectifier(voltage: Wave, reservoir: float, choke_deg: float) -> Wave:

@@ -39,7 +39,7 @@ def test_an_image_of_ones_own_takes_the_encoders_of_any_image(packages, seen):
         return np.tile(np.abs(observation.current[0, :16]) / np.abs(observation.current).max(), (3, 16, 1))
 
     register("signature", "stripes", stripes)
-    for encoder, shape in {"raw": (3, 32, 32), "builtin": (384,), "outline": (6 * 128 + 128,)}.items():
+    for encoder, shape in {"raw": (3, 32, 32), "builtin": (64 + 128,), "outline": (6 * 128 + 128,)}.items():
         x = feature_map(*provision("stripes", encoder, [], EncoderSettings()))(seen)
         assert x.shape == (3, *shape) and not np.allclose(x[0], x[2])
     assert feature_map(*provision("stripes", "raw", [], EncoderSettings()))(seen)[0, :, ::2, ::2] == pytest.approx(

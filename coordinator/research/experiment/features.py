@@ -15,6 +15,7 @@ from edge_sdk.core.observation import Observation, pack_observations
 from edge_sdk.core.profile import SIGNATURE_PLUGINS, FeatureSpec, Profile
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.plugin import ENCODER_PLUGINS, MARKS
+from edge_sdk.features.encoders.quantities import has_standard_columns
 from firmware_bridge.core.errors import DataError
 
 _BATCH = 64  # A few seconds' work for the largest network: what an interruption can lose.
@@ -28,8 +29,11 @@ class Features:
     ) -> None:
         self._observations, self._settings = observations, settings
         pairs = dict.fromkeys((p.signature, p.encoder) for p in profiles if p.signature != "harmonics")
-        if pairs and not all(observation.has_waveform for observation in observations):
+        signatures = {signature for signature, _ in pairs}
+        if signatures - {"blocks"} and not all(observation.has_waveform for observation in observations):
             raise DataError("a feature table has no waveforms to draw images from; use --signature harmonics")
+        if signatures and not all(map(has_standard_columns, observations)):
+            raise DataError("blocks needs a feature table's standard columns; use --signature harmonics for others")
         made = {pair: provision(*pair, [], settings) for pair in pairs}
         self._specs = {pair: spec for pair, (spec, _) in made.items()}
         self._waiting = {spec.key: (spec, encoder) for spec, encoder in made.values()}

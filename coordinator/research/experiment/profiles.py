@@ -12,7 +12,7 @@ from edge_sdk.features.encoders.plugin import signature_plugin
 from edge_sdk.features.encoders.quantities import ENCODERS as QUANTITY_ENCODERS
 from firmware_bridge.core.errors import SettingError
 
-_SIGNATURES = ("harmonics", "vi", "mtf", "current")
+_SIGNATURES = ("blocks", "harmonics", "vi", "mtf", "current")
 
 
 def profiles(plan: Plan, entry: Entry) -> list[Profile]:
@@ -27,7 +27,8 @@ def profiles(plan: Plan, entry: Entry) -> list[Profile]:
     if idle := [e for e in encoders if not any(_suits(signature, e) for signature in signatures)]:
         raise SettingError(
             f"the encoder {idle[0]!r} does not suit the signature {','.join(signatures)}: harmonics takes "
-            f"{' or '.join(QUANTITY_ENCODERS)}, images such as vi and mtf take image encoders, and others raw"
+            f"{' or '.join(QUANTITY_ENCODERS)}, blocks builtin, images such as vi and mtf take image encoders, "
+            "and others raw"
         )
     every = (
         Profile(signature, encoder, width)
@@ -57,4 +58,6 @@ def _is_file(encoder: str) -> bool:
 
 
 def _suits(signature: str, encoder: str) -> bool:
+    if signature == "blocks":
+        return encoder == "builtin"
     return encoder == "raw" or (signature == "harmonics" if encoder in QUANTITY_ENCODERS else is_image(signature))

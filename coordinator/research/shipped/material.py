@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from coordinator.encoders import EncoderSettings, provision
-from coordinator.research.shipped.measuring import narrowed, remeasured
-from coordinator.research.shipped.simulated import NAMED, simulated_house
+from coordinator.research.shipped.measuring import measured, narrowed, remeasured
+from coordinator.research.shipped.simulated import NAMED, simulated_house, simulated_run
 from edge_sdk.core.arrays import Array
-from edge_sdk.core.observation import Labelled
+from edge_sdk.core.observation import Labelled, Observation
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.features.encoders import feature_map
-from edge_sdk.features.encoders.quantities import standard_features
+from edge_sdk.features.encoders.quantities import STANDARD_COLUMNS, has_standard_columns
 from edge_sdk.features.signatures import harmonics
 from edge_sdk.methods.shipped import OTHER, SUPPLIES
 from edge_sdk.methods.shipped.provenance import Provenance
@@ -23,32 +23,33 @@ from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.names import name_key
 from firmware_bridge.datasets import open_dataset
 
-RECORDED, REMEASURED, TRAVELLED, SIMULATED = range(4)
+RECORDED, REMEASURED, TRAVELLED, SIMULATED_120, SIMULATED_230 = range(5)
 """The kinds of example: PLAID as it is, as another meter might measure it, the same at 230 V, and simulated."""
 
 # By supply, then kind: the weight of one house's examples of one appliance. None was measured at 230 V, so a fleet
 # there soon outweighs them.
-_WEIGHTS = {120: (1.0, 0.15, 0.0, 0.002), 230: (0.0, 0.0, 0.25, 0.0075)}
+_WEIGHTS = {120: (1.0, 0.15, 0.0, 0.005, 0.0), 230: (0.0, 0.0, 0.25, 0.0, 0.05)}
 _SOURCES = (
     "PLAID (Gao et al. 2014, Medico et al. 2018), CC BY 4.0; its quantities as reduced in zhz-yan/TRFNILM",
     "simulated appliances",
 )
 _COPIES = 3
-_SIMULATED_HOUSES = 150
+_WITH_RUN = 0.3
+_SIMULATED = {SIMULATED_120: (40, 100, 130), SIMULATED_230: (120, 200, 250)}  # Houses, and their least and most volts.
 _SEED = 7_000_003  # As with the reference sets, no simulated house or experiment draws from it.
 _NAMES = {name_key(name): name for name in NAMED}
 
-# What may be named at 230 V: each type, at the volt-amperes of its main load. The rest is `OTHER` there: a fridge's
-# lamp, a hairdryer's cold setting, a supply small enough for a monitor or a charger, and North America's washing
+# Which of PLAID's loads stand for their type at 230 V: the main load of each, by its volt-amperes. The rest are left
+# out there: a fridge's lamp, a hairdryer's cold setting, a laptop that is already charged, and North America's washing
 # machines and window air conditioners, which have few relatives elsewhere.
-_NAMED_AT_230_V = {
+_TRAVELS_VA = {
     "Compact Fluorescent Lamp": (10, 80),
     "Fan": (15, 200),
     "Fridge": (80, 450),
     "Hairdryer": (400, 2500),
     "Heater": (400, 3000),
     "Incandescent Light Bulb": (20, 200),
-    "Laptop": (75, 250),
+    "Laptop": (50, 250),
     "Microwave": (600, 2500),
     "Vacuum": (400, 2500),
 }
@@ -63,39 +64,43 @@ class Material:
     """Of `Labelled`."""
     x: Array
     """Under `features`."""
-    standard: Array
-    """Its `standard_features`."""
-    s_va: Array
     kinds: Array
     shares: Array
     """An example's part of its house's examples of its appliance."""
 
     @classmethod
-    def gather(cls, plaid: str | Path, signature: str = "harmonics") -> "Material":
+    def gather(cls, plaid: str | Path, signature: str = "blocks") -> "Material":
         """Read PLAID, vary it, and add the simulated houses. The result is the same every time.
 
         Args:
             plaid: PLAID's feature table or, for an image, its waveforms.
-            signature: `harmonics`, under the kernel that `ridge` uses, or `vi` or `mtf`, under the built-in encoder.
+            signature: `blocks`, `vi` or `mtf`, under the built-in encoder, or `harmonics`, under the kernel.
 
         Raises:
             DataError: The data cannot be read, lacks what the signature needs, or names none of the model's types.
         """
-        features, _ = provision(signature, "kernel" if signature == "harmonics" else "builtin", [], EncoderSettings())
+        features = _spec(signature)
         mapping = feature_map(features, None)
         recorded = [
             replace(example, appliance=_NAMES.get(name_key(example.appliance), OTHER))
             for example in observe(open_dataset(plaid))
             if example.appliance
         ]
-        if not all(mapping.accepts(example.observation) for example in recorded):
+        if not all(has_standard_columns(each.observation) and mapping.accepts(each.observation) for each in recorded):
             raise DataError(f"{plaid} lacks what the signature {signature} needs; give PLAID's table or its waveforms")
         if all(example.appliance == OTHER for example in recorded):
             raise DataError(f"{plaid} has none of PLAID's appliances; give PLAID's table or its waveforms")
-        examples, kinds, shares = map(np.array, zip(*_varied(recorded), *_simulated(), strict=True))
+        readable = [each for each in (*_varied(recorded), *_simulated()) if mapping.accepts(each[0].observation)]
+        examples, kinds, shares = map(np.array, zip(*readable, strict=True))
         seen = [example.observation for example in examples]
-        s_va = np.array([harmonics(observation)["s_va"] for observation in seen])
-        return cls(features, examples, mapping(seen), standard_features(seen), s_va, kinds, shares)
+        return cls(features, examples, mapping(seen), kinds, shares)
+
+    def under(self, signature: str) -> "Material":
+        """Return the same examples under another signature, which must be able to read them all."""
+        if signature == self.features.signature:
+            return self
+        features = _spec(signature)
+        return replace(self, features=features, x=feature_map(features, None)([e.observation for e in self.examples]))
 
     @property
     def houses(self) -> Array:
@@ -124,20 +129,13 @@ class Material:
             raise DataError("every house of PLAID is left out; keep some to fit on")
         return Provenance.of(_SOURCES, recorded)
 
-    def names(self, supply: int) -> Array:
-        """Return what each example should be called on one of `SUPPLIES`."""
-        if supply == SUPPLIES[0]:
-            return self.appliances
-        least_va, most_va = np.array([_NAMED_AT_230_V.get(name, (0, 0)) for name in self.appliances]).T
-        return np.where((least_va < self.s_va) & (self.s_va < most_va), self.appliances, OTHER)
-
     def weights(self, supply: int) -> Array:
         """Return each example's weight in the head of one of `SUPPLIES`."""
         return np.asarray(self.shares * np.array(_WEIGHTS[supply])[self.kinds])
 
     def take(self, rows: Array) -> "Material":
         """Return the examples that a mask picks."""
-        arrays = (self.examples, self.x, self.standard, self.s_va, self.kinds, self.shares)
+        arrays = (self.examples, self.x, self.kinds, self.shares)
         return Material(self.features, *(array[rows] for array in arrays))
 
     def without(self, houses: Collection[str] = (), appliances: Collection[str] = ()) -> "Material":
@@ -155,6 +153,10 @@ class Material:
         return self.take(kept)
 
 
+def _spec(signature: str) -> FeatureSpec:
+    return provision(signature, "kernel" if signature == "harmonics" else "builtin", [], EncoderSettings())[0]
+
+
 def _varied(recorded: Sequence[Labelled]) -> Iterator[tuple[Labelled, int, float]]:
     rng = np.random.default_rng([_SEED, 0])
     counts = Counter((example.house, example.appliance) for example in recorded)
@@ -166,11 +168,23 @@ def _varied(recorded: Sequence[Labelled]) -> Iterator[tuple[Labelled, int, float
             if example.appliance == "Laptop":  # The one type of which the same unit is sold for every supply.
                 abroad = narrowed(abroad, rng)
             yield replace(example, observation=home), REMEASURED, share / _COPIES
-            yield replace(example, observation=abroad), TRAVELLED, share / _COPIES
+            least_va, most_va = _TRAVELS_VA.get(example.appliance, (0, 0))
+            if least_va < harmonics(abroad)["s_va"] < most_va:
+                yield replace(example, observation=abroad), TRAVELLED, share / _COPIES
 
 
 def _simulated() -> Iterator[tuple[Labelled, int, float]]:
+    """Yield each unit twice, as a waveform and as a table's row, so that no head leans on a block that may be absent.
+
+    For the same reason only some have a run, whose length a meter does not know when the appliance starts.
+    """
     rng = np.random.default_rng([_SEED, 1])
-    for number in range(_SIMULATED_HOUSES):
-        for example in simulated_house(f"simulated{number + 1}", SUPPLIES[1], rng):
-            yield example, SIMULATED, 1.0
+    for kind, (houses, least_v, most_v) in _SIMULATED.items():
+        for number in range(houses):
+            for load in simulated_house(rng.uniform(least_v, most_v), rng):
+                waveform = measured(load.voltage, load.current, rng)
+                found = harmonics(waveform)
+                for seen in (waveform, Observation(quantities={name: found[name] for name in STANDARD_COLUMNS})):
+                    run = simulated_run(load.appliance, rng) if rng.random() < _WITH_RUN else {}
+                    seen = replace(seen, quantities={**seen.quantities, **run})
+                    yield Labelled(seen, load.appliance, f"simulated{least_v}-{number + 1}"), kind, 0.5

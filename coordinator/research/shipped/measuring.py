@@ -14,8 +14,11 @@ from edge_sdk.sensing.waveform.events import OBSERVED_CYCLES
 _ORDERS = np.arange(POINTS // 2 + 1)
 _ANGLES = np.arange(POINTS) * (2 * np.pi / POINTS)
 _CLAMP_ERROR_RAD = 0.03
-_MAINS_DISTORTION = {3: 0.01, 5: 0.012, 7: 0.006}  # Of each of a harmonic's two components, against the fundamental.
-_MOST_NOISE_VA = 2.0  # What is left of an ADC's noise in the mean of the observed cycles.
+_MAINS_DISTORTION = {3: 0.01, 5: 0.016, 7: 0.008}  # Of each of a harmonic's two components, against the fundamental.
+_MOST_NOISE_VA = 3.0  # What is left of an ADC's noise in the mean of the observed cycles.
+_MOST_VOLTAGE_NOISE = 0.01  # Of the RMS voltage, in each sample.
+_BANDWIDTH_HZ = (1200.0, 3800.0)
+_LEFTOVERS_VA = 2.0
 
 
 def plaid_lead_rad(s_va: float) -> float:
@@ -43,22 +46,31 @@ def remeasured(recorded: Observation, volts: float, rng: np.random.Generator) ->
     return measured(volts * (voltage / voltage.std() + ripple), s_va / volts * (current + ripple), rng)
 
 
-def distortion(rng: np.random.Generator) -> Array:
-    """Return the harmonics of a random supply: one cycle of `POINTS`, for a fundamental with an RMS of 1."""
+def distortion(rng: np.random.Generator, points: int = POINTS) -> Array:
+    """Return the harmonics of a random supply: one cycle, for a fundamental with an RMS of 1."""
+    angles = np.arange(points) * (2 * np.pi / points)
     parts = [
-        spread * (rng.normal() * np.sin(order * _ANGLES) + rng.normal() * np.cos(order * _ANGLES))
+        spread * (rng.normal() * np.sin(order * angles) + rng.normal() * np.cos(order * angles))
         for order, spread in _MAINS_DISTORTION.items()
     ]
     return np.asarray(np.sqrt(2) * np.sum(parts, axis=0))
 
 
-def measured(voltage: Array, current: Array, rng: np.random.Generator) -> Observation:
-    """Return the observation of one clean cycle of `POINTS`, in volts and amps, through a random clamp and ADC."""
-    passed = np.isin(_ORDERS, range(1, rng.integers(25, POINTS // 2)))
-    current = np.fft.irfft(np.fft.rfft(_delayed(current, rng.normal(0, _CLAMP_ERROR_RAD))) * passed)
-    noise_a = _noise_va(rng) * np.sqrt(OBSERVED_CYCLES) / voltage.std()
-    cycles = current + rng.normal(0, noise_a, (OBSERVED_CYCLES, POINTS))
-    return Observation(np.tile(voltage, (OBSERVED_CYCLES, 1)).astype(np.float32), cycles.astype(np.float32))
+def measured(voltage: Array, current: Array, rng: np.random.Generator, cycles: int = OBSERVED_CYCLES) -> Observation:
+    """Return the observation of one clean cycle of `POINTS`, in volts and amps, through a random meter.
+
+    The plug is either way round, the clamp has an error of phase, and the ADC has a bandwidth and noise. An event is
+    a difference between two moments, so a little is left in it of whatever else was running.
+    """
+    volts, hz = voltage.std(), float(rng.choice((50, 60)))
+    if rng.random() < 0.5:
+        voltage, current = (-np.roll(wave, POINTS // 2) for wave in (voltage, current))
+    passed = (_ORDERS > 0) & (_ORDERS * hz < rng.uniform(*_BANDWIDTH_HZ))
+    lag_rad = rng.normal(0, _CLAMP_ERROR_RAD)
+    current = np.fft.irfft(np.fft.rfft(_delayed(current + _leftovers_va(rng) / volts, lag_rad)) * passed)
+    amps = current + rng.normal(0, _noise_va(rng) * np.sqrt(OBSERVED_CYCLES) / volts, (cycles, POINTS))
+    voltages = voltage + rng.normal(0, _MOST_VOLTAGE_NOISE * volts * rng.random(), (cycles, POINTS))
+    return Observation(voltages.astype(np.float32), amps.astype(np.float32), hz)
 
 
 def narrowed(adapter: Observation, rng: np.random.Generator) -> Observation:
@@ -106,6 +118,13 @@ def _row(s_va: float, volts: float, angle: float, crest: float, odd: Array, thd:
 
 def _noise_va(rng: np.random.Generator) -> float:
     return _MOST_NOISE_VA * rng.random() ** 2
+
+
+def _leftovers_va(rng: np.random.Generator) -> Array:
+    """Return one cycle of the drift of other loads: a motor's or an element's, and a power supply's pulses."""
+    smooth = np.sqrt(2) * np.sin(_ANGLES - rng.uniform(0, 1))
+    pulses = 2.5 * np.sin(_ANGLES + 0.2) ** 21
+    return np.asarray(_LEFTOVERS_VA * rng.random() ** 2 * (rng.normal() * smooth + 0.5 * rng.normal() * pulses))
 
 
 def _delayed(cycle: Array, lag_rad: float) -> Array:

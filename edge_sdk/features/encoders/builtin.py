@@ -1,21 +1,24 @@
-"""The built-in encoder: an image's coarse layout, with no weights to fetch and nothing but numpy to run."""
+"""The built-in encoder: a small network for V-I and MTF images, which ships in the package as an ONNX file.
 
-import numpy as np
+It is distilled from ImageNet networks, on PLAID's cycles (Medico et al. 2018, CC BY 4.0) and simulated appliances.
+`fedcoord first-day encoder` rebuilds it, and docs/first-day.md gives the method.
+"""
 
-from edge_sdk.core.arrays import Array
+import hashlib
+from pathlib import Path
 
+FILE = Path(__file__).with_name("builtin.onnx")
 SIDE = 32
-_GRID = 8
-SIZE = 4 * _GRID * _GRID
-
-_CENTRES = (np.arange(_GRID) + 0.5) * SIDE / _GRID - 0.5
-_BLUR = np.exp(-0.5 * ((np.arange(SIDE) - _CENTRES[:, None]) / 1.6) ** 2).astype(np.float32)
+"""Of the image that it takes."""
+SIZE = 64
+"""Of the embedding that it returns."""
 
 
-def builtin_embedding(image: Array) -> Array:
-    """Return `SIZE` numbers for a 3 × `SIDE` × `SIDE` image: each colour, and its edges, on a coarse grid."""
-    edges = np.zeros_like(image)
-    edges[:, 1:] = np.abs(np.diff(image, axis=1))
-    edges[:, :, 1:] += np.abs(np.diff(image, axis=2))
-    cells = np.sqrt(_BLUR @ np.concatenate([image, edges.mean(axis=0, keepdims=True)]) @ _BLUR.T)
-    return np.asarray(cells - cells.mean((1, 2), keepdims=True)).ravel()
+def builtin_file() -> bytes:
+    """Return the ONNX file that ships."""
+    return FILE.read_bytes()
+
+
+def builtin_parameters(file: bytes | None = None) -> dict[str, object]:
+    """Return what a feature map says of the encoder that ships, or of another file of the same shape."""
+    return {"side": SIDE, "size": SIZE, "digest": hashlib.sha256(file or builtin_file()).hexdigest()}

@@ -87,7 +87,7 @@ class QuantityMap:
     def __call__(self, observations: Sequence[Observation]) -> Array:
         """Return float32 features, one row an observation."""
         rows = [harmonics(observation) for observation in observations]
-        parts = [_physical(_table(rows))] if self._parameters.standard else []
+        parts = [standardised(_table(rows))] if self._parameters.standard else []
         for column in self._parameters.columns:
             values = np.array([row[column.name] for row in rows])
             parts.append((np.arcsinh(values / column.unit) - column.centre) / column.spread)
@@ -99,9 +99,14 @@ class QuantityMap:
 def _kernel(parameters: _Parameters) -> Kernel:
     """Every version of a model has the same one."""
     draws = Draws(parameters.seed, parameters.features)
-    known = [_physical(imagined_appliances(draws))] if parameters.standard else []
+    known = [standardised(imagined_appliances(draws))] if parameters.standard else []
     landmarks = np.column_stack([*known, *(draws.normal() for _ in parameters.columns)])
     return Kernel(landmarks, parameters.sharpness / landmarks.shape[1])
+
+
+def has_standard_columns(observation: Observation) -> bool:
+    """Whether it is a waveform, or a row of a standard feature table."""
+    return observation.has_waveform or all(name in observation.quantities for name in STANDARD_COLUMNS)
 
 
 def standard_features(observations: Sequence[Observation]) -> Array:
@@ -110,7 +115,7 @@ def standard_features(observations: Sequence[Observation]) -> Array:
     They are apparent power, phase angle, crest factor, the 3rd, 5th, 7th and remaining harmonics against the
     fundamental, and the 3rd's share of the distortion.
     """
-    return _physical(_table([*map(harmonics, observations)]))
+    return standardised(_table([*map(harmonics, observations)]))
 
 
 def power_features(observations: Sequence[Observation]) -> Array:
@@ -129,8 +134,8 @@ def _table(rows: Sequence[Mapping[str, float]]) -> Array:
     return np.array([[row[name] for name in STANDARD_COLUMNS] for row in rows]).reshape(-1, len(STANDARD_COLUMNS))
 
 
-def _physical(table: Array) -> Array:
-    """Return quantities that do not depend on the mains voltage, under fixed centres and spreads."""
+def standardised(table: Array) -> Array:
+    """Return the `standard_features` of rows of the `STANDARD_COLUMNS`."""
     p_w, q_var, s_va, peak, rms, h1, *odd_a, thd = table.T
     rms, (h3, h5, h7) = np.maximum(rms, _TINY), np.abs(odd_a) / np.maximum(h1, _TINY)
     other = np.sqrt(np.maximum(thd**2 - h3**2 - h5**2 - h7**2, 0))  # Even harmonics, and those above the 7th.

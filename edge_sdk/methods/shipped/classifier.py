@@ -1,7 +1,6 @@
-"""For each kind of supply, a ridge head that proposes a name, and a check that decides whether it is shown.
+"""For each kind of supply, one ridge head that scores every name, and a threshold on how sure those scores are.
 
-The head is on the feature map that fleets use, so that they can add to it. That map was drawn without any data, and
-is too coarse to say how sure a name is. The check is a finer kernel, with its landmarks where appliances really are.
+The head is linear in the feature map that fleets use, so a household or a fleet can add to it.
 """
 
 from collections.abc import Sequence
@@ -11,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array
+from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import Model, ModelHeader
 from edge_sdk.core.observation import Observation
 from edge_sdk.core.profile import FeatureMap, FeatureSpec
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.features.encoders import feature_map
-from edge_sdk.features.encoders.landmarks import likeness
-from edge_sdk.features.encoders.quantities import STANDARD_COLUMNS, standard_features
+from edge_sdk.features.encoders.quantities import has_standard_columns
 from edge_sdk.features.signatures import harmonics
 from edge_sdk.learning.averaging import unnest
 from edge_sdk.methods.shipped.provenance import Provenance
@@ -28,9 +26,6 @@ SUPPLIES = (120, 230)
 """Nominal volts. Appliances are built differently for each, so each has a head of its own."""
 OTHER = "unknown"
 """The last class of every head: appliances that the model has no name for. No household may use this name."""
-
-CHECK_SCALES = np.array([0.4, 0.6, 0.4, 0.2, 0.1, 0.1, 0.2, 0.1])
-"""What each of `standard_features` counts for in the check. The 5th and 7th harmonics come partly from the mains."""
 
 _FILE = "waveforms.model"
 _LOW_SUPPLY_V = (85.0, 150.0)  # Any other voltage, a miscalibrated one too, gets the more careful head.
@@ -59,27 +54,18 @@ class Head:
     weights: Array
     """Features × classes, with `OTHER` last."""
     threshold: float
-    """The least `sureness` at which a name is shown, where there is no check."""
+    """The least `sureness` at which a name is shown."""
     withheld: Array
     """For each class, whether its name is never shown on this supply."""
 
+    def pack(self) -> Arrays:
+        """Return its stored form."""
+        return {name: np.asarray(value, np.float32) for name, value in vars(self).items()}
 
-@dataclass(frozen=True)
-class Check:
-    """A second set of scores, from likeness to landmarks."""
-
-    landmarks: Array
-    """Rows of `standard_features`, multiplied by `CHECK_SCALES`."""
-    weights: Array
-    """Landmarks × classes."""
-    threshold: float
-    """The least `sureness` of the head's name, by these scores, at which it is shown."""
-
-    def scores(self, observation: Observation) -> Array:
-        """Return one score a class."""
-        return np.asarray(
-            likeness(standard_features([observation]) * CHECK_SCALES, self.landmarks, 1)[0] @ self.weights
-        )
+    @classmethod
+    def unpack(cls, arrays: Arrays) -> "Head":
+        """Read what `pack` returned."""
+        return cls(arrays["weights"], float(arrays["threshold"]), arrays["withheld"] > 0)
 
 
 @dataclass(frozen=True)
@@ -91,8 +77,6 @@ class ShippedClassifier:
     """The appliance of each column of a head, with `OTHER` last."""
     heads: dict[int, Head]
     """By supply."""
-    checks: dict[int, Check]
-    """By supply. A model of images has none."""
     provenance: Provenance
 
     @cached_property
@@ -102,34 +86,24 @@ class ShippedClassifier:
 
     def accepts(self, observation: Observation) -> bool:
         """Whether the model can read it. Asking about watts alone does not build the feature map."""
-        described = observation.has_waveform or observation.quantities.keys() >= set(STANDARD_COLUMNS)
-        return described and self.feature_map.accepts(observation)
+        return has_standard_columns(observation) and self.feature_map.accepts(observation)
 
     def guess(self, observations: Sequence[Observation]) -> list[Guess]:
         """Return a guess for each observation: a waveform, or the standard columns of a feature table."""
-        if self.features.signature == "harmonics":  # Each step would work them out afresh.
-            observations = [Observation(quantities=harmonics(seen)) for seen in observations]
         return [self._guess(seen) if self.accepts(seen) else Guess("", 0.0) for seen in observations]
 
     def _guess(self, observation: Observation) -> Guess:
-        supply = supply_of(observation)
-        head, check = self.heads[supply], self.checks.get(supply)
+        head = self.heads[supply_of(observation)]
         scores = self.feature_map([observation])[0] @ head.weights
         if not np.isfinite(scores).all():
             return Guess("", 0.0)
         named = proposed(scores)
-        sure = sureness(check.scores(observation) if check else scores, named)
-        confidence = np.interp(sure, (0, (check or head).threshold, _CERTAIN), (0, 0.5, 1))
+        confidence = np.interp(sureness(scores, named), (0, head.threshold, _CERTAIN), (0, 0.5, 1))
         return Guess(self.vocabulary[named], 0.0 if head.withheld[named] else float(confidence))
 
     def write(self, folder: Path) -> None:
         """Write the file that `read` reads."""
-        arrays = {
-            f"{supply}/{kind}/{name}": np.asarray(value, np.float32)
-            for kind, parts in (("head", self.heads), ("check", self.checks))
-            for supply, part in parts.items()
-            for name, value in vars(part).items()
-        }
+        arrays = {f"{supply}/{name}": array for supply in SUPPLIES for name, array in self.heads[supply].pack().items()}
         header = ModelHeader("shipped", asdict(self.provenance), self.vocabulary, self.features)
         (folder / _FILE).write_bytes(Model(header, arrays).pack())
 
@@ -141,13 +115,8 @@ class ShippedClassifier:
             DataError: Its file is missing or damaged.
         """
         model = read_model(folder / _FILE)
-        header, heads, checks = model.header, {}, {}
-        for supply in SUPPLIES:
-            head, check = (unnest(f"{supply}/{kind}", model.arrays) for kind in ("head", "check"))
-            heads[supply] = Head(head["weights"], float(head["threshold"]), head["withheld"] > 0)
-            if check:
-                checks[supply] = Check(check["landmarks"], check["weights"], float(check["threshold"]))
-        return cls(header.features, header.vocabulary, heads, checks, from_mapping(Provenance, header.settings))
+        header, heads = model.header, {supply: Head.unpack(unnest(str(supply), model.arrays)) for supply in SUPPLIES}
+        return cls(header.features, header.vocabulary, heads, from_mapping(Provenance, header.settings))
 
 
 def read_model(path: Path) -> Model:

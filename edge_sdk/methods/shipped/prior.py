@@ -1,6 +1,6 @@
 """The sums of ridge regression behind a shipped head. They are public, so a fleet can add its own to them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +9,16 @@ import numpy as np
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import Model, ModelHeader
 from edge_sdk.core.profile import FeatureSpec
+from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.methods.shipped.classifier import SUPPLIES, Head, ShippedClassifier, read_model
 from edge_sdk.methods.shipped.provenance import Provenance
 from firmware_bridge.core.errors import SettingError
 
-_FILE = "sums.model"
+SUMMED = ("blocks", "harmonics")
+"""The signatures that have sums: that of the shipped heads, and that of fleets on harmonics alone.
+
+The latter are never rebuilt. Such a fleet stores only what it added to them, so other sums would change its model.
+"""
 
 
 @dataclass(frozen=True)
@@ -35,20 +40,24 @@ class Prior:
     provenance: Provenance
 
 
+Priors = Callable[[int, FeatureSpec], Prior | None]
+"""Given a supply in volts and a feature map, returns the prior on that map, or None if there is none."""
+
+
 def write_sums(priors: Mapping[int, Prior], folder: Path) -> None:
-    """Write the sums of one prior for each of `SUPPLIES`, beside the file of the classifier that has their heads."""
-    first, arrays = priors[SUPPLIES[0]], {}
+    """Write one feature map's priors, one for each of `SUPPLIES`, beside the classifier's file."""
+    first, arrays = priors[SUPPLIES[0]], dict[str, Array]()
     for supply, prior in priors.items():
         # Rounded to 16 bits, a Cholesky factor still gives a positive definite matrix; the matrix itself would not be.
         factor = np.linalg.cholesky(prior.gram + prior.penalty * np.eye(len(prior.gram)))
-        arrays[f"{supply}/factor"] = factor[np.tril_indices_from(factor)].astype(np.float16)
-        arrays[f"{supply}/mass"], arrays[f"{supply}/penalty"] = prior.mass, np.array(prior.penalty)
+        sums = {"factor": factor[np.tril_indices_from(factor)].astype(np.float16), "mass": prior.mass}
+        arrays |= nest(str(supply), sums | {"penalty": np.array(prior.penalty)} | prior.head.pack())
     header = ModelHeader("shipped", {}, first.vocabulary, first.features)
-    (folder / _FILE).write_bytes(Model(header, arrays).pack())
+    (folder / f"sums-{first.features.signature}.model").write_bytes(Model(header, arrays).pack())
 
 
-def read_prior(folder: Path, supply: int) -> Prior:
-    """Return one supply's prior from a folder that `fedcoord first-day build` wrote.
+def read_prior(folder: Path, supply: int, signature: str = SUMMED[0]) -> Prior:
+    """Return one supply's prior, for one of `SUMMED`, from a folder that `fedcoord first-day build` wrote.
 
     Raises:
         SettingError: The supply is not one of `SUPPLIES`.
@@ -56,10 +65,11 @@ def read_prior(folder: Path, supply: int) -> Prior:
     """
     if supply not in SUPPLIES:
         raise SettingError(f"the shipped model's supply must be {' or '.join(map(str, SUPPLIES))} volts, not {supply}")
-    classifier, arrays = ShippedClassifier.read(folder), read_model(folder / _FILE).arrays
-    head, penalty = classifier.heads[supply], float(arrays[f"{supply}/penalty"])
+    model, provenance = read_model(folder / f"sums-{signature}.model"), ShippedClassifier.read(folder).provenance
+    arrays = unnest(str(supply), model.arrays)
+    head, penalty = Head.unpack(arrays), float(arrays["penalty"])
     factor = np.zeros((len(head.weights), len(head.weights)))
-    factor[np.tril_indices_from(factor)] = arrays[f"{supply}/factor"]
+    factor[np.tril_indices_from(factor)] = arrays["factor"]
     penalised = factor @ factor.T
-    sums = (penalised - penalty * np.eye(len(factor)), penalised @ head.weights, arrays[f"{supply}/mass"])
-    return Prior(classifier.features, classifier.vocabulary, *sums, penalty, head, classifier.provenance)
+    sums = (penalised - penalty * np.eye(len(factor)), penalised @ head.weights, arrays["mass"])
+    return Prior(model.header.features, model.header.vocabulary, *sums, penalty, head, provenance)

@@ -1,6 +1,5 @@
 """The default noise, through the real protocol: what it costs, who enforces that, and what is learnt through it."""
 
-import functools
 import time
 from dataclasses import replace
 
@@ -31,7 +30,7 @@ from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.fleet.membership import Limits
 from edge_sdk.household.naming.recogniser import Recogniser
-from edge_sdk.methods.shipped import shipped_prior
+from edge_sdk.methods.shipped import shipped_prior, shipped_priors
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 from tests.fleet_bench import blobs, cli, give_more, run_for, small_fleet, watched
@@ -179,7 +178,7 @@ def test_a_total_that_clipped_updates_cannot_make_is_refused():
 
 
 def served(homes, store=None):
-    settings, reference = FleetSettings(), Reference([], [], True, functools.cache(shipped_prior))
+    settings, reference = FleetSettings(), Reference([], [], True, shipped_priors)
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink(), store)
     for home in homes:
         own = MeterStore()

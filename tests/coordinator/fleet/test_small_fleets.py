@@ -1,6 +1,5 @@
 """Five homes with exact sums, and the names that they want."""
 
-import functools
 import os
 from dataclasses import replace
 
@@ -43,16 +42,14 @@ def run_for(fleet, seconds):
 
 
 def test_five_homes_with_25_labels_improve_on_the_shipped_model_and_learn_what_it_lacks(data):
-    material, lacking = Material.gather(data / "plaid-features.csv"), "Microwave"
+    material, lacking = Material.gather(data / "plaid-features.csv", "harmonics"), "Microwave"
     real = material.take(material.kinds == 0)
     holders = sorted(set(real.houses[real.appliances == lacking]))
     others = sorted(set(real.houses) - set(holders))
     houses, tested = holders[:3] + others[:2], holders[3:9] + others[2:8]
     prior = fit_prior(material.without(houses=houses + tested, appliances=[lacking]))
     labels = (np.random.default_rng(0).permutation(real.examples[real.houses == house])[:25] for house in houses)
-    fleet = fleet_of(
-        [[(e.observation, e.appliance) for e in home] for home in labels], functools.cache(lambda _: prior)
-    )
+    fleet = fleet_of([[(e.observation, e.appliance) for e in home] for home in labels], lambda *_: prior)
     run_for(fleet, 300)
 
     test = real.take(np.isin(real.houses, tested))

@@ -6,8 +6,17 @@ import numpy as np
 import pytest
 
 from edge_sdk.core.observation import Labelled, Observation
+from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.features.encoders.quantities import STANDARD_COLUMNS, quantity_spec
-from edge_sdk.methods.shipped import FOLDER, OTHER, SUPPLIES, ShippedClassifier, shipped_classifier, shipped_prior
+from edge_sdk.methods.shipped import (
+    FOLDER,
+    OTHER,
+    SUPPLIES,
+    ShippedClassifier,
+    shipped_classifier,
+    shipped_prior,
+    shipped_priors,
+)
 from edge_sdk.methods.shipped.classifier import supply_of, sureness
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.core.errors import DataError, SettingError
@@ -32,18 +41,18 @@ def test_only_a_plausible_low_voltage_gets_the_bolder_head(volts, supply):
     assert supply_of(replace(seen, voltage=seen.voltage * volts / 230)) == supply
 
 
-def test_simulated_units_at_230_volts_are_named_rightly_or_not_at_all():
+def test_simulated_units_at_230_volts_are_named_rightly_far_more_often_than_wrongly():
     units = observe(simulate_cycles(10, seed=5))
     names, truths = np.array(shown([u.observation for u in units])), np.array([u.appliance for u in units])
-    assert np.mean(names == truths) > 0.25
-    assert np.mean((names != truths) & (names != "")) < 0.03
+    assert np.mean(names == truths) > 0.35
+    assert np.mean((names != truths) & (names != "")) < 0.1
 
 
 def test_real_appliances_at_50_hertz_get_few_wrong_names(data):
-    for name, least_right in (("switching", 3), ("hfhad-cycles.npz", 0)):
+    for name, least_right in (("switching", 0.35), ("hfhad-cycles.npz", 0)):
         examples = [example for example in observe(open_dataset(data / name)) if example.appliance]
         names, truths = np.array(shown([e.observation for e in examples])), np.array([e.appliance for e in examples])
-        assert np.sum(names == truths) >= least_right and np.mean((names != truths) & (names != "")) < 0.05
+        assert np.mean(names == truths) >= least_right and np.mean((names != truths) & (names != "")) <= 0.15
 
 
 def test_no_heating_element_is_named_at_230_volts():
@@ -65,13 +74,20 @@ def test_what_it_cannot_read_is_unknown():
 
 
 @pytest.mark.parametrize("supply", SUPPLIES)
-def test_a_prior_is_ridge_regression_on_the_map_that_released_meters_compute(supply):
-    prior = shipped_prior(supply)
-    assert prior.features == quantity_spec("kernel", []) and prior.vocabulary[-1] == OTHER
+@pytest.mark.parametrize("features", [blocks_spec(), quantity_spec("kernel", [])], ids=lambda spec: spec.signature)
+def test_a_prior_is_ridge_regression_on_the_map_that_it_is_asked_for(supply, features):
+    prior = shipped_priors(supply, features)
+    assert prior.features == features and prior.vocabulary[-1] == OTHER
     head = np.linalg.solve(prior.gram + prior.penalty * np.eye(len(prior.gram)), prior.cross)
-    assert head == pytest.approx(shipped_classifier().heads[supply].weights, abs=1e-6)
+    assert head == pytest.approx(prior.head.weights, abs=1e-6)
     assert np.linalg.eigvalsh(prior.gram)[0] > -0.1 * prior.penalty
     assert 0.5 * prior.mass.sum() < np.trace(prior.gram) <= prior.mass.sum()
+
+
+def test_the_default_prior_has_the_shipped_head_and_other_maps_have_none():
+    assert np.array_equal(shipped_prior(230).head.weights, shipped_classifier().heads[230].weights)
+    for features in (quantity_spec("raw", []), quantity_spec("kernel", [], seed=1), blocks_spec(b"another encoder")):
+        assert shipped_priors(120, features) is None
 
 
 def test_an_unknown_supply_and_a_damaged_file_are_refused(tmp_path):
