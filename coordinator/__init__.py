@@ -10,15 +10,17 @@ if TYPE_CHECKING:
     from coordinator.research.experiment.run import run_experiment
     from coordinator.research.experiment.study import Runner
     from coordinator.research.experiment.text import as_text
+    from coordinator.research.simulation.local import LocalFleet
     from coordinator.service.process import Service
 
-__all__ = ["FleetSettings", "Plan", "Runner", "Service", "as_text", "run_experiment"]
+__all__ = ["FleetSettings", "LocalFleet", "Plan", "Runner", "Service", "as_text", "run_experiment"]
 
 if not TYPE_CHECKING:
     __getattr__ = on_demand(
         __name__,
         {
             "FleetSettings": "coordinator.config.settings",
+            "LocalFleet": "coordinator.research.simulation.local",
             "Plan": "coordinator.research.experiment.plan",
             "Runner": "coordinator.research.experiment.study",
             "as_text": "coordinator.research.experiment.text",

@@ -7,25 +7,31 @@ from firmware_bridge.core.lazy import on_demand
 if TYPE_CHECKING:
     from edge_sdk.app.plugins import register
     from edge_sdk.core.arrays import Array, Arrays
-    from edge_sdk.core.observation import Observation
+    from edge_sdk.core.observation import Labelled, Observation
     from edge_sdk.core.profile import Profile
     from edge_sdk.features.signatures import harmonics, mtf, mtf_image, vi_image
     from edge_sdk.fleet.client import FleetClient
     from edge_sdk.fleet.joining import join
     from edge_sdk.household.meter import Meter
     from edge_sdk.io.store.meter import MeterStore
+    from edge_sdk.methods.alone import train_head
+    from edge_sdk.methods.classifier import Classifier
     from edge_sdk.methods.plugin import Method
     from edge_sdk.sensing.waveform import Event, Reading, Stream
     from firmware_bridge.capture.adc import Adc
     from firmware_bridge.core.errors import Refusal
+    from firmware_bridge.core.samples import Block
     from firmware_bridge.datasets import open_dataset
 
 __all__ = [
     "Adc",
     "Array",
     "Arrays",
+    "Block",
+    "Classifier",
     "Event",
     "FleetClient",
+    "Labelled",
     "Meter",
     "MeterStore",
     "Method",
@@ -40,6 +46,7 @@ __all__ = [
     "mtf_image",
     "open_dataset",
     "register",
+    "train_head",
     "vi_image",
 ]
 
@@ -50,8 +57,11 @@ if not TYPE_CHECKING:
             "Adc": "firmware_bridge.capture.adc",
             "Array": "edge_sdk.core.arrays",
             "Arrays": "edge_sdk.core.arrays",
+            "Block": "firmware_bridge.core.samples",
+            "Classifier": "edge_sdk.methods.classifier",
             "Event": "edge_sdk.sensing.waveform",
             "FleetClient": "edge_sdk.fleet.client",
+            "Labelled": "edge_sdk.core.observation",
             "Meter": "edge_sdk.household.meter",
             "MeterStore": "edge_sdk.io.store.meter",
             "Method": "edge_sdk.methods.plugin",
@@ -66,6 +76,7 @@ if not TYPE_CHECKING:
             "mtf_image": "edge_sdk.features.signatures",
             "open_dataset": "firmware_bridge.datasets",
             "register": "edge_sdk.app.plugins",
+            "train_head": "edge_sdk.methods.alone",
             "vi_image": "edge_sdk.features.signatures",
         },
     )

@@ -39,7 +39,7 @@ def _widths(context: click.Context, option: click.Parameter, text: str | None) -
 @click.option("--set", "assignments", metavar="TABLE.NAME=VALUE", multiple=True, help="Set one value.")
 @click.option("--json", "json_file", type=OUTPUT, callback=writable, help="Write the results as JSON.")
 @click.option("--report", type=OUTPUT, callback=writable, help="Write one self-contained HTML page.")
-@click.option("--save-model", type=OUTPUT, callback=writable, help="Train on all power series, and save the model.")
+@click.option("--save-model", type=OUTPUT, callback=writable, help="Train on all the data, and save the model.")
 @click.option("--jobs", type=click.IntRange(1), help="Trials at a time.  [default: one for each core]")
 @click.option("--cluster", metavar="ADDRESS", help="Run the trials on this Dask cluster, such as tcp://HOST:8786.")
 @click.option(
@@ -68,19 +68,22 @@ def experiment(
 ) -> None:
     """Compare methods on a data set, through the real protocol in memory."""
     # These need the [coordinator] extra, and `fedcoord --help` must work without it.
+    from coordinator.models.files import write
     from coordinator.research.experiment.config import read_plans
     from coordinator.research.experiment.jobs import cores
     from coordinator.research.experiment.results import as_json
-    from coordinator.research.experiment.run import run_experiment, save_power_model
+    from coordinator.research.experiment.run import final_model, run_experiment
     from coordinator.research.experiment.study import Runner
     from coordinator.research.experiment.text import as_text
 
     plans = read_plans(config, {n: value for n, value in flags.items() if value is not None}, assignments, only)
-    if save_model:
-        save_power_model(dataset, plans[0], save_model)
-        click.echo(f"Wrote {save_model}.")
-        return
     runner = Runner(jobs or cores(), None if no_cache else cache.expanduser(), _Progress(), cluster or "")
+    if save_model:
+        if test or json_file or report:
+            raise click.UsageError("--save-model tests nothing, so give --test, --json and --report in another run")
+        write(saved := final_model(dataset, plans[0], runner), save_model)
+        click.echo(f"Wrote {save_model}: {saved.model.header.method} on {saved.model.header.group}.")
+        return
     name, tables = Path(dataset).resolve().name, []
     for table in run_experiment(dataset, plans, test, runner):
         tables.append(table)

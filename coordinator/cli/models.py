@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from coordinator.cli.options import OUTPUT, json_option, state_option
+from coordinator.cli.options import OUTPUT, json_option, state_option, writable
 from coordinator.cli.tables import echo_table, moment
 from firmware_bridge.core.errors import SettingError
 
@@ -13,17 +13,23 @@ from firmware_bridge.core.errors import SettingError
 @click.command()
 @state_option
 @json_option
-@click.option("--export", type=OUTPUT, help="Write the power model in use as a file for `edge-sdk states`.")
-def models(state: Path, as_json: bool, export: Path | None) -> None:
+@click.option("--export", type=OUTPUT, callback=writable, help="Write the model in use; FILE.onnx is one ONNX graph.")
+@click.option("--group", help="With --export: a group, such as vi:builtin, a signature, or student.")
+@click.option("--version", "number", type=click.IntRange(1, 2**62), help="With --export: not the one in use, but this.")
+def models(state: Path, as_json: bool, export: Path | None, group: str | None, number: int | None) -> None:
     """List the model versions, with their scores on the validation set and in the homes."""
     from coordinator.service.overview import overview
     from coordinator.store import open_fleet
 
+    if export is None and (group or number):
+        raise click.UsageError("--group and --version go with --export")
     with open_fleet(state) as store:
         if export is not None:
-            from coordinator.fleet.operations import export_power_model
+            from coordinator.models.files import published, write
 
-            click.echo(f"Wrote version {export_power_model(store, export).number} as {export}.")
+            version, saved = published(store, number, group)
+            write(saved, export)
+            click.echo(f"Wrote version {version.number} as {export}.")
             return
         found = overview(store)["models"]
     if as_json:

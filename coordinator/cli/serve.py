@@ -19,6 +19,7 @@ from edge_sdk.cli.signals import stop_on_signals
 @click.option("--method", help=f"For every signature that it suits: {', '.join(METHODS)}, or a plug-in's.")
 @click.option("--public", metavar="DATASET", help="The public set.  [default: simulated]")
 @click.option("--validation", metavar="DATASET", help="The validation set.  [default: simulated]")
+@click.option("--model", metavar="FILE", help="Publish this saved model, and train on from it.")
 @click.option("--set", "assignments", metavar="TABLE.NAME=VALUE", multiple=True, help="Set one value.")
 @click.option("--page", metavar="HOST:PORT|off", help="Where to serve the page.  [default: 127.0.0.1:8471]")
 def serve(
@@ -28,6 +29,7 @@ def serve(
     config: Path | None,
     assignments: tuple[str, ...],
     page: str | None,
+    model: str | None,
     **flags: str | None,
 ) -> None:
     """Enrol meters, run rounds whenever they have something to give, and publish the models."""
@@ -37,4 +39,4 @@ def serve(
 
     warn_of_ignored()
     settings = read_settings(config, {name: value for name, value in flags.items() if value}, assignments)
-    Service(state, settings, broker, listen, page).run(stop_on_signals())
+    Service(state, settings, broker, listen, page, model).run(stop_on_signals())

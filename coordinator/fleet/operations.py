@@ -1,19 +1,25 @@
 """What an operator may do to a fleet's models, whether or not the coordinator is running."""
 
+import logging
 from dataclasses import replace
-from pathlib import Path
 from time import time
 
+from coordinator.config.settings import FleetSettings
 from coordinator.fleet.programme import Programme
-from coordinator.methods import aggregator_for, is_method
-from coordinator.methods.series import SeriesAggregator
+from coordinator.methods import is_method
 from coordinator.models.catalogue import Catalogue
+from coordinator.models.files import profile_of
 from coordinator.store import FleetStore
 from coordinator.store.registry import Version
-from coordinator.store.tracks import Track
+from coordinator.store.tracks import GroupEntry, Track
 from edge_sdk.core.arrays import unpack_arrays
-from edge_sdk.methods import learner_for
-from firmware_bridge.core.errors import SettingError
+from edge_sdk.core.model import BlobRef, Model
+from edge_sdk.methods.classifier import Classifier
+from edge_sdk.methods.model_file import ModelFile
+from firmware_bridge.core.errors import DataError, SettingError
+from firmware_bridge.core.names import name_key
+
+_log = logging.getLogger(__name__)
 
 
 def rollback(store: FleetStore, number: int | None = None) -> Version:
@@ -59,16 +65,41 @@ def rebuild(store: FleetStore, method: str) -> None:
         store.tracks.save(Track(method, edition=track.edition + 1), {})
 
 
-def export_power_model(store: FleetStore, path: Path) -> Version:
-    """Write the model of power series that is in use as one file."""
-    method = store.settings.method_for("power")
-    if (version := store.registry.current(method)) is None:
-        raise SettingError(f"this fleet has no {method} model; one comes when a power meter joins")
-    model, aggregator = store.registry.model(version, min(version.models)), aggregator_for(method, {})
-    if not isinstance(aggregator, SeriesAggregator):
-        raise SettingError(f"the model of {method} has no file of its own; give `states --model` a meter's folder")
-    aggregator.export(learner_for(model, lambda name: store.blobs.get(model.header.files[name])), path)
-    return version
+def serve_file(store: FleetStore, settings: FleetSettings, catalogue: Catalogue, saved: ModelFile) -> None:
+    """Publish a file's model, and let its method train on from it if it can. The same file counts only once.
+
+    `settings` must come from `settings_for`.
+    """
+    header, profile = saved.model.header, profile_of(saved.model.header)
+    if store.db.get("served_file") == (digest := BlobRef.of(saved.model.pack()).digest):
+        return
+    shape = (1,) if profile.signature == "power" else Classifier(saved.model, saved.blobs.__getitem__).feature_map.shape
+    with store.db.transaction():
+        store.adopt(settings)
+        for blob in saved.blobs.values():
+            store.blobs.put(blob)
+        programme = Programme(method := settings.method_for(profile.signature), store, settings, catalogue)
+        if (group := profile.group) not in programme.track.groups:
+            programme.add_group(profile, GroupEntry(profile, header.features, shape, header.files.get("encoder")))
+        if programme.track.groups[group].features.key != header.features.key:
+            raise SettingError(f"this fleet's {group} has another feature map; `fedcoord rebuild {method}` drops that")
+        in_order = map(name_key, header.vocabulary), map(name_key, store.vocabulary)
+        resumed = None
+        if method == header.method and all(map(str.__eq__, *in_order)):
+            resumed = programme.aggregator.resumed(programme.state, programme.fleet, group, saved.model.arrays)
+        if resumed is not None:
+            programme.keep(_edited(programme.track), programme.aggregator.prepare(resumed, programme.fleet))
+        model = Model(replace(header, group=group, epoch=programme.track.epoch), saved.model.arrays)
+        version = programme.offer({group: model}, "from a file", always=True)
+        if not version.published:
+            raise DataError(f"the model cannot be served: {version.note}")
+        store.db.set("served_file", digest)
+    options = f"--signature {profile.signature} --encoder {profile.encoder}"
+    options += f" --width {profile.width:g}" * (profile.width != 1)
+    later = (
+        "trains on from it" if resumed is not None else "trains its own, which replaces it unless that validates worse"
+    )
+    _log.info("version %d is the file's model, for meters with %s; %s %s", version.number, options, method, later)
 
 
 def _edited(track: Track) -> Track:

@@ -15,7 +15,7 @@ from coordinator.models.catalogue import Catalogue
 from coordinator.models.publishing import Verdict, publish
 from coordinator.store import FleetStore
 from coordinator.store.registry import Version
-from coordinator.store.tracks import CENSUS, Track
+from coordinator.store.tracks import CENSUS, GroupEntry, Track
 from coordinator.summing.noise import weighed
 from edge_sdk.core.arrays import Arrays, pack_arrays
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
@@ -75,11 +75,14 @@ class Programme:
         """Return the name of the group that a meter with this profile belongs to."""
         return self._settled(profile).group
 
-    def add_group(self, profile: Profile) -> None:
-        """Serve a new kind of meter, or refuse with the reason."""
+    def add_group(self, profile: Profile, given: GroupEntry | None = None) -> None:
+        """Serve a new kind of meter, or refuse with the reason. A `given` entry's encoder must be in the store."""
         if len(self.track.groups) >= MAX_GROUPS:
             raise SettingError(f"the fleet has its limit of {MAX_GROUPS} kinds of meter; choose one in use")
-        entry, encoder = self._catalogue.entry(self._settled(profile))
+        if given is None:
+            entry, encoder = self._catalogue.entry(self._settled(profile))
+        else:
+            entry, encoder = given, None if given.encoder is None else self._store.blobs.get(given.encoder)
         public = None
         if self.aggregator.needs_public:
             self._catalogue.check_public(entry, encoder)
@@ -165,8 +168,12 @@ class Programme:
         """Offer these groups' working models to their meters. `always` passes over the gate."""
         models = {group: self.model(group) for group in groups}
         models = {group: model for group, model in models.items() if always or self._fit_to_use(group, model)}
-        if not models:
-            return None
+        return self.offer(models, note, always=always, verdicts=verdicts) if models else None
+
+    def offer(
+        self, models: Mapping[str, Model], note: str, *, always: bool = False, verdicts: Mapping[str, Verdict] = {}
+    ) -> Version:
+        """Make a version of these groups' models and the others' present ones."""
         store, draft = self._store, Version(self.method, {}, note=note, epoch=self.track.epoch)
         if current := store.registry.current(self.method):
             others = {group: ref for group, ref in current.models.items() if group not in models}

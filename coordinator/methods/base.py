@@ -187,6 +187,13 @@ class Aggregator(ABC, Generic[S]):
     def prepare(self, state: Arrays, fleet: Fleet) -> Arrays:
         """Start from an empty state, or make room for new groups and appliance names, losing nothing."""
 
+    def resumed(self, state: Arrays, fleet: Fleet, group: str, model: Arrays) -> Arrays | None:
+        """Return the state from which a group trains on from a saved model, or None if the method cannot.
+
+        The model may know only the first names of the vocabulary: `prepare` is called next.
+        """
+        return None
+
     def census(self, fleet: Fleet) -> list[Sum]:
         """Plan the sums, if any, in which meters declare what they hold before a campaign."""
         return []

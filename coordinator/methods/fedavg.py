@@ -12,7 +12,7 @@ from coordinator.methods.gradient import GradientAggregator
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.averaging import nest, unnest, weighted_layout
-from edge_sdk.learning.head import BIAS, WEIGHT, corner, grow, grow_head
+from edge_sdk.learning.head import BIAS, WEIGHT, corner, fits, grow, grow_head
 from edge_sdk.learning.networks import Network, NetworkSettings
 from edge_sdk.methods.base import KNOWN
 
@@ -68,6 +68,15 @@ class NetworkAggregator(GradientAggregator[S]):
             state |= nest(f"{family}/weights", weights | grow_head(weights, classes))
             state[f"{family}/{KNOWN}"] = grow(state.get(f"{family}/{KNOWN}", np.zeros(0, bool)), (classes,))
         return state
+
+    def resumed(self, state: Arrays, fleet: Fleet, group: str, model: Arrays) -> Arrays | None:
+        family = self.family(fleet.groups[group])
+        weights = {name: array.copy() for name, array in unnest(f"{family}/weights", state).items()}
+        if not fits(model, self.part(state, fleet.groups[group])):
+            return None
+        for name, array in weights.items():
+            array[corner(model[name].shape)] = model[name]
+        return state | nest(f"{family}/weights", weights) | {f"{family}/{KNOWN}": model[KNOWN]}
 
     def sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         if step >= self.settings.rounds or not fleet.vocabulary:

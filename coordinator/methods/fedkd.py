@@ -12,7 +12,7 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.averaging import WEIGHTED, nest, unnest, weighted_layout
-from edge_sdk.learning.head import grow, grow_head
+from edge_sdk.learning.head import fits, grow, grow_head
 from edge_sdk.learning.networks import Network
 from edge_sdk.methods.base import KNOWN
 from edge_sdk.methods.fedkd import AVERAGED, ROUND, SOFT_LABELS, STATISTICS, FedKDSettings
@@ -47,6 +47,13 @@ class FedKD(GradientAggregator[FedKDSettings]):
             state |= nest(f"{name}/weights", weights | grow_head(weights, classes))
             state.setdefault(f"{name}/{AVERAGED}", np.array(0))
         return state
+
+    def resumed(self, state: Arrays, fleet: Fleet, group: str, model: Arrays) -> Arrays | None:
+        if not (fits(model, weights := unnest(f"{group}/weights", state)) and model[AVERAGED]):
+            return None
+        number, known = state[ROUND] + 1, state[KNOWN] | grow(model[KNOWN], state[KNOWN].shape)
+        own = nest("weights", {name: model[name] for name in weights}) | {AVERAGED: number}
+        return state | nest(group, own) | {ROUND: number, KNOWN: known}
 
     def sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         if step >= self.settings.rounds or not (fleet.vocabulary and fleet.groups):

@@ -23,7 +23,7 @@ from edge_sdk.methods.base import Examples, Learner
 from edge_sdk.methods.fedtp.head import new_head
 from edge_sdk.methods.fedtp.inference import infer
 from edge_sdk.methods.fedtp.learner import GRAPH, HEAD, ROUND, TAUGHT, TRUNK, FedTPLearner
-from edge_sdk.methods.fedtp.model_file import STARTER, read_model, write_model
+from edge_sdk.methods.fedtp.model_file import STARTER, read_model
 from edge_sdk.methods.fedtp.series import examples_of
 from edge_sdk.methods.fedtp.settings import FROZEN, WHOLE, FedTPSettings
 from edge_sdk.methods.fedtp.states import labels
@@ -64,6 +64,13 @@ class FedTP(GradientAggregator[FedTPSettings], SeriesAggregator[FedTPSettings]):
             untaught[f"{HEAD}/{key}"] = new_head(2 * self.settings.channels)
             untaught[f"{TAUGHT}/{key}"] = np.zeros(1, bool)
         return untaught | state | {_DESIGN: _design(self.settings)}
+
+    def resumed(self, state: Arrays, fleet: Fleet, group: str, model: Arrays) -> Arrays | None:
+        own = self.model(state, fleet, group)
+        if {name: array.shape for name, array in own.items()} != {name: array.shape for name, array in model.items()}:
+            return None
+        taught = {f"{TAUGHT}/{key}": model[TAUGHT][at : at + 1] for at, key in enumerate(self._keys)}
+        return state | {name: array for name, array in model.items() if name != TAUGHT} | taught
 
     def sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         settings = self.settings
@@ -133,9 +140,6 @@ class FedTP(GradientAggregator[FedTPSettings], SeriesAggregator[FedTPSettings]):
     def estimate(self, learner: Learner[Any], total_w: Array, personal: Arrays) -> tuple[Array, Array]:
         found = infer(cast(FedTPLearner, learner), total_w, personal)
         return found.on, found.watts
-
-    def export(self, learner: Learner[Any], path: Path) -> None:
-        write_model(cast(FedTPLearner, learner), path)
 
     @property
     def _keys(self) -> list[str]:

@@ -56,6 +56,10 @@ class PluginAggregator(GradientAggregator[Method]):
             state |= nest(name, nest(MODEL, model) | nest(_SENT, sent) | {KNOWN: grow(known, (classes,))})
         return state
 
+    def resumed(self, state: Arrays, fleet: Fleet, group: str, model: Arrays) -> Arrays | None:
+        same = len(model[KNOWN]) == len(fleet.vocabulary)  # Its unsent arrays could not be matched to fewer classes.
+        return state | nest(group, model) if same else None
+
     def sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         planned = []
         for name in fleet.groups if step < self.settings.rounds and fleet.vocabulary else ():

@@ -36,6 +36,9 @@ class TypeVectors(GradientAggregator[SeparatorSettings]):
             return state
         return state | {SHIFT: np.zeros_like(shipped_vectors()), NETWORK: network_digest()}
 
+    def resumed(self, state: Arrays, fleet: Fleet, group: str, model: Arrays) -> Arrays | None:
+        return state | model if np.array_equal(model[NETWORK], network_digest()) else None
+
     def sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         if step >= self.settings.rounds:
             return []

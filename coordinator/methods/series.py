@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from coordinator.methods.base import Aggregator
@@ -46,7 +45,3 @@ class SeriesAggregator(Aggregator[S]):
     @abstractmethod
     def estimate(self, learner: Learner[Any], total_w: Array, personal: Arrays) -> tuple[Array, Array]:
         """Return time × appliances twice: the states that a model finds in a total, and the watts."""
-
-    @abstractmethod
-    def export(self, learner: Learner[Any], path: Path) -> None:
-        """Write a model as one file, for `edge-sdk states`."""

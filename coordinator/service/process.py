@@ -10,9 +10,11 @@ from pathlib import Path
 
 from coordinator.config.settings import FleetSettings
 from coordinator.fleet.node import CoordinatorNode
+from coordinator.fleet.operations import serve_file
 from coordinator.fleet.twins import Twinned, Twins
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.distill.schedule import DistillSchedule
+from coordinator.models.files import settings_for
 from coordinator.service.broker.addresses import Brokerage, coordinator_connection, place_embedded, place_outside
 from coordinator.service.broker.embedded import EmbeddedBroker
 from coordinator.service.dashboard import serve_dashboard
@@ -23,6 +25,7 @@ from edge_sdk.core.names import spellings
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.database import sole_use
 from edge_sdk.io.web.addresses import is_loopback
+from edge_sdk.methods.model_file import ModelFile
 from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.frames import COORDINATORS, topic
 from firmware_bridge.core.errors import Refusal, SettingError
@@ -43,7 +46,7 @@ _log = logging.getLogger(__name__)
 class Service:
     """What `fedcoord serve` was asked to do."""
 
-    folder: Path
+    folder: str | Path
     """The state folder, which is made if need be."""
     settings: FleetSettings
     """The fleet's methods, vocabulary and rules."""
@@ -53,6 +56,8 @@ class Service:
     """The embedded broker's `HOST:PORT`."""
     page: str | None = None
     """`HOST:PORT`, `off`, or None for loopback."""
+    model: str | Path | None = None
+    """A model's file, to publish before any round."""
 
     def run(self, stop: threading.Event, watch: Callable[["Driver", Connection], None] = lambda *_: None) -> None:
         """Coordinate until `stop` is set.
@@ -67,18 +72,25 @@ class Service:
         """
         if self.broker and self.listen:
             raise SettingError("--listen places the embedded broker, so it cannot go with --broker")
+        folder = Path(self.folder).expanduser()
+        saved = None if self.model is None else ModelFile.read(self.model)
+        settings = settings_for(saved.model.header, self.settings) if saved else self.settings
         with ExitStack() as stack:
-            stack.enter_context(sole_use(self.folder))
-            store = stack.enter_context(closing(FleetStore(self.folder)))
+            stack.enter_context(sole_use(folder))
+            store = stack.enter_context(closing(FleetStore(folder)))
             store.db.check()
-            for method in self.settings.tables:
-                for warning in self.settings.aggregator(method).warnings():
+            for method in settings.tables:
+                for warning in settings.aggregator(method).warnings():
                     _log.warning("%s", warning)
             address, embedded = self._place_broker(store, stack)
-            driver = Driver(store, self.settings)
+            catalogue = Catalogue(store, settings)
+            if saved:
+                with naming_extras():
+                    serve_file(store, settings, catalogue, saved)
+            driver = Driver(store, settings, catalogue)
             if self.page != "off":
-                stack.enter_context(serve_dashboard(self.folder, self.page))
-            distilling = stack.enter_context(closing(DistillSchedule(store, self.settings.distill)))
+                stack.enter_context(serve_dashboard(folder, self.page))
+            distilling = stack.enter_context(closing(DistillSchedule(store, settings.distill)))
             connection = stack.enter_context(coordinator_connection(store, address))
             _log.info("serving %s through %s; `%s` admits a meter", self.folder, address.urls, store.command("invite"))
             chores_s = 0.0
@@ -109,7 +121,7 @@ class Service:
             if Brokerage.load(store).on_nats:
                 from coordinator.service.broker.revocations import keeping_current
 
-                stack.enter_context(keeping_current(self.folder))
+                stack.enter_context(keeping_current(Path(self.folder).expanduser()))
             return address, None
         if written := Brokerage.load(store).written:
             _log.warning("using the embedded broker; for the one that broker-config wrote, pass --broker %s", written)

@@ -12,6 +12,7 @@ from edge_sdk.app.status import status
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.fleet.standing import standing
 from edge_sdk.household.household import Household
+from edge_sdk.household.running import LIBRARY
 from edge_sdk.household.zone import kept_zone
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.database import in_use
@@ -73,6 +74,10 @@ def _source(
     source = asked or own
     if not source:
         yield Finding("warning", "source", "no source was examined; give --source")
+    elif source == LIBRARY and running:
+        yield from source_findings(store) or [_metered(store, own)]
+    elif source == LIBRARY:
+        yield Finding("warning", "source", f"{LIBRARY} last fed the meter; start it, and run this again")
     elif source == TRIAL:
         yield Finding("ok", "source", f"{source} is simulated, so it has no clamp or device to examine")
     elif is_feed(source) and broker is not None:

@@ -24,6 +24,7 @@ from edge_sdk.household.zone import house_zone, keep_zone, kept_zone
 from edge_sdk.io.mqtt import BrokerAddress
 from edge_sdk.io.store.database import sole_use
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.methods.classifier import Classifier
 from edge_sdk.sensing.feeds import is_feed
 from edge_sdk.sensing.live_watts import TOTAL, Feeds
 from edge_sdk.sensing.sources import live_source
@@ -68,6 +69,8 @@ class Service:
     calendar: Calendar | None = None
     selection: Selection | None = None
     """How a file of readings is read."""
+    model: Path | None = None
+    """A model's file, which names events in place of the fleet's."""
 
     def run(self, report: Report, stop: threading.Event) -> None:
         """Meter the source and report each event, until it ends or `stop` is set."""
@@ -90,7 +93,7 @@ class Service:
                 "selection": asdict(self.selection or Selection()),
             }
             store.db.set("service", {"source": self.source, "power_only": watts_only} | reading)
-            meter = Meter(store)
+            meter = Meter(store, model=self._model(watts_only=watts_only))
             stack.enter_context(self._open(meter))
             stack.enter_context(meter.booking.in_background())
             client = stack.enter_context(self._fleet(meter, watts_only or self.profile.signature == "power"))
@@ -101,6 +104,18 @@ class Service:
                 report(line | at)
             if playback:
                 self._linger(store, client is not None, stop)
+
+    def _model(self, *, watts_only: bool) -> Classifier | None:
+        if self.model is None:
+            return None
+        model = Classifier.load(self.model)
+        if model.header.features.signature == "power":
+            takers = "`edge-sdk states --model` or `fedcoord serve --model`"
+            raise SettingError(f"{self.model} reads whole series of watts; give it to {takers}")
+        if watts_only:
+            raise SettingError(f"{self.model} reads waveforms, and {self.source} has watts alone; leave --model out")
+        model.try_out()
+        return model
 
     def _dataset(self, store: MeterStore, calendar: Calendar) -> Dataset:
         from edge_sdk.sensing.files import open_replay

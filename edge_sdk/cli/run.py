@@ -22,6 +22,9 @@ from firmware_bridge.datasets import Calendar, Selection
 @click.option("--signature", default="harmonics", help=f"What the fleet learns on: {', '.join(SIGNATURES)}, a plug-in.")
 @click.option("--encoder", default="", help="A frozen encoder's name. By default the fleet chooses.")
 @click.option("--width", type=float, default=1.0, help="The share of a sliced network that this meter trains.")
+@click.option(
+    "--model", type=click.Path(path_type=Path), metavar="FILE", help="A saved model, in place of the fleet's."
+)
 @click.option("--house", default="", help="Replay only this house of the data set.")
 @click.option("--no-labels", is_flag=True, help="Take no examples from the data set's labels.")
 @click.option("--speed", type=click.FloatRange(0, 1e6), default=0.0, help="Times real time; 0 is flat out.")
@@ -43,6 +46,7 @@ def run(
     signature: str,
     encoder: str,
     width: float,
+    model: Path | None,
     house: str,
     no_labels: bool,
     speed: float,
@@ -74,6 +78,7 @@ def run(
         Outlets(page, home_broker, plug),
         calendar,
         selection,
+        model,
     )
     service.run(lambda line: click.echo(json.dumps(line) if as_json else _worded(line)), stop_on_signals())
 

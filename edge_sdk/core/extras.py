@@ -7,8 +7,8 @@ from firmware_bridge.core.errors import Refusal
 
 _EXTRA_OF = {
     **dict.fromkeys(("amqtt", "cryptography", "matplotlib", "nats", "prometheus_client"), "coordinator"),
-    **dict.fromkeys(("scipy", "threadpoolctl", "tomllib"), "coordinator"),
-    **dict.fromkeys(("huggingface_hub", "onnx", "safetensors", "torch", "torchvision"), "torch"),
+    **dict.fromkeys(("onnx", "scipy", "threadpoolctl", "tomllib"), "coordinator"),
+    **dict.fromkeys(("huggingface_hub", "safetensors", "torch", "torchvision"), "torch"),
     "dp_accounting": "coordinator",
     **dict.fromkeys(("dask", "distributed"), "cluster"),
 }

@@ -60,7 +60,7 @@ class FleetClient:
 
     def __init__(
         self,
-        folder: Path,
+        folder: str | Path,
         profile: Profile,
         examples: ExampleSource | None = None,
         settle_s: float = SETTLE_S,

@@ -89,7 +89,4 @@ class StoredExamples(ExampleSource):
         return supply_of(newest) if newest and {"s_va", "i_rms_a"} <= harmonics(newest).keys() else 0
 
     def try_out(self, classifier: Classifier) -> None:
-        blank = np.zeros((1, *classifier.feature_map.shape), np.float32)
-        answer = classifier.learner.predict(blank, {})
-        if answer.shape != (1, len(classifier.vocabulary)) or not np.isfinite(answer).all():
-            raise DataError("the model does not give one finite score for each appliance")
+        classifier.try_out()

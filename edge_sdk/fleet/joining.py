@@ -19,7 +19,7 @@ _RETRY_S = 2.0
 
 
 def join(
-    folder: Path, invite: str, limits: Limits | None = None, *, timeout_s: float = 30.0, leave: bool = False
+    folder: str | Path, invite: str, limits: Limits | None = None, *, timeout_s: float = 30.0, leave: bool = False
 ) -> None:
     """Enrol the meter in `folder`. Repeating it with the same invite is safe.
 

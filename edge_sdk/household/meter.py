@@ -3,22 +3,29 @@
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edge_sdk.core.observation import Labelled
 from edge_sdk.household.clock import Clock
 from edge_sdk.household.household import Household
 from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.household.present import Present, Switching
+from edge_sdk.household.running import running
 from edge_sdk.household.runs.waveforms import WaveformTracker
 from edge_sdk.household.watts_pipeline import WattsPipeline
 from edge_sdk.household.waveform_pipeline import WaveformPipeline
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.methods.classifier import Classifier
+from edge_sdk.sensing.own_driver import Given, OwnDriver
 from edge_sdk.sensing.recorded_watts import series_parts
 from edge_sdk.sensing.replay import analyse, label_events, observe
-from edge_sdk.sensing.waveform import Reading
+from edge_sdk.sensing.sources import CheckedSource
+from edge_sdk.sensing.waveform import Reading, Stream
+from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.recorded import PowerSeries, Recording, RecordingSet
 from firmware_bridge.core.samples import Source
 
@@ -29,17 +36,28 @@ PART_S = 30 * 86_400.0
 class Meter(Household):
     """One house's meter, for waveforms or for watts alone.
 
-    Iterating over one of `watch`, `replay`, `watch_watts` and `replay_series` drives it. Meanwhile any thread may
-    read `present`, `history` and `ledger`, and give `labels`.
+    Calling `feed` drives it, as does iterating over `watch`, `replay`, `watch_watts` or `replay_series`. Meanwhile any
+    thread may read `present`, `history` and `ledger`, and give `labels`, and `edge-sdk status` shows it as running.
 
     Args:
         store: Where it keeps examples, runs and energy.
         clock: Dates live readings. By default the system's.
+        sample_rate: Samples a second on each channel, for `feed` and for blocks that come from a generator.
+        model: Names events in place of any model from a fleet.
     """
 
-    def __init__(self, store: MeterStore, clock: Clock | None = None) -> None:
+    def __init__(
+        self,
+        store: MeterStore,
+        clock: Clock | None = None,
+        *,
+        sample_rate: float | None = None,
+        model: Classifier | None = None,
+    ) -> None:
         super().__init__(store)
-        self.recogniser = Recogniser(store)
+        self.recogniser = Recogniser(store, model=model)
+        self._sample_rate = sample_rate
+        self._fed: tuple[OwnDriver, Stream, WaveformPipeline, ExitStack] | None = None
         self.clock = clock or Clock()
         self.clock.resume(Present.saved(store).at_s)
         self.submeters: Callable[[], Mapping[str, float]] = dict
@@ -55,19 +73,59 @@ class Meter(Household):
         """Return the best guess of Unix time."""
         return self.clock.now()
 
-    def watch(self, source: Source, stop: threading.Event | None = None) -> Iterator[Switching]:
-        """Meter a live waveform. What was on before a restart stays on, if the power agrees.
+    def feed(self, voltage: ArrayLike, current: ArrayLike) -> list[Switching]:
+        """Meter the next samples of a live waveform. What was on before a restart stays on, if the power agrees.
 
         Args:
-            source: Blocks of volts and amps.
+            voltage: Volts, as floats of shape (n,). Any n will do, and it may change from call to call.
+            current: Amps at the same instants, positive while the house imports.
+
+        Returns:
+            The switching events that these samples complete, about a second after each happened.
+
+        Raises:
+            Refusal: The meter has no `sample_rate`, another process is metering into its folder, or the first samples
+                show swapped channels, a wrong rate or raw ADC counts. Any later fault is logged.
+        """
+        if self._fed is None:
+            with ExitStack() as stack:
+                rate = self._given_rate()
+                stream, pipeline = Stream(rate), stack.enter_context(self._metering(self._resumed()))
+                driver = OwnDriver(self.store, rate)
+                stack.callback(driver.checks.end)
+                self._fed = driver, stream, pipeline, stack.pop_all()
+            self.store.on_close.callback(self.flush)
+        driver, stream, pipeline, _ = self._fed
+        return list(pipeline.take(stream.feed(driver.block((voltage, current)))))
+
+    def flush(self) -> list[Switching]:
+        """End the waveform that was fed, save it, and return its last events. Closing the store does so too."""
+        if self._fed is None:
+            return []
+        (_, stream, pipeline, stack), self._fed = self._fed, None
+        with stack:
+            return list(pipeline.take(stream.flush()))
+
+    def watch(self, source: Source | Iterable[Given], stop: threading.Event | None = None) -> Iterator[Switching]:
+        """Meter a live waveform, with the checks of `feed`.
+
+        Args:
+            source: A `Source`, or a generator of `Block`s or of pairs of volts and amps at the meter's `sample_rate`.
             stop: Ends the metering once it is set.
 
         Yields:
             Each switching event, as soon as it is named.
         """
-        blocks = takewhile(lambda _: stop is None or not stop.is_set(), source.blocks())
-        tracker = WaveformTracker(self.recogniser, self.store.db.get(WaveformTracker.fact), self.store.examples)
-        yield from self._meter(tracker, Recording("", source.sample_rate, lambda: blocks))
+        rate = self._given_rate() if isinstance(source, Iterable) else source.sample_rate
+        with self._metering(self._resumed()) as pipeline, ExitStack() as stack:
+            if isinstance(source, CheckedSource):
+                blocks = source.blocks()
+            else:
+                driver = OwnDriver(self.store, rate)
+                stack.callback(driver.checks.end)
+                blocks = map(driver.block, source if isinstance(source, Iterable) else source.blocks())
+            wanted = takewhile(lambda _: stop is None or not stop.is_set(), blocks)
+            yield from pipeline.take(analyse(Recording("", rate, lambda: wanted)))
 
     def replay(self, recording: Recording, *, labels: bool = True) -> Iterator[Switching]:
         """Meter a recorded waveform, dated by the clock.
@@ -81,13 +139,15 @@ class Meter(Household):
         """
         labels = labels and bool(recording.appliance or recording.marks)
         found = []
-        try:
-            for switching in self._meter(WaveformTracker(self.recogniser, None, self.store.examples), recording):
-                if labels:
-                    found.append(switching)
-                yield switching
-        finally:
-            self.store.db.set(WaveformTracker.fact, None)
+        with running(self.store, power_only=False):
+            try:
+                with self._metering(WaveformTracker(self.recogniser, None, self.store.examples)) as pipeline:
+                    for switching in pipeline.take(analyse(recording)):
+                        if labels:
+                            found.append(switching)
+                        yield switching
+            finally:
+                self.store.db.set(WaveformTracker.fact, None)
         if any(names := label_events(recording, [each.event for each in found])):
             self._label(found, names)
         elif labels and recording.appliance:  # It may have been on from the start.
@@ -102,8 +162,9 @@ class Meter(Household):
         Yields:
             Each switching event, by the second reading that shows it.
         """
-        self._pipeline = pipeline = WattsPipeline(self)
-        yield from pipeline.watch(readings, self.clock, self.submeters)
+        with running(self.store, power_only=True):
+            self._pipeline = pipeline = WattsPipeline(self)
+            yield from pipeline.watch(readings, self.clock, self.submeters)
 
     def replay_series(
         self,
@@ -124,14 +185,21 @@ class Meter(Household):
         Yields:
             Each switching event.
         """
-        self._pipeline = pipeline = WattsPipeline(self)
         period_s = max(series.period_s, series.spacing_s)
-        for readings, submeters_w in series_parts(series, part_s):
-            if not wait(part_s):
-                break
-            slots = np.rint((readings.time_s - series.start_s) / series.period_s).astype(int)
-            periods_s = period_s if series.spacings_s is None else series.spacings_s[slots].clip(period_s)
-            yield from pipeline.replay(readings, submeters_w if labels else {}, periods_s)
+        with running(self.store, power_only=True):
+            self._pipeline = pipeline = WattsPipeline(self)
+            for readings, submeters_w in series_parts(series, part_s):
+                if not wait(part_s):
+                    break
+                slots = np.rint((readings.time_s - series.start_s) / series.period_s).astype(int)
+                periods_s = period_s if series.spacings_s is None else series.spacings_s[slots].clip(period_s)
+                yield from pipeline.replay(readings, submeters_w if labels else {}, periods_s)
+
+    def examples(self) -> list[Labelled]:
+        """Return the labelled observations that it has, oldest first: for `train_head`, `vi_image` or `mtf_image`."""
+        kept = self.store.examples
+        found = ((kept.observation(example), name) for example, name in kept.labels().items())
+        return [Labelled(observation, name) for observation, name in found if observation is not None]
 
     def learn(self, examples: Sequence[Labelled]) -> None:
         """Keep the examples of a set of cycles or a feature table, unless they were given before."""
@@ -163,9 +231,19 @@ class Meter(Household):
         self.store.db.set(fact, True)
         return not before
 
-    def _meter(self, tracker: WaveformTracker, recording: Recording) -> Iterator[Switching]:
-        self._pipeline = pipeline = WaveformPipeline(self, self.recogniser, tracker, self.clock, self.submeters)
-        try:
-            yield from pipeline.take(analyse(recording))
-        finally:
-            pipeline.settle()
+    def _given_rate(self) -> float:
+        if self._sample_rate is None:
+            raise SettingError("the meter must know the samples' rate, as in Meter(store, sample_rate=8000)")
+        return self._sample_rate
+
+    def _resumed(self) -> WaveformTracker:
+        return WaveformTracker(self.recogniser, self.store.db.get(WaveformTracker.fact), self.store.examples)
+
+    @contextmanager
+    def _metering(self, tracker: WaveformTracker) -> Iterator[WaveformPipeline]:
+        with running(self.store, power_only=False):
+            self._pipeline = pipeline = WaveformPipeline(self, self.recogniser, tracker, self.clock, self.submeters)
+            try:
+                yield pipeline
+            finally:
+                pipeline.settle()

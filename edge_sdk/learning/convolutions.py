@@ -1,10 +1,11 @@
 """The convolutional extractors, in torch, on the GPU where there is one."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from edge_sdk.core.arrays import Array, Arrays
@@ -14,6 +15,18 @@ from edge_sdk.learning.passes import Passes, can_record
 from edge_sdk.learning.tensors import best_device, to_arrays, to_tensors, torch_optimiser
 
 _ROWS_AT_ONCE = 128
+
+
+class Traced(nn.Module):
+    """A function as a module. `parts` are the modules that it calls."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], *parts: nn.Module) -> None:
+        super().__init__()
+        self._function, self.parts = function, nn.ModuleList(parts)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Call the function."""
+        return self._function(x)
 
 
 class TorchExtractor(Extractor):
@@ -51,6 +64,13 @@ class TorchExtractor(Extractor):
 
     def arrays(self) -> Arrays:
         return to_arrays(self._weights | self._running)
+
+    def frozen(self) -> nn.Module:
+        """Return `features` as a module on the CPU, for export. The extractor can then train no more."""
+        self._device = torch.device("cpu")
+        self._weights = {name: weight.detach().cpu() for name, weight in self._weights.items()}
+        self._running = {name: statistic.cpu() for name, statistic in self._running.items()}
+        return Traced(self._run)
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.tensor(np.asarray(array, np.float32), device=self._device)

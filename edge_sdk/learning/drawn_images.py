@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edge_sdk.core.arrays import Arrays
+from edge_sdk.features.encoders.cycle import CycleMap
 from edge_sdk.learning.convolutions import TorchExtractor
 from edge_sdk.learning.networks import (
     LILS_BLOCKS,
@@ -50,9 +51,14 @@ class RecurrenceExtractor(_CycleExtractor):
 
     prefixes = ("awrg.",)
 
+    def __init__(self, arrays: Arrays, settings: NetworkSettings, pull: float = 0.0) -> None:
+        super().__init__(arrays, settings, pull)
+        # The pool is kept as a matrix, since ONNX has it only for sizes that divide each other.
+        self._means = functional.adaptive_avg_pool1d(torch.eye(CycleMap.shape[1]), RECURRENCE_SIDE)
+
     def _run(self, x: Tensor) -> Tensor:
         scale, shift = self._layer("awrg.graph")  # They start at 1 and 0.
-        cycles = functional.adaptive_avg_pool1d(x, RECURRENCE_SIDE)
+        cycles = x @ self._means.to(x.device)
         image = recurrence_graph(cycles, _FIRST_STEPS_PER_A * scale, _FIRST_CAP + shift)
         for name in ("awrg.conv1", "awrg.conv2", "awrg.conv3"):
             image = functional.conv2d(image, *self._layer(name), stride=2).relu()

@@ -18,6 +18,12 @@ def grow_head(head: Arrays, classes: int) -> Arrays:
     return {name: grow(head[name], (classes, *head[name].shape[1:])) for name in (WEIGHT, BIAS)}
 
 
+def fits(saved: Arrays, weights: Arrays) -> bool:
+    """Whether `saved` has each of a network's weights in the same shape, but perhaps for fewer classes."""
+    skipped = {name: int(name in (WEIGHT, BIAS)) for name in weights}
+    return all(name in saved and saved[name].shape[at:] == weights[name].shape[at:] for name, at in skipped.items())
+
+
 def head_logits(head: Arrays, features: Array) -> Array:
     """Return rows × classes."""
     logits: Array = features @ head[WEIGHT].T + head[BIAS]

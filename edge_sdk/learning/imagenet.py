@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.learning.averaging import unnest
-from edge_sdk.learning.convolutions import ImageExtractor
+from edge_sdk.learning.convolutions import ImageExtractor, Traced
 from edge_sdk.learning.networks import NetworkSettings
 from edge_sdk.learning.tensors import to_tensors
 
@@ -58,6 +58,17 @@ class FineTuner(ImageExtractor):
         self._module, self._side = headless(parameters["network"]), int(parameters["input_side"])
         self._unit_length = bool(parameters.get("unit_length", True))
         self._statistics = to_tensors(unnest("statistics", arrays), self._device)
+
+    def frozen(self) -> nn.Module:
+        weights = {name.removeprefix("cnn."): weight for name, weight in self._weights.items()} | self._statistics
+        counters = {name: torch.tensor(0) for name in self._module.state_dict().keys() - weights.keys()}
+        self._module.load_state_dict({n: w.detach().cpu() for n, w in weights.items()} | counters, assign=True)
+
+        def embed(images: Tensor) -> Tensor:
+            embedding: Tensor = self._module(normalised(functional.interpolate(images, self._side)))
+            return functional.normalize(embedding) if self._unit_length else embedding
+
+        return Traced(embed, self._module)
 
     def _input(self, x: Array) -> Tensor:
         return normalised(functional.interpolate(self._tensor(x), self._side))

@@ -134,6 +134,10 @@ class Learner(ABC, Generic[S]):
         `personal` may date from a shorter vocabulary.
         """
 
+    def standalone(self, personal: Arrays) -> Arrays:
+        """Return the arrays to save: the group's, unless the method leaves each meter with only its own."""
+        return self.arrays
+
     def borrowed(self) -> Array:
         """Mark the appliances that the model knows only from the shipped model, and from no home of the fleet."""
         return np.zeros(self.classes, bool)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -9,9 +10,12 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import BlobRef, Model
 from edge_sdk.core.observation import Observation
 from edge_sdk.core.profile import FeatureMap
+from edge_sdk.core.scores import UNNAMED, predictions
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods import learner_for
+from edge_sdk.methods.model_file import ModelFile
+from firmware_bridge.core.errors import DataError
 
 
 class Classifier:
@@ -39,6 +43,20 @@ class Classifier:
             model = Model.unpack(store.blobs.get(entry[1]))
             return cls(model, store.blobs.get, store.personal(model.header), entry[0])
 
+    @classmethod
+    def load(cls, path: str | Path) -> "Classifier":
+        """Return the model in a file from `save`, `fedcoord experiment --save-model` or `fedcoord models --export`.
+
+        Raises:
+            Refusal: The file is not a whole model, or its method or plug-in is not installed.
+        """
+        saved = ModelFile.read(path)
+        return cls(saved.model, saved.blobs.__getitem__)
+
+    def save(self, path: str | Path) -> None:
+        """Write the model as one file, with its encoder. It holds no example."""
+        ModelFile.of(Model(self.header, self.learner.standalone(self.personal)), self._read_file).write(path)
+
     @property
     def vocabulary(self) -> tuple[str, ...]:
         """The appliance that each column of `probabilities` stands for."""
@@ -49,6 +67,11 @@ class Classifier:
         """The signature and encoder that the model expects."""
         encoder = partial(self._read_file, "encoder") if "encoder" in self.header.files else None
         return feature_map(self.header.features, encoder)
+
+    def names(self, observations: Sequence[Observation]) -> list[str]:
+        """Return each observation's likeliest appliance, however unlikely; empty where the model has nothing to say."""
+        best = predictions(self.probabilities(observations))
+        return ["" if column == UNNAMED else self.vocabulary[column] for column in best]
 
     def probabilities(self, observations: Sequence[Observation]) -> Array:
         """Return observations × vocabulary; a row of zeros where the model has nothing to say."""
@@ -63,6 +86,13 @@ class Classifier:
             result[rows] = self.learner.predict(features, self.personal)
             strangeness[rows] = self.learner.strangeness(features)
         return result, strangeness
+
+    def try_out(self) -> bool:
+        """Return whether the model says anything in a new house, or raise a `Refusal` if it cannot run here."""
+        answer = self.learner.predict(np.zeros((1, *self.feature_map.shape), np.float32), {})
+        if answer.shape != (1, len(self.vocabulary)) or not np.isfinite(answer).all():
+            raise DataError("the model does not give one finite score for each appliance")
+        return bool(answer.any())
 
     def _read_file(self, name: str) -> bytes:
         return self._read_blob(self.header.files[name])

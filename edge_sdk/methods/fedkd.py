@@ -103,7 +103,12 @@ class FedKDLearner(Learner[FedKDSettings]):
 
     def predict(self, x: Array, personal: Arrays) -> Array:
         arrays = self._in_use(personal)
-        return known_probabilities(head_logits(arrays, self._extractor(arrays).features(x)), arrays[KNOWN])
+        return known_probabilities(head_logits(arrays, self.extractor(arrays).features(x)), arrays[KNOWN])
+
+    def standalone(self, personal: Arrays) -> Arrays:
+        if self.arrays[AVERAGED] or not personal:
+            return self.arrays
+        return self._in_use(personal) | {AVERAGED: personal[ROUND]}
 
     def _in_use(self, personal: Arrays) -> Arrays:
         """Return the group's network if it was averaged since this meter last trained, or else its own."""
@@ -112,7 +117,8 @@ class FedKDLearner(Learner[FedKDSettings]):
             return self.arrays | personal | own
         return self.arrays | {KNOWN: self.arrays[KNOWN] & (self.arrays[AVERAGED] > 0)}
 
-    def _extractor(self, arrays: Arrays) -> Extractor:
+    def extractor(self, arrays: Arrays) -> Extractor:
+        """Return the network beneath the head, with these weights."""
         if "network" not in self.header.features.parameters:
             return extractor_type(arrays)(arrays, self.settings)
         from edge_sdk.learning.imagenet import FineTuner  # It loads torch.
@@ -130,7 +136,7 @@ class FedKDLearner(Learner[FedKDSettings]):
         return examples.take(~held_out), examples.take(held_out) if held_out.any() else examples
 
     def _train(self, start: Arrays, known: Array, own: Examples, local: Local) -> tuple[Extractor, Arrays]:
-        settings, extractor, head = self.settings, self._extractor(start), grow_head(start, self.classes)
+        settings, extractor, head = self.settings, self.extractor(start), grow_head(start, self.classes)
         if settings.ridge_start and not start[KNOWN].any():
             head = ridge_head(extractor.features(own.x), own.y, self.classes)
         optimiser = OPTIMISERS[settings.optimiser](head, settings.learning_rate, settings.weight_decay)

@@ -11,7 +11,7 @@ from firmware_bridge.capture import Calibration, LiveSource
 from firmware_bridge.capture.checkup import Checkup
 from firmware_bridge.capture.direction import Directions
 from firmware_bridge.capture.faults import Finding
-from firmware_bridge.capture.layout import Clamp
+from firmware_bridge.capture.layout import Clamp, Layout
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.core.errors import SourceError
 from firmware_bridge.core.samples import Block, Source
@@ -68,7 +68,7 @@ def live_source(store: MeterStore, spec: str) -> Iterator[Source]:
     store.db.set("capture", None)
     with LiveSource(parsed, calibration_of(store, parsed)) as source:
         try:
-            yield _Watched(store, source)
+            yield CheckedSource(store, source)
         finally:
             store.db.set("capture", None)
 
@@ -83,35 +83,63 @@ def source_faults(store: MeterStore) -> list[str]:
     return [finding.sentence for finding in source_findings(store) if finding.level == "fault"]
 
 
-class _Watched:
-    """A device has one reader, so while the meter runs only the meter can examine the waveform."""
+class Checks:
+    """The checks of `edge-sdk doctor`, on a stream that is being metered.
 
-    def __init__(self, store: MeterStore, source: LiveSource) -> None:
-        self.sample_rate = source.sample_rate
-        self._store, self._source = store, source
+    A device has one reader, so while the meter runs only the meter can examine the waveform. A new fault is logged,
+    and the findings are kept in the store for other processes.
+    """
+
+    def __init__(
+        self, store: MeterStore, sample_rate: float, layout: Layout | None = None, *, measured: bool = False
+    ) -> None:
+        self._store, self._sample_rate, self._layout = store, sample_rate, layout
+        self._directions = Directions(measured=measured, patient=True)
+        self._checkup, self._heard_s = Checkup(sample_rate, 0.0, layout, self._directions), 0.0
+        self._findings: list[Finding] = []
         self._noted: list[tuple[str, str]] = []
 
-    def blocks(self) -> Iterator[Block]:
-        spec = self._source.spec
-        directions = Directions(measured=not uncalibrated(self._store, spec), patient=True)
-        checkup, due_s, heard_s = Checkup(self.sample_rate, 0.0, spec.layout, directions), _FIRST_CHECK_S, 0.0
-        findings: list[Finding] = []
-        for block in self._source.blocks():
-            checkup.feed(block)
-            if (checkup.length_s >= due_s and checkup.snapshots) or checkup.length_s >= _CHECK_EVERY_S:
-                heard_s += checkup.length_s
-                directions.patient = heard_s < _DOUBT_S
-                before, findings = {finding.check for finding in findings}, checkup.findings()
-                for finding in findings:
-                    if finding.level == "fault" and finding.check not in before:
-                        log.warning("%s: %s", finding.check, finding.message)
-                checkup, due_s = Checkup(self.sample_rate, _SNAPSHOT_EVERY_S, spec.layout, directions), _CHECK_EVERY_S
-            trouble = self._source.trouble
-            self._note([Finding("fault", "device", f"the source is away: {trouble}")] if trouble else findings)
-            yield block
+    def feed(self, block: Block, trouble: str = "") -> None:
+        """Examine the next block. `trouble` is why the device is away, if it is."""
+        checkup, due_s = self._checkup, _CHECK_EVERY_S if self._heard_s else _FIRST_CHECK_S
+        checkup.feed(block)
+        if (checkup.length_s >= due_s and checkup.snapshots) or checkup.length_s >= _CHECK_EVERY_S:
+            self._judge()
+        self._note([Finding("fault", "device", f"the source is away: {trouble}")] if trouble else self._findings)
+
+    def end(self) -> None:
+        """Judge a stream that was too short for its first check, and take the findings out of the store."""
+        if not self._heard_s and self._checkup.snapshots:
+            self._judge()
+        self._note([])
+
+    def _judge(self) -> None:
+        self._heard_s += self._checkup.length_s
+        self._directions.patient = self._heard_s < _DOUBT_S
+        before, self._findings = {finding.check for finding in self._findings}, self._checkup.findings()
+        for finding in self._findings:
+            if finding.level == "fault" and finding.check not in before:
+                log.warning("%s: %s", finding.check, finding.message)
+        self._checkup = Checkup(self._sample_rate, _SNAPSHOT_EVERY_S, self._layout, self._directions)
 
     def _note(self, findings: list[Finding]) -> None:
         """Write only when the verdict changes, to spare the SD card."""
         if (verdict := sorted((str(finding.level), finding.check) for finding in findings)) != self._noted:
             self._store.db.set("capture", [asdict(finding) for finding in findings])
             self._noted = verdict
+
+
+class CheckedSource:
+    """A device whose blocks pass through `Checks`."""
+
+    def __init__(self, store: MeterStore, source: LiveSource) -> None:
+        self.sample_rate = source.sample_rate
+        self._store, self._source = store, source
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield the device's blocks, unchanged."""
+        spec = self._source.spec
+        checks = Checks(self._store, self.sample_rate, spec.layout, measured=not uncalibrated(self._store, spec))
+        for block in self._source.blocks():
+            checks.feed(block, self._source.trouble)
+            yield block

@@ -61,6 +61,11 @@ class Features:
             raise DataError("the test data lacks columns that the training data has; give both the same ones")
         return spec, mapping(self._observations)
 
+    def encoder_file(self, profile: Profile) -> bytes | None:
+        """Return the ONNX file of a group's map, if it has one. It is made again, as `embed_images` lets it go."""
+        pair = (profile.signature, profile.encoder)
+        return provision(*pair, [], self._settings)[1] if pair in self._specs else None
+
     def _embed(self, spec: FeatureSpec, encoder: bytes | None, runner: Runner) -> Array:
         mapping = feature_map(spec, encoder)
         cache = Cache(runner.cache)

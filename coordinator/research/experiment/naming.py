@@ -19,8 +19,10 @@ from coordinator.research.experiment.splits import Partition, Splitter
 from coordinator.research.experiment.study import Grid, Outcome, Runner, Study, Trial
 from coordinator.research.experiment.training import Connect, Training, in_memory, settings_used
 from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.model import BlobRef, Model
 from edge_sdk.core.scores import accuracy, scores
 from edge_sdk.learning.averaging import nest, unnest
+from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import SettingError
 
 
@@ -73,6 +75,26 @@ class NamingStudy(Study):
         notes, weight, used = tuple(training.notes), len(partition.test), settings_used(training.seats, deal.fleet)
         return Outcome(counts, tuple(curve), len(curve), training.meter_bytes, notes, weight, used=used)
 
+    def final_model(self, runner: Runner) -> ModelFile:
+        """Train the first row on all but the public set, and return the model of its first group."""
+        entry, seed = self.entries[0], self.plan.first_seed
+        if entry.mode == "local":
+            raise SettingError(f"{entry.name} has a model for each meter; to save one, name a method or central")
+        self._features.embed_images(runner)
+        deal = Deal.of(self._profiles[entry.name], self._whole_partition(seed), self._features, self._index, seed)
+        training = Training(entry, deal, self.plan.rounds, in_memory)
+        for _ in training.rounds():
+            pass
+        seat = training.seats[0]
+        learner, header = seat.learner, seat.learner.header
+        if not learner.predict(deal.x[seat.group][:1], seat.personal).any():
+            raise SettingError(f"{entry.name} learnt nothing, so there is no model to save. {' '.join(training.notes)}")
+        files = {name: learner.read_file(name) for name in header.files}
+        if encoder := self._features.encoder_file(deal.fleet.groups[seat.group].profile):
+            files["encoder"] = encoder
+        header = replace(header, epoch="", files={name: BlobRef.of(file) for name, file in files.items()})
+        return ModelFile.of(Model(header, learner.standalone(seat.personal)), files.__getitem__)
+
     def scores(self, counts: Arrays) -> dict[str, float]:
         found = scores(_whole(self.plan.score, counts))
         for test in ("personal", "pooled", "validation"):
@@ -102,6 +124,12 @@ class NamingStudy(Study):
         if len(self._second):
             partition = replace(partition, held_out=self._second)
         return self._index.without_leaks(partition)
+
+    def _whole_partition(self, seed: int) -> Partition:
+        """Return the first fold with its test given to the meters: each its own, and held-out houses as one more."""
+        split = self._splitter.partition(seed, 0, own_test=False)
+        train = (*split.train, split.held_out) if len(split.held_out) else split.train
+        return Partition(train, tuple(rows[:0] for rows in train), public=split.public)
 
     def _check_partitions(self) -> Partition:
         """Return the first seed's first partition, or refuse a plan that the data is too small for."""

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,10 @@ from coordinator.research.experiment.study import Outcome, Study, Trial
 from coordinator.research.experiment.training import Seat, lowered_floors, noise_notes, settings_used, trial_rules
 from coordinator.research.simulation.embedded import EmbeddedFleet, Holder
 from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.model import Model
 from edge_sdk.core.profile import FeatureSpec, Profile
 from edge_sdk.methods.base import Examples, Local
+from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.recorded import PowerSeries, PowerSet
 
@@ -92,14 +93,15 @@ class PowerStudy(Study):
         counts, used = _marked(method, test, judges, personal), settings_used(seats)
         return Outcome(counts, tuple(curve), len(curve), seats[0].fleet.meter_bytes, tuple(notes), used=used)
 
-    def save_model(self, path: Path) -> None:
-        """Train the first row's model on the whole of every house, and write it as one file."""
+    def final_model(self) -> ModelFile:
+        """Train the first row's model on the whole of every house."""
         entry = self.entries[0]
         houses = [_method(entry).examples(series) for series in self._houses]
         seat = self._seats(Trial(entry, self.plan.first_seed), houses)[0][0]
         for _ in seat.fleet.rounds():
             pass
-        _method(entry).export(seat.learner, path)
+        learner = seat.learner
+        return ModelFile.of(Model(learner.header, learner.arrays), learner.read_file)
 
     def scores(self, counts: Arrays) -> dict[str, float]:
         each = {name: _scores(row) for name, row in counts.items() if row[0] + row[2]}

@@ -11,6 +11,7 @@ from coordinator.research.experiment.plan import Plan
 from coordinator.research.experiment.results import Table, tabulate
 from coordinator.research.experiment.study import Runner, Study, Trial
 from edge_sdk.app.plugins import warn_of_ignored
+from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import PowerSet
 from firmware_bridge.datasets import open_dataset
@@ -43,13 +44,13 @@ def run_experiment(
         yield tabulate(study, {e.name: [[next(each) for _ in folds] for _ in seeds] for e in study.entries})
 
 
-def save_power_model(dataset: str | Path, plan: Plan, path: Path) -> None:
-    """Train the plan's first row on all of a set of power series, and write it for `edge-sdk states`."""
-    from coordinator.research.experiment.power import PowerStudy
+def final_model(dataset: str | Path, plan: Plan, runner: Runner) -> ModelFile:
+    """Train the plan's first row with nothing kept back for a test, and return its first group's model."""
+    if isinstance(data := open_dataset(dataset), PowerSet):
+        from coordinator.research.experiment.power import PowerStudy
 
-    if not isinstance(data := open_dataset(dataset), PowerSet):
-        raise DataError(f"{dataset} holds no power series, and only a model of those is saved as a file")
-    PowerStudy(data, plan).save_model(path)
+        return PowerStudy(data, plan).final_model()
+    return NamingStudy(Corpus.observe(data, None), plan).final_model(runner)
 
 
 def _studies(dataset: str | Path, plans: Sequence[Plan], test: str | Path | None) -> list[Study]:

@@ -30,8 +30,8 @@ SCALES = {"harmonics": math.sqrt(0.7), "vi": math.sqrt(0.1), "mtf": math.sqrt(0.
 _FORMAT = 1
 _LANDMARKS = 768
 # What each of `standard_features` counts for. The 5th and 7th harmonics come partly from the mains.
-_IMPORTANCE = np.array([0.4, 0.6, 0.4, 0.2, 0.1, 0.1, 0.2, 0.1])
-_TIMES = np.linspace(math.log(3), math.log(3 * 86400), 16)  # Logarithms of seconds, each about twice the last.
+IMPORTANCE = np.array([0.4, 0.6, 0.4, 0.2, 0.1, 0.1, 0.2, 0.1])
+TIMES = np.linspace(math.log(3), math.log(3 * 86400), 16)  # Logarithms of seconds, each about twice the last.
 
 
 def blocks_spec(encoder: bytes | None = None) -> FeatureSpec:
@@ -48,7 +48,7 @@ class BlockMap:
                 f"the feature map has format {spec.parameters.get('format')}; upgrade edge-sdk to use it"
             )
         self._side, self._embed = int(spec.parameters["side"]), embed
-        sizes = [_LANDMARKS, *[int(spec.parameters["size"])] * len(IMAGES), 2 * len(_TIMES)]
+        sizes = [_LANDMARKS, *[int(spec.parameters["size"])] * len(IMAGES), 2 * len(TIMES)]
         ends = np.cumsum(sizes).tolist()
         self.blocks = {name: slice(end - size, end) for name, size, end in zip(SCALES, sizes, ends, strict=True)}
         """Each block's columns. An image's are its embedding, scaled to the length in `SCALES`."""
@@ -63,7 +63,7 @@ class BlockMap:
         rows = np.zeros((len(observations), *self.shape), np.float32)
         if described := [row for row, seen in enumerate(observations) if has_standard_columns(seen)]:
             standard = standard_features([observations[row] for row in described])
-            rows[described, self.blocks["harmonics"]] = _kernel()(standard * _IMPORTANCE)
+            rows[described, self.blocks["harmonics"]] = kernel()(standard * IMPORTANCE)
         for row, seen in zip(rows, observations, strict=True):
             for kind in IMAGES if seen.has_waveform else ():
                 row[self.blocks[kind]] = _unit(self._embed(image_of(seen, kind, self._side)))
@@ -76,15 +76,16 @@ class BlockMap:
 
 
 @functools.cache
-def _kernel() -> Kernel:
-    return Kernel(standardised(imagined_appliances(Draws(0, _LANDMARKS))) * _IMPORTANCE, 1)
+def kernel() -> Kernel:
+    """Return the kernel of the block `harmonics`."""
+    return Kernel(standardised(imagined_appliances(Draws(0, _LANDMARKS))) * IMPORTANCE, 1)
 
 
 def _time_code(seconds: float) -> Array:
     """Return a bump of length 1 around a time, under which a linear head can pick out a range; zeros for no time."""
     if not seconds > 0:
-        return np.zeros(len(_TIMES))
-    steps = (np.clip(math.log(seconds), _TIMES[0], _TIMES[-1]) - _TIMES) / (_TIMES[1] - _TIMES[0])
+        return np.zeros(len(TIMES))
+    steps = (np.clip(math.log(seconds), TIMES[0], TIMES[-1]) - TIMES) / (TIMES[1] - TIMES[0])
     return _unit(np.exp(-0.5 * steps**2))
 
 

@@ -21,7 +21,7 @@ POWER_SIZE = 128
 # Cauchy frequencies tell near powers apart and still relate far ones. Multiples of these powers of the
 # root of x⁴ = x + 1 spread them more evenly than random draws would, and the same in every numpy.
 _EVEN = (np.outer(1.2207440846 ** -np.arange(1.0, 4), np.arange(1, POWER_SIZE // 2 + 1)) + 0.5) % 1
-_FREQUENCIES = np.tan(0.95 * np.pi * (_EVEN - 0.5)) * [[1.5], [0.7], [0.4]]
+FREQUENCIES = np.tan(0.95 * np.pi * (_EVEN - 0.5)) * [[1.5], [0.7], [0.4]]
 IMAGES = ("vi", "mtf")
 
 
@@ -99,7 +99,7 @@ class ImageMap(RawImageMap):
 
 def power_code(power: Array) -> Array:
     """Return Fourier features of `power_features`, under which a linear head can pick out a range of watts."""
-    angles = power @ _FREQUENCIES
+    angles = power @ FREQUENCIES
     return np.asarray(np.concatenate([np.cos(angles), np.sin(angles)], axis=-1) / math.sqrt(POWER_SIZE // 2))
 
 

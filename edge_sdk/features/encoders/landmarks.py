@@ -55,7 +55,7 @@ class Kernel:
     """Dot products of its features approach exp(−scale · ‖a − b‖₁), and no row is longer than 1."""
 
     def __init__(self, landmarks: Array, scale: float) -> None:
-        self._landmarks, self._scale = landmarks, scale
+        self.landmarks, self.scale = landmarks, scale
         self._strips: list[Array] = []
         """The columns of `whitening`, some at a time, without the zeros beneath its diagonal."""
         for start in range(0, len(landmarks), _STRIP):
@@ -64,19 +64,19 @@ class Kernel:
     @property
     def whitening(self) -> Array:
         """The transposed inverse of the Cholesky factor of the landmarks' likeness to each other."""
-        return self._whitened(np.eye(len(self._landmarks)))
+        return self._whitened(np.eye(len(self.landmarks)))
 
     def __call__(self, x: Array) -> Array:
         """Return rows × landmarks."""
         parts = np.array_split(x, len(x) // _ROWS_AT_ONCE + 1)
-        return np.concatenate([self._whitened(likeness(part, self._landmarks, self._scale)) for part in parts])
+        return np.concatenate([self._whitened(likeness(part, self.landmarks, self.scale)) for part in parts])
 
     def _whitened(self, rows: Array) -> Array:
         return np.hstack([rows[:, :0], *(rows[:, : len(strip)] @ strip for strip in self._strips)])
 
     def _next_strip(self, start: int) -> Array:
         """Take one step of a block Cholesky factorisation. The whole at once would need ten times the memory."""
-        mutual = likeness(self._landmarks[start : start + _STRIP], self._landmarks[: start + _STRIP], self._scale)
+        mutual = likeness(self.landmarks[start : start + _STRIP], self.landmarks[: start + _STRIP], self.scale)
         explained, own = self._whitened(mutual), np.eye(len(mutual))
         factor = np.linalg.cholesky(mutual[:, start:] + 1e-6 * own - explained @ explained.T)
         residual = np.vstack([np.zeros((start, len(own))), own])

@@ -38,13 +38,13 @@ def open_session(model: bytes) -> Any:
         raise DataError(f"onnxruntime cannot load the network: {error}") from error
 
 
-def cpu_session(path: Path) -> Any:
+def cpu_session(model: Path | bytes) -> Any:
     """Return a session on one core, for a small network whose inputs vary in size. It holds no memory between runs."""
     import onnxruntime
 
     options = _options()
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def _options() -> Any:

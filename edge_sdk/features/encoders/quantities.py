@@ -19,9 +19,9 @@ ENCODERS = ("kernel", "raw")
 STANDARD_COLUMNS = ("p_w", "q_var", "s_va", "i_peak_a", "i_rms_a", "h1_a", "h3_a", "h5_a", "h7_a", "thd")
 """What both a waveform and a standard feature table supply."""
 _FORMAT = 1
-_TINY = 1e-6
-_CENTRES = np.array([4.7, -0.1, 0.6, -2.0, -3.0, -3.5, -3.0, 0.75])
-_SPREADS = np.array([1.6, 0.45, 0.35, 1.4, 1.7, 1.8, 1.5, 0.25])
+TINY = 1e-6
+CENTRES = np.array([4.7, -0.1, 0.6, -2.0, -3.0, -3.5, -3.0, 0.75])
+SPREADS = np.array([1.6, 0.45, 0.35, 1.4, 1.7, 1.8, 1.5, 0.25])
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,13 @@ class QuantityMap:
     """The `FeatureMap` of a `quantity_spec`. Under `kernel` no row is longer than 1."""
 
     def __init__(self, spec: FeatureSpec) -> None:
-        self._parameters = parameters = from_mapping(_Parameters, spec.parameters)
+        self.parameters = parameters = from_mapping(_Parameters, spec.parameters)
         self._needs = {column.name for column in parameters.columns}
         self._needs.update(STANDARD_COLUMNS if parameters.standard else ())
-        self.shape: tuple[int, ...] = (len(parameters.columns) + len(_CENTRES) * parameters.standard,)
-        self._kernel = None
+        self.shape: tuple[int, ...] = (len(parameters.columns) + len(CENTRES) * parameters.standard,)
+        self.kernel = None
         if spec.encoder == "kernel":
-            self._kernel = _kernel(parameters)
+            self.kernel = _kernel(parameters)
             self.shape = (parameters.features,)
 
     def accepts(self, observation: Observation) -> bool:
@@ -87,12 +87,12 @@ class QuantityMap:
     def __call__(self, observations: Sequence[Observation]) -> Array:
         """Return float32 features, one row an observation."""
         rows = [harmonics(observation) for observation in observations]
-        parts = [standardised(_table(rows))] if self._parameters.standard else []
-        for column in self._parameters.columns:
+        parts = [standardised(_table(rows))] if self.parameters.standard else []
+        for column in self.parameters.columns:
             values = np.array([row[column.name] for row in rows])
             parts.append((np.arcsinh(values / column.unit) - column.centre) / column.spread)
         x = np.column_stack(parts)
-        return (self._kernel(x) if self._kernel else x).astype(np.float32)
+        return (self.kernel(x) if self.kernel else x).astype(np.float32)
 
 
 @functools.lru_cache(maxsize=2)
@@ -125,9 +125,9 @@ def power_features(observations: Sequence[Observation]) -> Array:
     """
     rows = list[float]()
     for found in map(harmonics, observations):
-        crest = found["i_peak_a"] / max(found["i_rms_a"], _TINY)
+        crest = found["i_peak_a"] / max(found["i_rms_a"], TINY)
         rows += math.log(max(found["s_va"], 1)), math.atan2(found["q_var"], found["p_w"]), math.log(max(crest, 1))
-    return np.asarray((np.array(rows).reshape(-1, 3) - _CENTRES[:3]) / _SPREADS[:3], np.float32)
+    return np.asarray((np.array(rows).reshape(-1, 3) - CENTRES[:3]) / SPREADS[:3], np.float32)
 
 
 def _table(rows: Sequence[Mapping[str, float]]) -> Array:
@@ -137,13 +137,13 @@ def _table(rows: Sequence[Mapping[str, float]]) -> Array:
 def standardised(table: Array) -> Array:
     """Return the `standard_features` of rows of the `STANDARD_COLUMNS`."""
     p_w, q_var, s_va, peak, rms, h1, *odd_a, thd = table.T
-    rms, (h3, h5, h7) = np.maximum(rms, _TINY), np.abs(odd_a) / np.maximum(h1, _TINY)
+    rms, (h3, h5, h7) = np.maximum(rms, TINY), np.abs(odd_a) / np.maximum(h1, TINY)
     other = np.sqrt(np.maximum(thd**2 - h3**2 - h5**2 - h7**2, 0))  # Even harmonics, and those above the 7th.
     size, crest = np.log(np.maximum(s_va, 1)), np.log(np.maximum(peak / rms, 1))
     ratios = np.log(np.array([h3, h5, h7, other]) + 0.002)
-    third_share = np.minimum(h3 / np.maximum(thd, _TINY), 1)
+    third_share = np.minimum(h3 / np.maximum(thd, TINY), 1)
     columns = np.column_stack([size, np.arctan2(q_var, p_w), crest, *ratios, third_share])
-    return np.asarray((columns - _CENTRES) / _SPREADS)
+    return np.asarray((columns - CENTRES) / SPREADS)
 
 
 def _fit_column(name: str, values: Array) -> _Column:

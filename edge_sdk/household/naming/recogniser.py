@@ -55,13 +55,16 @@ class Recogniser:
         store: Holds the household's examples and the fleet's models.
         shipped: Whether the shipped model guesses what those leave unknown. It is fitted on PLAID, so a score on
             PLAID's houses must turn it off, or give a model that was built without them.
+        model: Stands in for the fleet's models.
     """
 
-    def __init__(self, store: MeterStore, *, shipped: bool | ShippedClassifier = True) -> None:
-        self._store, self._shipped = store, shipped
+    def __init__(
+        self, store: MeterStore, *, shipped: bool | ShippedClassifier = True, model: Classifier | None = None
+    ) -> None:
+        self._store, self._shipped, self._given = store, shipped, model
         self._known, self._aliases = KnownExamples(store), Aliases(store)
         self._installed: object = None
-        self._classifiers: dict[str, Classifier] = {}
+        self._classifiers: dict[str, Classifier] = {"model": model} if model else {}
 
     def name(self, observation: Observation) -> Naming:
         """Return what the household's examples and the fleet say or, if neither is sure, the shipped model's guess."""
@@ -141,7 +144,7 @@ class Recogniser:
 
     def _follow_models(self) -> None:
         installed = [*map(self._store.installed, _SLOTS), self._store.db.get("personal_revision")]
-        if installed == self._installed:
+        if self._given or installed == self._installed:
             return
         self._installed, self._classifiers = installed, {}
         for slot in _SLOTS:

@@ -156,7 +156,7 @@ class Database:
             # Read again under the lock: another process may have migrated it meanwhile.
             found = self.one("PRAGMA user_version")
             if self.path and found < format_version:
-                if other := _other_holder(self.path.parent):  # It would go on in the old format.
+                if other := other_holder(self.path.parent):  # It would go on in the old format.
                     raise StoreError(
                         f"process {other} holds {self.path}, which is from an earlier release; "
                         "restart it, so that it upgrades the file"
@@ -254,7 +254,7 @@ def in_use(folder: Path) -> bool:
     return False
 
 
-def _other_holder(folder: Path) -> str:
+def other_holder(folder: Path) -> str:
     """Return the id of the process that holds a state folder, unless that is this one."""
     holder = (folder / "lock").read_text().strip() if in_use(folder) else ""
     return "" if holder == str(os.getpid()) else holder

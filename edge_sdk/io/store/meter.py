@@ -1,5 +1,6 @@
 """A meter's state folder."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class MeterStore:
     """All that a meter keeps: examples, runs, energy, models and its place in a fleet.
 
     Several threads and processes may open one folder at once. A folder from an earlier release is upgraded.
+    A `with` block closes the store.
 
     Args:
         folder: The state folder, which is made if need be. With None the store lives in memory.
@@ -29,9 +31,10 @@ class MeterStore:
         Refusal: The file is damaged, out of space, or from a later release.
     """
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: str | Path | None = None) -> None:
+        self.folder = None if folder is None else Path(folder).expanduser()
         self.db = Database(
-            None if folder is None else folder / METER_FILE,
+            self.folder and self.folder / METER_FILE,
             METER_FORMAT,
             {1: from_format_1, 2: from_format_2},
             _PAGE_BYTES,
@@ -42,6 +45,14 @@ class MeterStore:
         self.db.create(SCHEMA)
         self.examples = ExampleStore(self.db)
         self.blobs = Blobs(self.db)
+        self.on_close = ExitStack()
+        """What must be finished while the store is still open."""
+
+    def __enter__(self) -> "MeterStore":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def installed(self, slot: str) -> tuple[int, BlobRef] | None:
         """Return the version and blob of the model in a slot: `model` or `student`."""
@@ -62,8 +73,11 @@ class MeterStore:
         self.db.set(_personal_name(header), pack_arrays(arrays) if arrays else None)
 
     def close(self) -> None:
-        """Close the store."""
-        self.db.close()
+        """Save what a `Meter` has been fed, and close the store."""
+        try:
+            self.on_close.close()
+        finally:
+            self.db.close()
 
 
 def _personal_name(header: ModelHeader) -> str:
