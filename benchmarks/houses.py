@@ -42,7 +42,7 @@ TRAINED_ON = (
 FOREIGN = ("EV charger", "heat pump", "air conditioner")
 
 _DAY_S = 86_400
-_TEACHING_S, _LONGEST_S, _ADDED_TO_S = 3 * _DAY_S, 45 * _DAY_S, 21 * _DAY_S
+_TEACHING_S, _LONGEST_S, _ADDED_TO_S = 3 * _DAY_S, 45 * _DAY_S, 14 * _DAY_S
 _ON_W = {"fridge": 50, "furnace": 60, "dishwasher": 40, "washing_machine": 50}
 _PAUSE_S = {"dishwasher": 1500, "washing_machine": 600, "washer_dryer": 600, "oven": 600, "stove": 300}
 

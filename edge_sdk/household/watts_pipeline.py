@@ -30,6 +30,7 @@ from firmware_bridge.core.recorded import COARSEST_PERIOD_S
 
 _REVISED = 120  # Minutes.
 _SETTLE_EVERY_S = 3600.0
+_SEARCH_EVERY_S = 50.0  # In between, the types that the day has not shown are not looked for.
 
 
 class WattsPipeline:
@@ -43,7 +44,7 @@ class WattsPipeline:
         self._home, self._db, self._booking = household, household.store.db, household.booking
         self._on, self.present = self._booking.steps.on(), Present()
         self._draws: tuple[Draw, ...] = ()
-        self._always_on_w, self._absent = 0.0, 0
+        self._always_on_w, self._absent, self._searched_s = 0.0, 0, -math.inf
 
     def replay(self, readings: Readings, submeters_w: dict[str, Array], period_s: Array | float) -> list[Switching]:
         """Meter a part of a file, whose times are Unix times. Return its events."""
@@ -107,7 +108,9 @@ class WattsPipeline:
         day = booking.minutes.read(first, stop + 1)
         summaries = separable(day)
         summaries[-1] = recorder.ahead()
-        watts, self._absent = booking.separate(summaries, appliances, 0 if book else self._absent)
+        if recorder.end_s - self._searched_s >= _SEARCH_EVERY_S:
+            self._absent, self._searched_s = 0, recorder.end_s
+        watts, self._absent = booking.separate(summaries, appliances, self._absent)
         booking.steps.name(first, watts, stop - _REVISED, stop, appliances.kinds)
         if book:
             booking.keep(first, day, watts, (stop - _REVISED) // 15 * 15, -(-stop // 15) * 15, publish=True)

@@ -37,7 +37,8 @@ class Network:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._encoder, self._prompter, self._decoder = (cpu_session(folder / f"{part}.onnx") for part in PARTS)
+        self._encoder, self._decoder = (cpu_session(folder / f"{part}.onnx") for part in ("encoder", "decoder"))
+        self._prompter = functools.cache(lambda: cpu_session(folder / "prompter.onnx"))
         self.vectors: Array = np.load(folder / TYPES_FILE).astype(np.float32)
         """One for each of `TYPES`, (types, 128)."""
 
@@ -54,8 +55,12 @@ class Network:
             marks: (stretches, SIDE): 1 where it ran, -1 where another did, and 0 elsewhere.
         """
         inputs = {"features": self.encode(around), "marks": marks.astype(np.float32)}
-        pooled, keys, values, heeded = (output[0] for output in self._prompter.run(None, inputs))
+        pooled, keys, values, heeded = (output[0] for output in self._prompter().run(None, inputs))
         return Prompt(pooled + vector, keys[heeded], values[heeded])
+
+    def drop_prompter(self) -> None:
+        """Free its 8 MB until the next prompt, since prompts change only with the labels."""
+        self._prompter.cache_clear()
 
     @functools.cached_property
     def unmarked(self) -> Prompt:

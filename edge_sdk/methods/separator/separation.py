@@ -55,6 +55,7 @@ def separate(
         taught: The household's own appliances, by name.
         guesses: The types to look for besides.
     """
+    network.drop_prompter()
     known, minutes = ~np.isnan(minutes[:, MEAN]), without_gaps(minutes)
     features, mean_w, most_w = network.encode(minutes[None]), minutes[:, MEAN], most_watts(minutes) * known
     daylight = np.convolve(mean_w < 0, np.ones(2 * _DAYLIGHT_MINUTES + 1), "same") > 0

@@ -14,7 +14,7 @@ from coordinator.encoders.export import OPSET
 from coordinator.research.shipped.separator.network import WIDTH, Separator
 from edge_sdk.methods.separator.network import PARTS, SIDE, TYPES_FILE
 
-_STORED = "half/whole."
+_HALF, _TURNED = "half/", "turned/"
 
 
 class _Part(nn.Module):
@@ -63,19 +63,24 @@ def read(folder: Path) -> Separator:
     weights = {"kind.weight": np.load(folder / TYPES_FILE)}
     for part in PARTS:
         for tensor in onnx.load(folder / f"{part}.onnx").graph.initializer:
-            weights[tensor.name.removeprefix(_STORED)] = numpy_helper.to_array(tensor)
+            values = numpy_helper.to_array(tensor)
+            weights[tensor.name.partition("whole.")[2]] = values.T if tensor.name.startswith(_TURNED) else values
     network = Separator()
     network.load_state_dict({name: torch.tensor(weights[name]) for name in network.state_dict()})
     return network
 
 
 def _halved(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Store each weight in 16 bits. onnxruntime widens it once, as it loads the file."""
+    """Store each weight in 16 bits, and transposed if that is how it is used. onnxruntime widens it as it loads."""
     graph = model.graph
     for tensor in graph.initializer:
-        name = tensor.name
-        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), f"half/{name}"))
-        graph.node.insert(0, helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
+        values, users = numpy_helper.to_array(tensor), [node for node in graph.node if tensor.name in node.input]
+        stored, used = _HALF + tensor.name, tensor.name
+        if [node.op_type for node in users] == ["Transpose"]:  # Each step at loading costs the meter a copy.
+            values, stored, used = values.T, _TURNED + tensor.name, users[0].output[0]
+            graph.node.remove(users[0])
+        tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), stored))
+        graph.node.insert(0, helper.make_node("Cast", [stored], [used], to=onnx.TensorProto.FLOAT))
     for node in graph.node:
         node.ClearField("name")
     return model
