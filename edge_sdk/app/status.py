@@ -76,8 +76,8 @@ def is_current(household: Household, present: Present) -> bool:
 
 
 def _aged(last: Present, now_s: float) -> dict[str, Any]:
-    age_s = max(now_s - last.at_s, 0.0)
-    return {"at_s": last.at_s, "age_s": age_s, "power_w": last.power_w, "generation_w": last.generation_w}
+    at_s = last.at_s - last.age_s
+    return {"at_s": at_s, "age_s": max(now_s - at_s, 0.0), "power_w": last.power_w, "generation_w": last.generation_w}
 
 
 def _summary(fleet: FleetStanding, models: dict[str, int]) -> str:

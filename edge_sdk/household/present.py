@@ -63,6 +63,8 @@ class Present:
     generation_w: float | None = None
     """What a clamp on solar panels or a battery reads, if there is one. `power_w` is the flow from the grid."""
     always_on_w: float = 0.0
+    age_s: float = 0.0
+    """How old the device's report already was at `at_s`."""
 
     @classmethod
     def saved(cls, store: MeterStore) -> "Present":

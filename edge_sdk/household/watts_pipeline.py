@@ -62,7 +62,7 @@ class WattsPipeline:
             self._booking.catch_up()
             self._show({name: watts[0] for name, watts in self._booking.watts(stop - 1, stop).items()})
             generation_w = None if np.isnan(readings.generation_w[-1]) else float(readings.generation_w[-1])
-            self._read(time.time(), float(readings.power_w[-1]), generation_w)
+            self._read(Present(time.time(), float(readings.power_w[-1]), generation_w=generation_w))
             db.set("present", asdict(self.present))
             return self._switchings(events, entries)
 
@@ -81,7 +81,8 @@ class WattsPipeline:
                 recorder.add(reading, submeters())
                 fields = (reading.time_s, reading.duration_s, reading.power_w, reading.generation_w, 0.0)
                 events, entries = list(detector.detect(Readings.of([fields]))), []
-                self._read(min(recorder.end_s, clock.now()), reading.power_w, reading.generation_w)
+                present = Present(min(recorder.end_s, clock.now()), float(reading.power_w), age_s=reading.age_s)
+                self._read(replace(present, generation_w=reading.generation_w, good_for_s=reading.good_for_s))
                 now_s = reading.time_s + reading.duration_s
                 if (due := is_due(self._db, now_s - saved_s, now_s)) or events:
                     saved_s = now_s if due else saved_s
@@ -116,7 +117,7 @@ class WattsPipeline:
             booking.keep(first, day, watts, (stop - _REVISED) // 15 * 15, -(-stop // 15) * 15, publish=True)
         self._always_on_w = always_on_w(day)
         self._show({name: each[-1] for name, each in watts.items()})
-        self._read(self.present.at_s, self.present.power_w, self.present.generation_w)
+        self._read(self.present)
         self._db.set("present", asdict(self.present))
 
     def _show(self, watts: Mapping[str, float]) -> None:
@@ -127,10 +128,10 @@ class WattsPipeline:
         named = [Draw(name, each, newest.get(name, 0)) for name, each in on.items()]
         self._draws = (*named, *(Draw("", rise.delta_w, rise.id) for rise in rises if not rise.appliance))
 
-    def _read(self, at_s: float, power_w: float, generation_w: float | None) -> None:
+    def _read(self, present: Present) -> None:
         """Between two answers of the separator, what is on shrinks with the total."""
-        present = Present(at_s, float(power_w), generation_w=generation_w, always_on_w=self._always_on_w)
-        left_w, on = math.inf if power_w < 0 and generation_w is None else present.consumed_w, []
+        present = replace(present, on=(), always_on_w=self._always_on_w)
+        left_w, on = math.inf if present.power_w < 0 and present.generation_w is None else present.consumed_w, []
         for draw in self._draws:
             if left_w > draw.watts / 2:
                 on.append(replace(draw, watts=min(draw.watts, left_w)))

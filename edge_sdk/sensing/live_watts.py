@@ -94,7 +94,9 @@ class Feeds:
                 yield Reading(end_s - start_s, _HELD_S, held_w, 0.0, 0.0, 0.0)
                 end_s += _HELD_S
             if now_s - end_s >= (_TICK_S if is_new else _HELD_S) and (is_new or now_s < feed.heard_s + feed.period_s):
-                yield Reading(end_s - start_s, now_s - end_s, watts, 0.0, 0.0, 0.0)
+                # A device that has fallen silent is a fault, which ends the present sooner than this.
+                shown = {"age_s": max(now_s - feed.heard_s, 0.0), "good_for_s": SILENCE_S}
+                yield Reading(end_s - start_s, now_s - end_s, watts, 0.0, 0.0, 0.0, None, None, **shown)
                 end_s, seen, held_w = now_s, self._reports, watts
 
     def findings(self) -> list[Finding]:

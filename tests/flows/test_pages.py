@@ -273,13 +273,13 @@ def test_a_figure_is_current_or_shows_its_age(page):
     now_s = [NOON_S]
     meter = Meter(MeterStore(), Clock(lambda: now_s[0], lambda: now_s[0]))
     meter.store.db.set("service", {"power_only": True})
-    list(meter.watch_watts([Reading(0.0, 1.0, 2150.0, 0.0, 0.0, 0.0)]))
+    list(meter.watch_watts([Reading(0.0, 1.0, 2150.0, 0.0, 0.0, 0.0, age_s=5.0)]))
     with serve_page(meter, "127.0.0.1:0") as url:
         page.goto(url)
         expect(page.locator("#power")).to_have_text("2,150 W")
         expect(page.locator("#mains")).to_be_empty()
         now_s[0] += 20
-        expect(page.locator("#age")).to_have_text("read 20 s ago")
+        expect(page.locator("#age")).to_have_text("read 25 s ago")
         now_s[0] += 640
         expect(page.locator("#power")).to_have_text("–")
         expect(page.locator("#mains")).to_contain_text("2,150 W, 11 min ago")

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.processes import mosquitto, running, wait_for
@@ -78,7 +78,13 @@ class Home:
         """Wait until these are the only appliances of which Home Assistant keeps any trace."""
         wanted = {f"{name} {what}" for name in appliances for what in ("power", "energy", "running", "cost", "use")}
         house = ("Remainder", "Appliance left on", "Fridge stopped", "Always-on load", *map(str.title, FLOWS))
-        wait_for(lambda: {name for name, _ in self.ask("entities").values() if not name.startswith(house)} == wanted)
+
+        def shown():
+            return {name for name, _ in self.ask("entities").values() if not name.startswith(house)}
+
+        with suppress(TimeoutError):
+            wait_for(lambda: shown() == wanted)
+        assert shown() == wanted, shown() ^ wanted
 
     def command(self, *words):
         return cli("edge-sdk", *words, "--state", self.folder / "meter")
@@ -89,9 +95,10 @@ class Home:
 
     def teach(self, name, watts):
         start = time.strftime("%FT%T")
-        self.draw(STANDBY_W + watts)
-        self.draw(STANDBY_W, 6)
-        self.command("label", "--from", start, "--to", time.strftime("%FT%T"), name)
+        self.draw(STANDBY_W + watts, 65)  # The separator reads minutes, so two lessons must not share one.
+        end = time.strftime("%FT%T")
+        self.draw(STANDBY_W, 65)
+        self.command("label", "--from", start, "--to", end, name)
 
 
 def energy(name):

@@ -45,6 +45,10 @@ class Reading:
     """
     both_ways_w: float = 0.0
     """In a long reading: what was imported at one moment and exported at another, and so cancels in `power_w`."""
+    age_s: float = 0.0
+    """Where it repeats a device's last report: how old that is at the reading's end."""
+    good_for_s: float = 30.0
+    """For how long it may be shown as the present, if no other follows."""
 
 
 class Stream:
