@@ -19,8 +19,8 @@ from edge_sdk.sensing.replay import observe
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.simulation import simulate_cycles
 
-_TOLERANCE = 0.05
-"""Of a probability. Float networks agree to 0.001, but in int8 a pixel's last bit can move a value a whole step."""
+_TOLERANCE = 0.02
+"""Of each observation's worst score, on average. In int8 a pixel's last bit can move an activation a whole step."""
 
 
 def whole_graph(saved: ModelFile) -> bytes:
@@ -45,7 +45,7 @@ def whole_graph(saved: ModelFile) -> bytes:
     session = cpu_session(file)
     feeds = (inputs_of(seen, mapping) for seen in sample)
     said = [session.run(["scores"], {i.name: feed[i.name] for i in session.get_inputs()})[0][0] for feed in feeds]
-    if not (error := np.abs(said - classifier.probabilities(sample)).max()) <= _TOLERANCE:
+    if not (error := np.abs(said - classifier.probabilities(sample)).max(axis=1).mean()) <= _TOLERANCE:
         raise DataError(f"the graph's scores differ from the meter's by {error:.2g}; export the model as FILE.model")
     return file
 
