@@ -19,7 +19,7 @@ from coordinator.encoders.builtin import BuiltinEncoder
 from coordinator.encoders.imagenet import Frozen
 from coordinator.encoders.weights import pretrained
 from coordinator.research.shipped.measuring import measured, remeasured
-from coordinator.research.shipped.simulated import DESIGNS, Load, simulated_house
+from coordinator.research.shipped.simulated import DESIGNS, NO_DESIGN, Load, simulated_house
 from edge_sdk.core.observation import Observation
 from edge_sdk.features.encoders.builtin import SIDE, SIZE
 from edge_sdk.features.encoders.images import IMAGES, image_of
@@ -33,7 +33,6 @@ _VOLTS = (100, 250)
 _REVERSED = 0.05  # A meter turns a reversed clamp round, but cannot where a load draws almost no power.
 _TEACHER_SIDE = 64  # A V-I image has 32 cells a side, so more would add time and no detail.
 _BATCH = 128
-_NO_DESIGN = -100  # The label that torch's cross entropy ignores.
 _DESIGN_LOSS = 0.15  # Its weight, against a distillation loss that starts at 1.
 
 _log = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ class Recipe:
     """How much to train on, and for how long."""
 
     teachers: tuple[str, ...] = ("resnet18", "resnet50")
-    houses: int = 90
+    houses: int = 70
     """Simulated ones, each with a unit of every design."""
     copies: int = 3
     """Of each of PLAID's cycles, on other supplies."""
@@ -81,7 +80,7 @@ def _recorded_loads(cycles: str | Path, copies: int, rng: np.random.Generator) -
     if not recorded or not all(seen.has_waveform for seen in recorded):
         raise DataError(f"{cycles} holds no waveforms; give PLAID's recordings or its cycles")
     moved = [remeasured(seen, rng.uniform(*_VOLTS), rng) for seen in recorded for _ in range(copies)]
-    return [Load("", _NO_DESIGN, seen.voltage.mean(axis=0), seen.current.mean(axis=0)) for seen in recorded + moved]
+    return [Load("", NO_DESIGN, seen.voltage.mean(axis=0), seen.current.mean(axis=0)) for seen in recorded + moved]
 
 
 def _teachers_view(clean: Sequence[Observation], kind: str, teachers: Sequence[str]) -> Tensor:
@@ -126,7 +125,7 @@ def _distil(images: Tensor, targets: Tensor, designs: Tensor, epochs: int) -> Bu
         distance = 1 - (embeddings * targets[loads]).sum(dim=-1).mean()
         logits = torch.stack([8 * head(embeddings[:, kind]) for kind, head in enumerate(heads)], dim=2)
         labels = designs[loads, None].expand(-1, len(IMAGES))
-        confusion = functional.cross_entropy(logits, labels, reduction="none").mean()
+        confusion = functional.cross_entropy(logits, labels, ignore_index=NO_DESIGN, reduction="none").mean()
         optimiser.zero_grad()
         torch.autograd.backward(distance + _DESIGN_LOSS * confusion)
         optimiser.step()

@@ -14,8 +14,10 @@ from coordinator.research.shipped.measuring import distortion
 from edge_sdk.methods.shipped import OTHER
 from edge_sdk.sensing.waveform.cycles import POINTS
 from firmware_bridge.simulation import circuits, mains
+from firmware_bridge.simulation.appliances import APPLIANCES, draw_unit
 from firmware_bridge.simulation.mains import Wave
 
+NO_DESIGN = -1
 _MINUTE, _HOUR = 60.0, 3600.0
 
 
@@ -26,7 +28,7 @@ class Load:
     appliance: str
     """One of `NAMED`, or `OTHER`."""
     design: int
-    """Which of the `DESIGNS` it is."""
+    """Which of the `DESIGNS` it is, or `NO_DESIGN`."""
     voltage: Wave
     """One cycle of `POINTS`, in volts."""
     current: Wave
@@ -127,6 +129,12 @@ class _House:
         """A hairdryer's DC motor behind a bridge, which conducts only above the back EMF."""
         return self.spread(least_w, most_w) * circuits.corrected_supply(self.shape, 0.8)
 
+    def unit(self, appliance: str) -> Wave:
+        """One of the simulated home's appliances, most often in its usual state."""
+        states = list(draw_unit(appliance, self.shape, self.rng).values())
+        state = states[0 if self.rng.random() < 0.5 else self.rng.integers(len(states))]
+        return state.watts * state.shape
+
     def _var(self, microfarads: float) -> float:
         return 2 * np.pi * self.hz * microfarads * 1e-6 * self.volts**2
 
@@ -194,11 +202,15 @@ _HABITS = {
 
 
 def simulated_house(volts: float, rng: np.random.Generator) -> Iterator[Load]:
-    """Yield one unit of each of `DESIGNS`, on a random supply of these RMS volts."""
+    """Yield one unit of each of `DESIGNS`, and of the simulated home's types, on a random supply of these RMS volts."""
     shape = np.sqrt(2) * np.sin(mains.ANGLES) + distortion(rng, mains.POINTS)
     house, stride = _House(rng, volts, float(rng.choice((50, 60))), shape), mains.POINTS // POINTS
-    for design, (appliance, circuit) in enumerate(DESIGNS):
-        yield Load(appliance, design, volts * shape[::stride], circuit(house)[::stride] / volts)
+    drawn = [(appliance, design, circuit(house)) for design, (appliance, circuit) in enumerate(DESIGNS)]
+    drawn += [
+        (appliance if appliance in NAMED else OTHER, NO_DESIGN, house.unit(appliance)) for appliance in APPLIANCES
+    ]
+    for appliance, design, volt_amps in drawn:
+        yield Load(appliance, design, volts * shape[::stride], volt_amps[::stride] / volts)
 
 
 def simulated_run(appliance: str, rng: np.random.Generator) -> dict[str, float]:

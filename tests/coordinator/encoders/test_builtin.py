@@ -6,13 +6,16 @@ import torch
 
 from coordinator.encoders import EncoderSettings, provision
 from coordinator.encoders.builtin import BuiltinEncoder
+from coordinator.research.shipped.encoder import Recipe, train_encoder
+from coordinator.research.shipped.measuring import measured
+from coordinator.research.shipped.simulated import simulated_house
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.features.encoders.builtin import SIDE, builtin_file
 from edge_sdk.features.encoders.images import image_of
 from edge_sdk.features.encoders.onnx import OnnxEncoder
-from firmware_bridge.core.errors import SettingError
+from firmware_bridge.core.errors import DataError, SettingError
 from tests.home_bench import FRIDGE
 
 SEEN = FRIDGE.seen()
@@ -40,6 +43,20 @@ def test_an_image_alone_is_that_block_and_a_stored_map_keeps_its_grid(kind):
     assert alone == pytest.approx(block / np.linalg.norm(block), abs=1e-6)
     stored = FeatureSpec(kind, "builtin", {"side": 32, "size": 256, "power": True})
     assert feature_map(stored, None)([SEEN]).shape == (1, 384)
+
+
+def test_a_brief_training_gives_an_encoder_that_knows_a_load_under_another_meter(data):
+    recipe = Recipe(teachers=("resnet18",), houses=1, copies=0, views=4, epochs=8)
+    encoder, rng = OnnxEncoder(train_encoder("simulated:1", recipe)), np.random.default_rng(0)
+    loads = [*simulated_house(230, rng)]
+    first, second = (
+        np.array([encoder(image_of(measured(load.voltage, load.current, rng), "vi", SIDE)) for load in loads])
+        for _ in range(2)
+    )
+    cosines = (first @ second.T) / np.outer(*np.linalg.norm([first, second], axis=2))
+    assert cosines.diagonal().mean() > cosines.mean() + 0.3
+    with pytest.raises(DataError, match="holds no waveforms"):
+        train_encoder(data / "plaid-features.csv", recipe)
 
 
 def test_blocks_has_one_encoder():

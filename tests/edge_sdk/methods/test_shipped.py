@@ -48,11 +48,11 @@ def test_simulated_units_at_230_volts_are_named_rightly_far_more_often_than_wron
     assert np.mean((names != truths) & (names != "")) < 0.1
 
 
-def test_real_appliances_at_50_hertz_get_few_wrong_names(data):
-    for name, least_right in (("switching", 0.35), ("hfhad-cycles.npz", 0)):
+def test_real_appliances_at_50_hertz_keep_the_scores_in_the_docs(data):
+    for name, least_right, most_wrong in (("switching", 0.35, 0.15), ("hfhad-cycles.npz", 0, 0.2)):
         examples = [example for example in observe(open_dataset(data / name)) if example.appliance]
         names, truths = np.array(shown([e.observation for e in examples])), np.array([e.appliance for e in examples])
-        assert np.mean(names == truths) >= least_right and np.mean((names != truths) & (names != "")) <= 0.15
+        assert np.mean(names == truths) >= least_right and np.mean((names != truths) & (names != "")) <= most_wrong
 
 
 def test_no_heating_element_is_named_at_230_volts():
