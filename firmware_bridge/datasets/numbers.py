@@ -38,7 +38,9 @@ def readings(cell: str) -> dict[str, float]:
 def decimal_mark(cells: Iterable[str]) -> str:
     """Return the mark of the first cells that can be read in only one way; "" if there are none, or they differ."""
     found = (readings(cell) for cell in cells if "." in cell or "," in cell)
-    marks = {mark for each in islice((each for each in found if len(each) == 1), 50) for mark in each}
+    plain = [pair for each in islice((each for each in found if len(each) == 1), 50) for pair in each.items()]
+    # A program may write whole numbers as 1.0 beside a column that has decimal commas.
+    marks = {mark for mark, value in plain if value % 1} or {mark for mark, _ in plain}
     return marks.pop() if len(marks) == 1 else ""
 
 
