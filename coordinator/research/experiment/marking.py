@@ -7,14 +7,19 @@ import numpy as np
 from coordinator.research.experiment.deal import Deal
 from coordinator.research.experiment.training import Seat
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.scores import UNNAMED, confusion, predictions
+from edge_sdk.core.scores import UNNAMED, predictions
 
 
 class Marker:
-    """Each method returns a matrix for each group; the groups' matrices add up to the fleet's."""
+    """Each method returns, for each group, a matrix for each block of rows. Together they add up to the fleet's.
 
-    def __init__(self, deal: Deal, seats: Sequence[Seat], classes: int) -> None:
-        self._deal, self._seats, self._classes = deal, seats, classes
+    `blocks` has a number for each row of the corpus. By default all rows are one block.
+    """
+
+    def __init__(self, deal: Deal, seats: Sequence[Seat], classes: int, blocks: Array | None = None) -> None:
+        self._deal, self._seats = deal, seats
+        self._blocks = np.zeros_like(deal.y) if blocks is None else blocks
+        self._shape = (int(self._blocks.max()) + 1, classes, classes + 1)
 
     def personal(self) -> Arrays:
         """Test each meter on its own test rows."""
@@ -39,7 +44,7 @@ class Marker:
             if (model := (seat.fleet, seat.group)) not in shared and (newcomer or not seat.personal):
                 shared[model] = self._confusion(seat, {}, rows)
             # Where a method leaves no model for a newcomer, as FedMD does, the meters' own models stand in.
-            if not seat.personal or (newcomer and shared[model][:, :UNNAMED].any()):
+            if not seat.personal or (newcomer and shared[model][..., :UNNAMED].any()):
                 found[group] += shared[model]
             else:
                 found[group] += self._confusion(seat, seat.personal, rows)
@@ -47,7 +52,9 @@ class Marker:
 
     def _confusion(self, seat: Seat, personal: Arrays, rows: Array) -> Array:
         probabilities = seat.learner.predict(self._deal.x[seat.group][rows], personal)
-        return confusion(self._deal.y[rows], predictions(probabilities), self._classes)
+        counts = np.zeros(self._shape)
+        np.add.at(counts, (self._blocks[rows], self._deal.y[rows], predictions(probabilities)), 1)
+        return counts
 
     def _nothing(self) -> Arrays:
-        return {group: np.zeros((self._classes, self._classes + 1)) for group in self._deal.fleet.groups}
+        return {group: np.zeros(self._shape) for group in self._deal.fleet.groups}

@@ -1,5 +1,6 @@
 """Experiments on naming appliances: recordings, cycles and feature tables."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -15,19 +16,20 @@ from coordinator.research.experiment.marking import Marker
 from coordinator.research.experiment.plan import Plan
 from coordinator.research.experiment.profiles import encoder_settings, profiles
 from coordinator.research.experiment.protocols import DEFAULT_METHOD, describe, settle
+from coordinator.research.experiment.resampling import blocks_of
 from coordinator.research.experiment.splits import Partition, Splitter
 from coordinator.research.experiment.study import Grid, Outcome, Runner, Study, Trial
 from coordinator.research.experiment.training import Connect, Training, in_memory, settings_used
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import BlobRef, Model
-from edge_sdk.core.scores import accuracy, scores
+from edge_sdk.core.scores import UNNAMED, accuracy, scores
 from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import SettingError
 
 
 class NamingStudy(Study):
-    """Counts are confusion matrices, named `TEST/GROUP`, for the tests personal, pooled and validation."""
+    """Counts are confusion matrices by block, named `TEST/GROUP`, for the tests personal, pooled and validation."""
 
     def __init__(self, corpus: Corpus, plan: Plan) -> None:
         corpus = corpus.only(plan.appliances)
@@ -41,6 +43,10 @@ class NamingStudy(Study):
         self._index, self._splitter = Index(corpus), Splitter(own, plan)
         self._profiles = {entry.name: profiles(plan, entry) for entry in self.entries}
         self.folds, self.second_set = self._splitter.folds, bool(len(self._second))
+        tested = slice(corpus.own, None) if self.second_set else slice(None)
+        self.resampled, self._blocks = blocks_of(
+            corpus.examples, tested, self.second_set or bool(self._splitter.houses)
+        )
         first = self._check_partitions()
         every = [profile for each in self._profiles.values() for profile in each]
         observations = [example.observation for example in corpus.examples]
@@ -64,14 +70,16 @@ class NamingStudy(Study):
         partition = self._partition(trial.seed, trial.fold)
         deal = Deal.of(self._profiles[trial.entry.name], partition, self._features, self._index, trial.seed)
         training = Training(trial.entry, deal, self.plan.rounds, connect)
-        marker = Marker(deal, training.seats, len(self._index.classes))
-        tests = {"pooled": marker.pooled}
+        classes = len(self._index.classes)
+        tests = {"pooled": Marker.pooled}
         if not len(partition.held_out):
-            tests["personal"] = marker.personal
+            tests["personal"] = Marker.personal
         if len(partition.validation):
-            tests["validation"] = marker.validation
-        curve = [accuracy(np.sum([*tests[self.plan.score]().values()], axis=0)) for _ in training.rounds()]
-        counts = {name: a for test, mark in tests.items() for name, a in nest(test, mark()).items()}
+            tests["validation"] = Marker.validation
+        marker = Marker(deal, training.seats, classes)
+        curve = [_curve_point(tests[self.plan.score](marker)) for _ in training.rounds()]
+        marker = Marker(deal, training.seats, classes, self._blocks)
+        counts = {name: a for test, mark in tests.items() for name, a in nest(test, mark(marker)).items()}
         notes, weight, used = tuple(training.notes), len(partition.test), settings_used(training.seats, deal.fleet)
         return Outcome(counts, tuple(curve), len(curve), training.meter_bytes, notes, weight, used=used)
 
@@ -102,9 +110,16 @@ class NamingStudy(Study):
                 each = scores(_whole(test, counts))
                 found |= {f"{test}_{name}": each[name] for name in ("accuracy", "macro_f1")}
         if len(groups := unnest(self.plan.score, counts)) > 1:
-            for group, matrix in sorted(groups.items()):
+            for group in sorted(groups):
+                matrix = groups[group].sum(axis=0)
                 found |= {f"{group}/{name}": score for name, score in scores(matrix).items() if matrix.any()}
         return found
+
+    def blocks(self, counts: Arrays) -> list[int]:
+        return np.flatnonzero(np.sum([*unnest(self.plan.score, counts).values()], axis=(0, 2, 3))).tolist()
+
+    def without(self, counts: Arrays, block: int) -> Arrays:
+        return {name: np.delete(matrices, block, axis=0) for name, matrices in counts.items()}
 
     def encoder_settings(self) -> dict[str, Any]:
         return asdict(self._encoders) if self._draws_images else {}
@@ -145,4 +160,10 @@ class NamingStudy(Study):
 
 
 def _whole(test: str, counts: Arrays) -> Array:
-    return np.asarray(np.sum([*unnest(test, counts).values()], axis=0))
+    return np.asarray(np.sum([*unnest(test, counts).values()], axis=(0, 1)))
+
+
+def _curve_point(groups: Arrays) -> float:
+    """A round that only counts examples leaves no model, which is not a model that scores 0."""
+    matrix = np.sum([*groups.values()], axis=(0, 1))
+    return accuracy(matrix) if matrix[:, :UNNAMED].any() else math.nan

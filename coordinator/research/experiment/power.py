@@ -43,6 +43,7 @@ class PowerStudy(Study):
 
     def __init__(self, data: PowerSet, plan: Plan, test: PowerSet | None = None) -> None:
         self._houses, self._second = data.series, test.series if test else ()
+        self._tested = [f"test {each.house}" for each in self._second] or [each.house for each in self._houses]
         self.plan = plan = self._settled(plan)
         self.second_set = bool(self._second)
         self.entries = plan.entries(_USUAL)
@@ -110,6 +111,13 @@ class PowerStudy(Study):
         found = {score: float(np.mean([s[score] for s in each.values()])) for score in next(iter(each.values()))}
         return found | {f"{name}/{score}": value for name, s in each.items() for score, value in s.items()}
 
+    def blocks(self, counts: Arrays) -> list[int]:
+        tested = {name.rpartition("/")[0] for name, row in counts.items() if row[0] + row[2]}
+        return [block for block, house in enumerate(self._tested) if house in tested]
+
+    def without(self, counts: Arrays, block: int) -> Arrays:
+        return {name: row for name, row in counts.items() if name.rpartition("/")[0] != self._tested[block]}
+
     def _settled(self, plan: Plan) -> Plan:
         if plan.split in ("iid", "dirichlet"):
             raise SettingError(f"--split {plan.split} would mix past and future; use time or leave-house-out")
@@ -142,7 +150,7 @@ class PowerStudy(Study):
     def _divided(self, method: _Method, fold: int) -> tuple[dict[str, Examples], dict[str, Examples]]:
         houses = {series.house: method.examples(series) for series in self._houses}
         if self._second:
-            return houses, {f"test {series.house}": method.examples(series) for series in self._second}
+            return houses, dict(zip(self._tested, map(method.examples, self._second), strict=True))
         if self.folds > 1:
             test = dict(list(houses.items())[fold :: self.folds])
             return {name: examples for name, examples in houses.items() if name not in test}, test

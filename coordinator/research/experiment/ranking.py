@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
-from coordinator.research.experiment.statistics import Spread, holm, welch
+from coordinator.research.experiment.statistics import Spread, holm, paired_p
 
 LEVEL = 0.05
 """At most this chance that any pair of a table is wrongly called significant, on one score."""
@@ -21,7 +21,7 @@ class Pair:
     lead: float
     """How much better the mean is."""
     p: float | None
-    """Of Welch's two-sided test, with Holm's correction for all pairs. None with one seed, or if neither row varies."""
+    """Of a t-test paired by seed and by house, with Holm's correction for all pairs. None if none can be made."""
 
     @property
     def significant(self) -> bool:
@@ -44,7 +44,7 @@ def pairs(score: str, rows: Mapping[str, Spread]) -> tuple[Pair, ...]:
     """Return every pair of rows, from the best row down."""
     merits = _merits(score, rows)
     names = list(combinations(merits, 2))
-    corrected = holm([welch(rows[better], rows[worse]) for better, worse in names])
+    corrected = holm([paired_p(rows[better], rows[worse]) for better, worse in names])
     return tuple(
         Pair(better, worse, round(merits[better] - merits[worse], _DIGITS), p)
         for (better, worse), p in zip(names, corrected, strict=True)

@@ -34,17 +34,18 @@ def _curves(table: Table) -> str:
     results = [result for result in table.results if result.curve]
     if not results:
         return ""
-    last = max(len(result.curve) for result in results)
+    last = max(result.curve_from + len(result.curve) - 1 for result in results)
     with matplotlib.rc_context(_STYLE):
         figure = Figure((8.5, 3.4), layout="constrained")
         axes = figure.subplots()
         lines = []
         for result in results:
-            rounds, means = range(1, len(result.curve) + 1), [point.mean for point in result.curve]
+            means = [point.mean for point in result.curve]
+            rounds = range(result.curve_from, result.curve_from + len(means))
             [line] = axes.plot(rounds, means, _LINES[result.entry.mode], marker="o", markevery=[-1], ms=4)
-            low, high = zip(*(point.interval or (point.mean,) * 2 for point in result.curve), strict=True)
+            low, high = zip(*((min(point.values), max(point.values)) for point in result.curve), strict=True)
             axes.fill_between(rounds, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
-            axes.plot([len(means), last], [means[-1]] * 2, ":", color=line.get_color(), linewidth=1)
+            axes.plot([rounds[-1], last], [means[-1]] * 2, ":", color=line.get_color(), linewidth=1)
             lines.append(line)
         bottom, top = axes.get_ylim()
         axes.set(xlabel="round", ylabel=text.label(table.curve_label), ylim=(max(bottom, 0), min(top, 1.01)))

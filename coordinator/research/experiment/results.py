@@ -26,7 +26,7 @@ class Result:
     scores: dict[str, Spread]
     """A name with a slash, `GROUP/SCORE`, is the score of one part of the fleet."""
     curve: tuple[Spread, ...]
-    """The score after each round."""
+    """The score after each round, from the first that left a model."""
     confusion: Grid | None
     """Counts of true against predicted appliances."""
     rounds: float
@@ -39,6 +39,8 @@ class Result:
     """Of one trial: all its meters and its coordinator."""
     used: Used = field(default_factory=dict)
     """The settings that its trials ran with: defaults, overrides and lowered floors alike."""
+    curve_from: int = 1
+    """The round of the curve's first point."""
 
     @property
     def groups(self) -> dict[str, dict[str, Spread]]:
@@ -67,6 +69,8 @@ class Table:
     notes: tuple[str, ...]
     used: dict[str, Any] = field(default_factory=dict)
     """What all rows share: those of the plan's settings that played a part, with its open choices made."""
+    resampled: str = "houses"
+    """What intervals and tests take to be independent: houses, or else units or recordings."""
 
     def spreads(self, score: str) -> dict[str, Spread]:
         """Return a score by row, for the rows that have it."""
@@ -93,7 +97,7 @@ def tabulate(study: Study, outcomes: dict[str, list[list[Outcome]]]) -> Table:
     if study.compares_stability and len(results) > 1 and study.plan.seeds > 1:
         results, columns = _with_stability(results), (*columns, "stability")
     mix, used = study.class_mix(), _shared_settings(study)
-    return Table(study.plan, study.protocol, columns, study.curve_label, results, mix, notes, used)
+    return Table(study.plan, study.protocol, columns, study.curve_label, results, mix, notes, used, study.resampled)
 
 
 def _shared_settings(study: Study) -> dict[str, Any]:
@@ -135,24 +139,43 @@ def as_json(dataset: str, tables: Sequence[Table]) -> dict[str, Any]:
 
 def _result(study: Study, entry: Entry, seeds: list[list[Outcome]]) -> Result:
     trials = [outcome for folds in seeds for outcome in folds]
-    by_seed = [study.scores(_added(outcome.counts for outcome in folds)) for folds in seeds]
-    scores: dict[str, list[float]] = {}
-    for found in by_seed:
-        for name, value in found.items():
-            if math.isfinite(value):
-                scores.setdefault(name, []).append(value)
+    by_seed = [_added(outcome.counts for outcome in folds) for folds in seeds]
+    curve_from, curve = _curve(seeds)
     traffic = [size for outcome in trials for size in outcome.meter_bytes] or [0]
     return Result(
         entry,
-        {name: Spread.of(values, math.inf if ranking.is_error(name) else 1.0) for name, values in scores.items()},
-        _curve(seeds),
+        _spreads(study, by_seed),
+        curve,
         study.confusion(_added(outcome.counts for outcome in trials)),
         rounds=float(np.mean([outcome.rounds for outcome in trials])),
         bytes_per_meter=float(np.mean(traffic)),
         most_bytes_per_meter=int(max(traffic)),
         cpu_s=float(np.mean([outcome.cpu_s for outcome in trials])),
         used=merged(outcome.used for outcome in trials),
+        curve_from=curve_from,
     )
+
+
+def _spreads(study: Study, by_seed: list[Arrays]) -> dict[str, Spread]:
+    """Return each score over the seeds' counts. Those of the whole fleet are resampled too."""
+    left_out: dict[str, list[float]] = {}
+    for block in study.blocks(_added(by_seed)):
+        for name, values in _scores(study, [study.without(counts, block) for counts in by_seed]).items():
+            if "/" not in name:
+                left_out.setdefault(name, []).append(float(np.mean(values)))
+    return {
+        name: Spread.of(values, math.inf if ranking.is_error(name) else 1.0, left_out.get(name, ()))
+        for name, values in _scores(study, by_seed).items()
+    }
+
+
+def _scores(study: Study, by_seed: list[Arrays]) -> dict[str, list[float]]:
+    scores: dict[str, list[float]] = {}
+    for counts in by_seed:
+        for name, value in study.scores(counts).items():
+            if math.isfinite(value):
+                scores.setdefault(name, []).append(value)
+    return scores
 
 
 def _added(counts: Iterable[Arrays]) -> Arrays:
@@ -162,9 +185,12 @@ def _added(counts: Iterable[Arrays]) -> Arrays:
     return total
 
 
-def _curve(seeds: list[list[Outcome]]) -> tuple[Spread, ...]:
-    """Average each seed's folds by their weights. A trial that rested early stays at its last score."""
-    drawn = [kept for folds in seeds if (kept := [outcome for outcome in folds if outcome.curve])]
+def _curve(seeds: list[list[Outcome]]) -> tuple[int, tuple[Spread, ...]]:
+    """Return the first round after which every trial has a model, and the scores from there on.
+
+    Each seed's folds are averaged by their weights. A trial that rested early stays at its last score.
+    """
+    drawn = [kept for folds in seeds if (kept := [outcome for outcome in folds if np.isfinite(outcome.curve).any()])]
     rounds = max((len(outcome.curve) for folds in drawn for outcome in folds), default=0)
     curves = [
         np.average(
@@ -174,7 +200,9 @@ def _curve(seeds: list[list[Outcome]]) -> tuple[Spread, ...]:
         )
         for folds in drawn
     ]
-    return tuple(Spread.of(values, 1.0) for values in zip(*curves, strict=True))
+    points = list(zip(*curves, strict=True))
+    skipped = max((n + 1 for n, values in enumerate(points) if np.isnan(values).any()), default=0)
+    return skipped + 1, tuple(map(Spread.of, points[skipped:]))
 
 
 def _table_json(table: Table) -> dict[str, Any]:
@@ -184,6 +212,7 @@ def _table_json(table: Table) -> dict[str, Any]:
         "notes": table.notes,
         "plan": asdict(table.plan),
         "settings_used": table.used,
+        "resampled": table.resampled,
         "ranked_by": table.columns[0],
         "winners": table.winners,
         "pairs": [
@@ -214,5 +243,6 @@ def _row_json(table: Table, result: Result) -> dict[str, Any]:
         "most_bytes_per_meter": result.most_bytes_per_meter,
         "cpu_s": result.cpu_s,
         "curve": [spread.mean for spread in result.curve],
+        "curve_from": result.curve_from,
         "confusion": result.confusion and vars(result.confusion) | {"counts": result.confusion.counts.tolist()},
     }

@@ -34,7 +34,7 @@ class Outcome:
     counts: Arrays
     """Added over a seed's folds, then given to `Study.scores`."""
     curve: tuple[float, ...] = ()
-    """The score named by `Study.curve_label` after each round."""
+    """The score named by `Study.curve_label` after each round; NaN while there is no model."""
     rounds: int = 0
     meter_bytes: tuple[int, ...] = ()
     """Sent plus received, for each meter; empty for a baseline."""
@@ -85,6 +85,8 @@ class Study(ABC):
     columns: tuple[str, ...] = ("accuracy", "macro_f1")
     """The scores that tables show. The first is the one that ranks the rows."""
     curve_label: str = "accuracy"
+    resampled: str = "houses"
+    """What `blocks` are, for the reader."""
     compares_stability: bool = False
     """Whether tables show how little a row varies over seeds."""
 
@@ -109,6 +111,14 @@ class Study(ABC):
     @abstractmethod
     def scores(self, counts: Arrays) -> dict[str, float]:
         """Return one seed's scores, `accuracy` and `macro_f1` among them."""
+
+    @abstractmethod
+    def blocks(self, counts: Arrays) -> Sequence[int]:
+        """Return the independent parts of the data, usually houses, that have a test in these counts."""
+
+    @abstractmethod
+    def without(self, counts: Arrays, block: int) -> Arrays:
+        """Return the counts as they would be had one of those not been tested."""
 
     def encoder_settings(self) -> dict[str, Any]:
         """Return the `[encoders]` table in full, if any row reads it."""

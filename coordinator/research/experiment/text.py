@@ -44,9 +44,13 @@ def verdict(table: Table) -> str:
     kinds = {
         "The lead over {} is significant.": [pair.worse for pair in leads if pair.significant],
         "The lead over {} may be chance.": [p.worse for p in leads if p.p is not None and not p.significant],
-        "The lead over {} is the same for every seed.": [pair.worse for pair in leads if pair.p is None],
+        f"The lead over {{}} cannot be tested, as it does not vary between {table.resampled} or seeds.": [
+            pair.worse for pair in leads if pair.p is None
+        ],
     }
-    if table.plan.seeds > 1:
+    if leads and len(table.spreads(score)[winners[0]].left_out) < 2:
+        said.append("Too little is tested to tell a lead from chance; test on more houses.")
+    elif table.plan.seeds > 1:
         said += [sentence.format(_listed(names)) for sentence, names in kinds.items() if names]
     elif leads:
         said.append("One seed cannot tell a lead from chance; give --seeds.")
@@ -64,7 +68,7 @@ def pair_cells(table: Table) -> list[list[str]]:
     rows = [
         [pair.better, pair.worse, f"{pair.lead:.3f}", _p_text(pair), "yes" if pair.significant else "no"]
         if pair.p is not None
-        else [pair.better, pair.worse, f"{pair.lead:.3f}", "-", "no test: neither varies"]
+        else [pair.better, pair.worse, f"{pair.lead:.3f}", "-", "no test"]
         for pair in table.pairs()
     ]
     return [["better", "worse", f"lead in {label(table.columns[0])}", "p", "significant"], *rows]
@@ -75,10 +79,13 @@ def legend(table: Table) -> str:
     said = ["One seed." if table.plan.seeds == 1 else f"Mean ± deviation over {table.plan.seeds} seeds."]
     if table.winners:
         said.append(f"{MARK} marks the winner.")
+    if table.plan.seeds > 1:
+        said.append(f"The interval allows for other {table.resampled} as well as other seeds.")
     if table.winners and table.plan.seeds > 1:
         said.append(
-            f"p is Welch's two-sided test of {label(table.columns[0])} against {table.winners[0]}, with Holm's "
-            f"correction for all pairs; under {ranking.LEVEL:g} is significant."
+            f"p is a two-sided t-test of {label(table.columns[0])} against {table.winners[0]}, on the same "
+            f"{table.resampled} and seeds, with Holm's correction for all pairs; "
+            f"under {ranking.LEVEL:g} is significant."
         )
     return " ".join([*said, "Rounds, bytes (sent and received) and CPU time are those of one trial."])
 
