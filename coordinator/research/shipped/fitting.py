@@ -13,7 +13,7 @@ from edge_sdk.methods.shipped import SUPPLIES, Prior, Priors, ShippedClassifier
 from edge_sdk.methods.shipped.classifier import Head, proposed, sureness
 from edge_sdk.methods.shipped.prior import SUMMED, write_sums
 
-_PENALTY = {120: 0.008, 230: 0.0125}
+_PENALTY = {120: 0.015, 230: 0.0125}
 # The share of left-out examples that may get a wrong name. No real appliance at 230 V is among them, so that
 # supply's share allows for being too hopeful.
 _MOST_WRONG = {120: 0.09, 230: 0.05}

@@ -28,7 +28,7 @@ RECORDED, REMEASURED, TRAVELLED, SIMULATED_120, SIMULATED_230 = range(5)
 
 # By supply, then kind: the weight of one house's examples of one appliance. None was measured at 230 V, so a fleet
 # there soon outweighs them.
-_WEIGHTS = {120: (1.0, 0.15, 0.0, 0.03, 0.0), 230: (0.0, 0.0, 0.25, 0.0, 0.05)}
+_WEIGHTS = {120: (1.0, 0.3, 0.0, 0.02, 0.0), 230: (0.0, 0.0, 0.25, 0.0, 0.05)}
 _SOURCES = (
     "PLAID (Gao et al. 2014, Medico et al. 2018), CC BY 4.0; its quantities as reduced in zhz-yan/TRFNILM",
     "simulated appliances",
