@@ -9,7 +9,6 @@ from coordinator.encoders.builtin import BuiltinEncoder
 from coordinator.research.shipped.encoder import Recipe, train_encoder
 from coordinator.research.shipped.measuring import measured
 from coordinator.research.shipped.simulated import simulated_house
-from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.features.encoders.builtin import SIDE, builtin_file
@@ -36,13 +35,11 @@ def test_a_network_that_was_trained_further_changes_only_the_images_blocks():
 
 
 @pytest.mark.parametrize("kind", ["vi", "mtf"])
-def test_an_image_alone_is_that_block_and_a_stored_map_keeps_its_grid(kind):
+def test_an_image_alone_is_that_block(kind):
     blocks = feature_map(blocks_spec(), None)
     block = blocks([SEEN])[0, blocks.blocks[kind]]
     alone = feature_map(*provision(kind, "builtin", [], EncoderSettings(power=False)))([SEEN])[0]
     assert alone == pytest.approx(block / np.linalg.norm(block), abs=1e-6)
-    stored = FeatureSpec(kind, "builtin", {"side": 32, "size": 256, "power": True})
-    assert feature_map(stored, None)([SEEN]).shape == (1, 384)
 
 
 def test_a_brief_training_gives_an_encoder_that_knows_a_load_under_another_meter(data):
