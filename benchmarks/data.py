@@ -1,7 +1,11 @@
 """Where the benchmarks find real recordings."""
 
+import functools
 import os
 from pathlib import Path
+
+from coordinator.models.reference import load_reference
+from edge_sdk.core.observation import Observation
 
 
 class Unavailable(Exception):
@@ -14,3 +18,9 @@ def real(name: str) -> Path:
     if not path.exists():
         raise Unavailable(f"needs {name}: set EDGE_SDK_DATA to the folder that holds it")
     return path
+
+
+@functools.cache
+def default_public() -> list[Observation]:
+    """Return the simulated public set that a fleet has unless it is given another."""
+    return load_reference("", "").public

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.data import real
+from benchmarks.data import default_public, real
 from coordinator.methods.base import Fleet, Group
 from coordinator.research.experiment.plain import PlainFleet
-from coordinator.research.shipped import Material, fit_classifier
+from coordinator.research.shipped import Material, fit_classifier, fit_priors
 from coordinator.research.simulation.embedded import Holder
 from edge_sdk import MeterStore, Profile, open_dataset
 from edge_sdk.core.model import Model
 from edge_sdk.core.observation import Labelled
-from edge_sdk.features.encoders.quantities import QuantityMap, quantity_spec
+from edge_sdk.features.encoders import feature_map
+from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.household.naming.recogniser import Naming, Recogniser
 from edge_sdk.methods.base import Examples
-from edge_sdk.methods.shipped import SUPPLIES
+from edge_sdk.methods.shipped import SUPPLIES, Priors
 from edge_sdk.sensing.replay import observe
 
 FOLDS = 10
@@ -83,14 +84,16 @@ def _namings(
     named: dict[str, _Named] = {name: [] for name in helps}
     for fold in range(FOLDS):
         tested = sorted(houses)[fold::FOLDS]
-        model = fleet_model(
-            [[e for e in own if e.appliance != left_out] for h, own in houses.items() if h not in tested]
-        )
-        shipped = material and fit_classifier(material.without(tested), dict.fromkeys(SUPPLIES, SUPPLIES[0]))
+        members = [[e for e in own if e.appliance != left_out] for house, own in houses.items() if house not in tested]
+        models, shipped = {False: fleet_model(members)}, None
+        if material:
+            rest = material.without(tested)
+            models[True] = fleet_model(members, fit_priors(rest))
+            shipped = fit_classifier(rest, dict.fromkeys(SUPPLIES, SUPPLIES[0]))
         for house, (name, given) in itertools.product(tested, helps.items()):
             store = MeterStore()
             if given.fleet:
-                store.install("model", 1, store.blobs.put(model))
+                store.install("model", 1, store.blobs.put(models[given.shipped]))
             lessons = {each.appliance: each for each in houses[house] if each.appliance != left_out}
             for each in lessons.values() if given.taught else ():
                 store.examples.add(each.observation, each.appliance, taught=True)
@@ -100,10 +103,10 @@ def _namings(
     return named
 
 
-def fleet_model(houses: Sequence[Sequence[Labelled]]) -> bytes:
-    """Return the packed `ridge` model of these houses."""
-    spec, profile = quantity_spec("kernel", []), Profile("harmonics", "kernel")
-    features, vocabulary = QuantityMap(spec), tuple(sorted({each.appliance for own in houses for each in own}))
+def fleet_model(houses: Sequence[Sequence[Labelled]], priors: Priors | None = None) -> bytes:
+    """Return the packed model that a default fleet of these houses learns with exact sums, from `priors` or nothing."""
+    spec, profile = blocks_spec(), Profile("blocks", "builtin")
+    features, vocabulary = feature_map(spec, None), tuple(sorted({each.appliance for own in houses for each in own}))
     holders = [
         Holder(
             profile.group,
@@ -116,12 +119,9 @@ def fleet_model(houses: Sequence[Sequence[Labelled]]) -> bytes:
         for own in houses
         if own
     ]
-    fleet = PlainFleet(
-        "ridge",
-        {"exact_sums": True},
-        Fleet(vocabulary, {profile.group: Group(profile, spec, features.shape, lambda: np.empty(0))}),
-        holders,
-    )
+    public = features(default_public())
+    groups = {profile.group: Group(profile, spec, features.shape, public.view, priors)}
+    fleet = PlainFleet("heads", {"exact_sums": True}, Fleet(vocabulary, groups, public_size=len(public)), holders)
     list(fleet.rounds())
     learner = fleet.learner(profile.group)
     return Model(learner.header, learner.arrays).pack()

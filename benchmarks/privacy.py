@@ -1,10 +1,10 @@
 """What the default noise costs in accuracy, beside exact sums and the shipped model, in fleets of 5 to 1,000 homes.
 
-Sixteen of PLAID's 52 houses only ever test. Each trial rebuilds the shipped model from
-eight of the others, and makes its fleet from the remaining 28. A larger fleet takes those houses in turn: as recorded,
-and then in three copies that are measured as other meters might. It therefore has a large fleet's noise, but only 28
-houses' variety. Each home clips and adds its own noise. Contributions are added in the clear, since a secure sum gives
-the same total.
+Sixteen of PLAID's 52 houses only ever test. Each trial rebuilds the shipped model from eight of the others, and makes
+its fleet from the remaining 28. A larger fleet has those houses as recorded, and in three copies that are measured as
+other meters might. These 112 homes get the share of noise that the fleet's size would have, so it has a large fleet's
+noise, but only 28 houses' variety. Each home clips and adds its own noise. Contributions are added in the clear, since
+a secure sum gives the same total.
 """
 
 import itertools
@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.data import real
+from benchmarks.data import default_public, real
+from coordinator.encoders import EncoderSettings, provision
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import CLEAR, Fleet, Group
 from coordinator.research.experiment.plain import PlainFleet
@@ -26,19 +27,21 @@ from coordinator.research.simulation.embedded import Holder
 from coordinator.summing.noise import signal_share
 from edge_sdk import MeterStore, Profile
 from edge_sdk.core.model import Model
-from edge_sdk.features.encoders.quantities import QuantityMap, quantity_spec
+from edge_sdk.features.encoders import feature_map
 from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.methods.base import Examples
-from edge_sdk.methods.shipped import SUPPLIES, ShippedClassifier
+from edge_sdk.methods.shipped import SUPPLIES, Priors, ShippedClassifier
 
 SIZES = (5, 20, 200, 1000)
 TESTED, PUBLIC, TRIALS = 16, 8, 8
-OTHER_METHODS, OTHER_TRIALS, OTHER_SIZE = ("fedavg", "fedprox", "fedcacp", "heterofl", "fedfd", "fedkd"), 2, 1000
+ON_BLOCKS = ("heads", "ridge")
+OTHER_METHODS = ("ridge", "fedavg", "fedprox", "fedcacp", "heterofl", "fedfd", "fedkd")
+OTHER_TRIALS, OTHER_SIZE = 2, 1000
 _COPIES = 3
 
 
 def run() -> dict[str, Any]:
-    """The ratio is the least share of the exact sums' gain that `ridge` keeps at 200 and 1,000 homes, over 0.75.
+    """The ratio is the least share of the exact sums' gain that `heads` keeps at 200 and 1,000 homes, over 0.75.
 
     `accuracy` is that of the likeliest name. `right` and `wrong` are the shares of names that an untaught meter shows.
     """
@@ -62,6 +65,7 @@ class Trial:
     members: Material
     test: Material
     shipped: ShippedClassifier
+    priors: Priors
 
     @classmethod
     def draw(cls, material: Material, seed: int) -> "Trial":
@@ -72,7 +76,7 @@ class Trial:
         test = material.take(np.isin(material.houses, houses[:TESTED]) & (material.kinds == RECORDED))
         public.provenance.require_unseen(test.examples)
         shipped = fit_classifier(public, dict.fromkeys(SUPPLIES, SUPPLIES[0]))
-        return cls(public, material.take(np.isin(material.houses, others[PUBLIC:])), test, shipped)
+        return cls(public, material.take(np.isin(material.houses, others[PUBLIC:])), test, shipped, fit_priors(public))
 
     def rows(self, *, with_others: bool) -> Iterator[tuple[str, dict[str, float]]]:
         """Yield each fleet's scores, with its gain over the shipped model in this trial."""
@@ -80,36 +84,36 @@ class Trial:
         accuracy = float(np.mean(np.array([guess.likeliest for guess in guesses]) == self.test.appliances))
         yield "shipped", (shipped := {"accuracy": accuracy} | self._shown(MeterStore()))
         for homes, (kind, exact) in itertools.product(SIZES, (("exact", True), ("noisy", False))):
-            yield f"{kind}_{homes}", self.scores("ridge", homes, exact=exact)
+            yield f"{kind}_{homes}", self.scores("heads", homes, exact=exact)
         for method, exact in itertools.product(OTHER_METHODS if with_others else (), (True, False)):
             scores = self.scores(method, OTHER_SIZE, exact=exact)
             changes = {f"{key}_change": scores[key] - shipped[key] for key in ("right", "wrong")}
             yield f"{method}_{'exact' if exact else 'noisy'}", {"accuracy": scores["accuracy"]} | changes
 
-    def scores(self, method: str, homes: int, *, exact: bool) -> dict[str, float]:
+    def scores(self, method: str, homes: int, *, exact: bool, **settings: Any) -> dict[str, float]:
         """Train a fleet, and score its model in the test houses.
 
-        The gradient methods are too slow for 1,000 meters in one process. Their 28 houses get the share of noise that
-        so many would have.
+        The papers' methods learn on harmonics. They are slower, so they have the 28 houses with no copies.
         """
-        settings, vocabulary = {"exact_sums": exact}, tuple(sorted({*self.members.appliances, *self.test.appliances}))
-        aggregator, prior = aggregator_for(method, settings), fit_priors(self.public)
-        profile = Profile("harmonics", aggregator.default_encoder("harmonics"))
-        features = QuantityMap(spec := quantity_spec(profile.encoder, []))
+        settings["exact_sums"], usual = exact, method in ON_BLOCKS
+        vocabulary = tuple(sorted({*self.members.appliances, *self.test.appliances}))
+        aggregator, signature = aggregator_for(method, settings), "blocks" if usual else "harmonics"
+        profile = Profile(signature, aggregator.default_encoder(signature))
+        features = feature_map(spec := provision(signature, profile.encoder, [], EncoderSettings())[0], None)
 
         def examples(some: Material) -> Examples:
             x = some.x if spec.key == some.features.key else features([each.observation for each in some.examples])
             return Examples(x, np.searchsorted(vocabulary, some.appliances), np.arange(len(x)))
 
-        public = examples(self.public.take(self.public.kinds == RECORDED)).x
-        group = Group(profile, spec, public.shape[1:], public.view, prior)
+        public = features(default_public()) if usual else examples(self.public.take(self.public.kinds == RECORDED)).x
+        group = Group(profile, spec, public.shape[1:], public.view, self.priors)
         fleet = Fleet(vocabulary, {profile.group: group}, public_size=len(public))
-        real_homes = homes if method == "ridge" else len(self.members.real_houses)
-        distinct = [Holder(profile.group, examples(home)) for home in itertools.islice(self._homes(), real_homes)]
-        plain = PlainFleet(method, settings, fleet, [*itertools.islice(itertools.cycle(distinct), real_homes)], homes)
+        real_homes = min(homes, len(self.members.real_houses) * (1 + _COPIES * usual))
+        holders = [Holder(profile.group, examples(home)) for home in itertools.islice(self._homes(), real_homes)]
+        plain = PlainFleet(method, settings, fleet, holders, homes)
         list(plain.rounds())
         learner, test = plain.learner(profile.group), examples(self.test)
-        store, deferring = MeterStore(), not exact and method != "ridge"
+        store, deferring = MeterStore(), not (exact or usual)
         if not deferring or signal_share(aggregator, plain.cost, real_homes) >= CLEAR:
             model = Model(replace(learner.header, second_opinion=deferring), learner.arrays)
             store.install("model", 1, store.blobs.put(model.pack()))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.data import real
+from benchmarks.data import default_public, real
 from coordinator.config.settings import FleetSettings, PrivacySettings
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.reference import Reference
@@ -85,7 +85,10 @@ def trial(material: Material, homes: int, appliance: str, withhold: bool, seed: 
 
 def _federate(homes: Sequence[Material], prior: Priors) -> tuple[MeterStore, int]:
     """Return an untaught meter's store with the fleet's model in it, and the most bytes that any meter moved."""
-    settings, reference = FleetSettings(privacy=PrivacySettings(exact=True)), Reference([], [], True, prior)
+    settings, reference = (
+        FleetSettings(privacy=PrivacySettings(exact=True)),
+        Reference(default_public(), [], True, prior),
+    )
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink())
     for home in homes:
         store = MeterStore()
@@ -96,7 +99,7 @@ def _federate(homes: Sequence[Material], prior: Priors) -> tuple[MeterStore, int
     while fleet.link.now < until_s:
         fleet.link.step(fleet)
     newcomer = MeterStore()
-    if version := fleet.store.registry.current("ridge"):
+    if version := fleet.store.registry.current("heads"):
         (model,) = version.models.values()
         newcomer.install("model", version.number, newcomer.blobs.put(fleet.store.blobs.get(model)))
     return newcomer, max(sum(peer.traffic) for peer in fleet.node.hub.peers.values())

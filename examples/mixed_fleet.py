@@ -59,7 +59,7 @@ def main(dataset: str = "simulated:7", encoder: str = "builtin") -> None:
         names = json.dumps(sorted({each.appliance for each in data.recordings} - {""}))
         settings: tuple[str, ...] = ("--set", "fleet.start_meters=6", "--set", f"vocabulary={names}", "--page", "off")
         settings += ("--set", "privacy.exact=true")  # Six homes are too few to learn through the privacy noise.
-        processes = [stack.enter_context(running("fedcoord", "serve", *fleet, *settings))]
+        processes = [stack.enter_context(running("fedcoord", "serve", *fleet, "--method", "fedkd", *settings))]
         meters = [("--state", Path(folder, f"meter{n + 1}")) for n in range(7)]
         for n, meter in enumerate(meters[:6]):
             output("edge-sdk", "join", invites[n], *meter, "--exact-sums", "--timeout", 120)
@@ -74,7 +74,7 @@ def main(dataset: str = "simulated:7", encoder: str = "builtin") -> None:
             time.sleep(3)
         print(output("fedcoord", "models", *fleet))
 
-        # It joins as a harmonics meter, for which this fleet has no model: only the student can answer.
+        # It joins with the default signature, for which this fleet has no model: only the student can answer.
         output("edge-sdk", "join", invites[6], *meters[6])
         replay = (
             "--source",

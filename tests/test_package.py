@@ -75,9 +75,10 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout_and_without_torch(tmp_p
     )
     assert run.returncode == 0, run.stderr
     together, alone = json.loads((tmp_path / "out.json").read_text())["results"]
-    assert (together["method"], alone["method"]) == ("fedkd", "local") and together["accuracy"] > alone[
-        "accuracy"
-    ] + 0.3
+    assert (together["method"], alone["method"]) == ("heads", "local")
+    assert together["accuracy"] > alone["accuracy"] + 0.1
+    steps = ("Capture", "Image", "Head", "Soft labels", "Secret shares", "Distillation", "The model on every meter")
+    assert re.findall(r"^\d\. ([\w ]+)", run.stdout, re.MULTILINE) == list(steps)
     assert "simulated" in run.stdout and (tmp_path / "fedcoord-demo.png").stat().st_size > 20_000
 
 

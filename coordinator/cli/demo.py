@@ -11,8 +11,10 @@ from coordinator.cli.tables import echo_table
 
 @click.command(short_help="Watch a fleet learn through a real broker.")
 @click.argument("dataset", default="simulated")
-@click.option("--method", default="", metavar="M[,M...]", help="[default: fedkd; ridge for a feature table]")
-@click.option("--signature", default="", metavar="S[,S...]", help="[default: vi,mtf for fedkd; else harmonics]")
+@click.option("--method", default="", metavar="M[,M...]", help="[default: heads; ridge for a feature table]")
+@click.option(
+    "--signature", default="", metavar="S[,S...]", help="[default: blocks for heads; vi,mtf for fedkd; else harmonics]"
+)
 @click.option("--broker", metavar="URL", help="Use this broker rather than the embedded one.")
 @click.option("--json", "json_file", type=OUTPUT, callback=writable, help="Write the results as JSON.")
 @click.option("--picture", type=OUTPUT, default="fedcoord-demo.png", help="Where to write the picture.")

@@ -9,22 +9,37 @@ import click
 from coordinator.cli.options import state_option
 
 
-@click.command(short_help="Train the student on what the fleet knows, and publish it.")
+@click.command(short_help="Train the encoder and the student on what the fleet knows.")
 @state_option
-def distill(state: Path) -> None:
-    """Distil the fleet's models into one small network that any meter can use from its first minute.
+@click.option("--only", type=click.Choice(["encoder", "student"]), help="By default both are trained.")
+def distill(state: Path, only: str | None) -> None:
+    """Train the default method's image encoder, and a small network that any meter can use from its first minute.
 
     It takes about 1 GB of memory, and minutes of CPU.
     """
+    from coordinator.fleet.retraining import can_retrain, retrain
     from coordinator.models.distill.student import distill as make_student
     from coordinator.store import open_fleet
+    from firmware_bridge.core.errors import Refusal
 
     with open_fleet(state) as store:
-        version = make_student(store)
+        if only == "encoder" and not can_retrain(store):
+            raise Refusal("the method heads has learnt nothing to train its encoder on; `fedcoord status` says why")
+        jobs = {"encoder": retrain, "student": make_student} if can_retrain(store) else {"student": make_student}
+        failures = []
+        for name in [only] if only else jobs:
+            try:
+                version = jobs[name](store)
+            except Refusal as refusal:
+                failures.append(str(refusal))
+                continue
+            if version.published:
+                size = sum(ref.size for ref in (*version.models.values(), *version.files))
+                click.echo(f"Published {name} version {version.number}, {size / 1e3:.0f} kB: {version.note}.")
+            else:
+                failures.append(f"{name} version {version.number} is not published: {version.note}")
     usage = resource.getrusage(resource.RUSAGE_SELF)
     peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     click.echo(f"Distillation took {usage.ru_utime + usage.ru_stime:.0f} s of CPU and {peak_mb:.0f} MB.", err=True)
-    if not version.published:
-        raise click.ClickException(f"student version {version.number} is not published: {version.note}")
-    size = sum(ref.size for ref in (*version.models.values(), *version.files))
-    click.echo(f"Published student version {version.number}, {size / 1e3:.0f} kB: {version.note}.")
+    if failures:
+        raise Refusal("; ".join(failures))

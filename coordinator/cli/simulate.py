@@ -10,7 +10,7 @@ from edge_sdk.cli.signals import stop_on_signals
 @click.command(short_help="Run many simulated meters against a fleet.")
 @click.argument("invites", type=click.File(encoding="utf-8-sig", errors="replace"))
 @click.option("--source", default="simulated", metavar="DATASET", help="Its houses are dealt out to the meters.")
-@click.option("--signature", default="harmonics", metavar="S[,S...]", help="Dealt out in turn.")
+@click.option("--signature", default="blocks", metavar="S[,S...]", help="Dealt out in turn.")
 @click.option("--encoder", default="", help="By default the fleet chooses.")
 @click.option("--processes", type=click.IntRange(1, 1024), default=1, help="At least; one holds up to 1,000 meters.")
 def simulate(invites: TextIO, source: str, signature: str, encoder: str, processes: int) -> None:

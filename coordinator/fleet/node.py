@@ -4,8 +4,10 @@ import hashlib
 import logging
 import math
 import time
+from dataclasses import replace
 
 from coordinator.config.settings import FleetSettings
+from coordinator.fleet import retraining
 from coordinator.fleet.hub import Hub
 from coordinator.fleet.presence import Peer, Presence
 from coordinator.fleet.programme import Programme
@@ -103,10 +105,14 @@ class CoordinatorNode:
         return self.presence.online(peer, now)
 
     @property
-    def student_wanted(self) -> bool:
-        """Whether a meter that is online would be given a student, or waits for the first as its encoder."""
-        first = STUDENT not in self._versions
-        return any(self._takes_student(each) or (first and each.encoder == STUDENT) for each in self._standings)
+    def to_distil(self) -> list[str]:
+        """Those of `encoder` and `student` that a meter which is online would be given."""
+        first, methods = STUDENT not in self._versions, map(self._method, self._standings)
+        wanted = {
+            "encoder": retraining.METHOD in methods and retraining.can_retrain(self._store),
+            "student": any(self._takes_student(p) or (first and p.encoder == STUDENT) for p in self._standings),
+        }
+        return [name for name, is_wanted in wanted.items() if is_wanted]
 
     def _takes_student(self, profile: Profile) -> bool:
         if profile.signature == "power":
@@ -161,6 +167,7 @@ class CoordinatorNode:
 
     def _greet(self, peer: Peer, status: m.Status, now: float, returned: bool) -> None:
         meter, rounds = peer.member.id, self._rounds()
+        status = replace(status, profile=self.served_as(status.profile))
         if status == peer.status:
             returned = True
         else:
@@ -257,6 +264,10 @@ class CoordinatorNode:
 
     def _method(self, profile: Profile) -> str:
         return self._settings.method_for(profile.signature)
+
+    def served_as(self, profile: Profile) -> Profile:
+        """Return a meter's profile or, if it has chosen nothing, the fleet's usual one."""
+        return self._store.usual_profile if profile == Profile() else profile
 
     def standing(self, profile: Profile) -> tuple[bytes, m.Standing]:
         """Return what the fleet holds for a kind of meter, after a tag that changes with it."""

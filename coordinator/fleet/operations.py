@@ -14,6 +14,7 @@ from coordinator.store.registry import Version
 from coordinator.store.tracks import GroupEntry, Track
 from edge_sdk.core.arrays import unpack_arrays
 from edge_sdk.core.model import BlobRef, Model
+from edge_sdk.core.profile import Profile
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import DataError, SettingError
@@ -32,7 +33,7 @@ def rollback(store: FleetStore, number: int | None = None) -> Version:
         track = store.tracks.get(target.track)
         if track is not None and target.state is not None and target.epoch == track.epoch:
             restored = store.tracks.state(target.track) | unpack_arrays(store.blobs.get(target.state))
-            store.tracks.save(_edited(track), restored)
+            store.tracks.save(replace(edited(track), groups=_with_encoders(store, track, target)), restored)
         note = f"rolled back to version {target.number}"
         restores = target.restores or target.number
         return store.registry.add(replace(target, note=note, published=True, at_s=time(), restores=restores))
@@ -51,7 +52,7 @@ def drop_round(store: FleetStore, number: int) -> Version | None:
         state = programme.state
         for name, total in totals.items():
             state = programme.aggregator.retract(state, name, total, programme.fleet)
-        changed = programme.keep(_edited(programme.track), state)
+        changed = programme.keep(edited(programme.track), state)
         return programme.publish(changed, f"without round {number}", always=True)
 
 
@@ -62,6 +63,8 @@ def rebuild(store: FleetStore, method: str) -> None:
             begun = ", ".join(each.method for each in store.tracks.all()) or "none"
             cause = "has not begun" if is_method(method) else "is not a method"
             raise SettingError(f"{method} {cause}; this fleet's methods are: {begun}")
+        if any(entry.profile.signature == store.usual_profile.signature for entry in track.groups.values()):
+            store.usual_profile = Profile()
         store.tracks.save(Track(method, edition=track.edition + 1), {})
 
 
@@ -88,22 +91,40 @@ def serve_file(store: FleetStore, settings: FleetSettings, catalogue: Catalogue,
         if method == header.method and all(map(str.__eq__, *in_order)):
             resumed = programme.aggregator.resumed(programme.state, programme.fleet, group, saved.model.arrays)
         if resumed is not None:
-            programme.keep(_edited(programme.track), programme.aggregator.prepare(resumed, programme.fleet))
+            programme.keep(edited(programme.track), programme.aggregator.prepare(resumed, programme.fleet))
         model = Model(replace(header, group=group, epoch=programme.track.epoch), saved.model.arrays)
         version = programme.offer({group: model}, "from a file", always=True)
         if not version.published:
             raise DataError(f"the model cannot be served: {version.note}")
         store.db.set("served_file", digest)
+        if profile.signature != "power":
+            store.usual_profile = profile
     options = f"--signature {profile.signature} --encoder {profile.encoder}"
     options += f" --width {profile.width:g}" * (profile.width != 1)
     later = (
         "trains on from it" if resumed is not None else "trains its own, which replaces it unless that validates worse"
     )
-    _log.info("version %d is the file's model, for meters with %s; %s %s", version.number, options, method, later)
+    _log.info(
+        "version %d is the file's model, for meters with %s, or with no such option; %s %s",
+        version.number,
+        options,
+        method,
+        later,
+    )
 
 
-def _edited(track: Track) -> Track:
+def edited(track: Track) -> Track:
+    """Return a track that another process has changed, which ends the campaign and any round under way."""
     return replace(track, edition=track.edition + 1, step=None, counted={}, trial=None, campaigns={})
+
+
+def _with_encoders(store: FleetStore, track: Track, version: Version) -> dict[str, GroupEntry]:
+    """Return a track's groups with the encoders that a version had, in case the fleet has trained them since."""
+    groups = dict(track.groups)
+    for name in version.models.keys() & groups.keys():
+        header = store.registry.model(version, name).header
+        groups[name] = replace(groups[name], features=header.features, encoder=header.files.get("encoder"))
+    return groups
 
 
 def _before_newest(history: list[Version]) -> Version:

@@ -11,6 +11,7 @@ from edge_sdk.methods import METHOD_PLUGINS
 from firmware_bridge.core.errors import SettingError
 
 _AGGREGATORS = {
+    "heads": "heads:Heads",
     "ridge": "ridge:Ridge",
     "fedavg": "fedavg:FedAvg",
     "fedprox": "fedprox:FedProx",
@@ -26,10 +27,10 @@ _WITH_NOISE = {"ridge": "ridge_steps:RidgeSteps"}
 """The methods whose noisy sums are of another kind than their exact ones."""
 METHODS = tuple(_AGGREGATORS)
 USUAL_METHODS = {
-    "blocks": "ridge",
+    "blocks": "heads",
     "harmonics": "ridge",
-    "vi": "fedkd",
-    "mtf": "fedkd",
+    "vi": "heads",
+    "mtf": "heads",
     "power": "fedtp",
     "current": "fedavg",
 }

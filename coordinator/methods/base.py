@@ -58,6 +58,8 @@ class Sum:
     """Keep the total, so that the operator can drop it later."""
     clip: float | None = None
     """With noise: the greatest length of one home's arrays, if it is not the method's `clip`."""
+    share: float | None = None
+    """With noise: its part of the round's cost, if a meter's sums do not share that equally."""
 
     @property
     def spends(self) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from coordinator.methods.base import Aggregator, Fleet, ImplausibleSum, Sum, Total
+from coordinator.methods.steps import MOST_FEATURES
 from coordinator.methods.strangeness import strangeness_sketch
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.sums import HOLDERS, TALLY, Field, Request
@@ -31,7 +32,6 @@ from edge_sdk.methods.shipped import Prior
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.names import name_key
 
-MOST_FEATURES = 8192
 STEPS = "steps"
 """Starts the names of what noisy sums add to the state."""
 _BITS = 20  # With these, a value takes four bytes in cohorts of up to 2,047.

@@ -1,8 +1,7 @@
 """`ridge` with noise, the coordinator half: a few clipped steps from the public head.
 
-Noise would drown a Gram matrix, so meters send none. The public features stand in for it: their leading directions,
-whitened, are a basis in which plain gradient steps converge in a few rounds, and in which there are few values to
-add noise to. The public head is the shipped model's, with whatever exact sums the fleet has had.
+Noise would drown a Gram matrix, so meters send none, and the public features' directions stand in for it. The public
+head is the shipped model's, with whatever exact sums the fleet has had.
 """
 
 import math
@@ -13,16 +12,14 @@ import numpy as np
 
 from coordinator.methods.base import CLEAR, Fleet, Sum, Total
 from coordinator.methods.ridge import STEPS, Ridge
+from coordinator.methods.steps import Directions, stands_out
 from edge_sdk.core.arrays import Array, Arrays, pack_arrays
 from edge_sdk.core.sums import Field, Request
 from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.learning.head import grow
+from edge_sdk.learning.steps import DIRECTIONS, STEP
 from edge_sdk.methods.base import KNOWN
-from edge_sdk.methods.ridge import DIRECTIONS, LEARNT, STEP, RidgeSettings, bounded_rows
-from firmware_bridge.core.errors import SettingError
-
-_DAMPING = 1e-3  # Added to each direction's mean square before whitening, or the faintest would be mostly noise.
-_STANDS_OUT = 5.0  # Deviations by which an appliance's steps must exceed noise alone, to count as learnt.
+from edge_sdk.methods.ridge import LEARNT, RidgeSettings
 
 
 class RidgeSteps(Ridge):
@@ -40,7 +37,7 @@ class RidgeSteps(Ridge):
 
     def __init__(self, settings: RidgeSettings) -> None:
         super().__init__(settings)
-        self._directions: dict[tuple[str, int], Array] = {}
+        self._directions = Directions(settings.directions)
 
     def starts_trained(self, state: Arrays, fleet: Fleet, group: str) -> bool:
         return self.prior(fleet, group) is not None or bool(state[f"{group}/mass"].any())
@@ -103,33 +100,18 @@ class RidgeSteps(Ridge):
         return {DIRECTIONS: pack_arrays({DIRECTIONS: self.directions(fleet, group)})}
 
     def directions(self, fleet: Fleet, group: str) -> Array:
-        """Return features × directions: the public features' leading directions, whitened."""
-        key = (fleet.groups[group].features.key, fleet.supply)
-        if key not in self._directions:
-            if prior := self.prior(fleet, group):
-                squares, vectors = np.linalg.eigh(prior.gram / prior.mass.sum())
-                squares, vectors = squares[::-1], vectors[:, ::-1]
-            elif fleet.public_size:
-                rows = bounded_rows(fleet.groups[group].public())
-                vectors, lengths, _ = np.linalg.svd(rows.T, full_matrices=False)
-                squares = lengths**2 / len(rows)
-            else:
-                raise SettingError(f"with noise, ridge needs a public set for {group}, which has no shipped model")
-            kept = slice(self.settings.directions)
-            self._directions[key] = (vectors[:, kept] / np.sqrt(squares[kept] + _DAMPING)).astype(np.float16)
-        return self._directions[key]
+        """Return a group's features × directions."""
+        return self._directions.of(fleet, group, self.prior(fleet, group))
 
     def _stepped(self, own: Arrays, total: Total, directions: Array) -> Arrays:
         step = grow(total.arrays[STEP], own["evidence"].shape)
         rate = self.settings.learning_rate * total.signal / total.meters
         evidence, count = own["evidence"] + step / total.deviation, own["count"] + 1
-        # With noise alone, each column's sum of squares is χ² with one degree of freedom for each direction.
-        excess = (np.square(evidence).sum(axis=0) / count - len(step)) / math.sqrt(2 * len(step))
         clear = np.maximum(own["clear"], total.signal >= CLEAR)
         return {
             "change": own["change"] + rate * directions.astype(float) @ step,
             "evidence": evidence,
             "count": count,
             "clear": clear,
-            LEARNT: np.maximum(own[LEARNT], clear * (excess > _STANDS_OUT)),
+            LEARNT: np.maximum(own[LEARNT], clear * stands_out(evidence, count)),
         }

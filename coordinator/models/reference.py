@@ -45,7 +45,7 @@ def load_reference(public: str, validation: str, seed: int = 0) -> Reference:
     if shipped_classifier().provenance.fitted_houses(labelled):
         _log.warning(
             "the shipped model was fitted on houses of %s, so a model that starts from it scores too well there; "
-            "to measure, set ridge.shipped_weight = 0",
+            "to measure, use `fedcoord experiment`",
             validation,
         )
     simulated = validation.partition(":")[0] in ("", "simulated")

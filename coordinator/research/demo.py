@@ -4,12 +4,15 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from statistics import mode
 from typing import Any
 
 from coordinator.config.settings import FleetSettings, Rules
-from coordinator.methods import USUAL_METHODS, aggregator_for, aggregator_type, is_method
+from coordinator.methods import USUAL_METHODS, aggregator_for
+from coordinator.methods.base import Fleet
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.reference import Reference
+from coordinator.research.demo_story import Story
 from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.deal import Deal
 from coordinator.research.experiment.naming import NamingStudy
@@ -25,6 +28,8 @@ from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.io.mqtt import BrokerAddress
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.web.addresses import LOOPBACK
+from edge_sdk.methods.shipped import shipped_classifier, shipped_priors
+from edge_sdk.methods.shipped.classifier import supply_of
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.recorded import FeatureTable, PowerSet
 from firmware_bridge.datasets import open_dataset
@@ -51,30 +56,40 @@ class Demo:
         data = open_dataset(self.dataset)
         if isinstance(data, PowerSet):
             raise DataError(f"{self.dataset} holds power series; try `fedcoord experiment` on it")
-        self.say(f"Reading {data.name}, as each house's meter would.")
-        corpus = Corpus.observe(data)
-        study = NamingStudy(corpus, self._plan(corpus, waveforms=not isinstance(data, FeatureTable)))
+        corpus, waveforms = Corpus.observe(data), not isinstance(data, FeatureTable)
+        shipped = shipped_classifier()
+        # The shipped model would flatter the fleet in the houses it was fitted on, and cannot read a table's columns.
+        readable = all(shipped.accepts(example.observation) for example in corpus.examples)
+        story = Story(corpus, readable and not shipped.provenance.fitted_houses(corpus.examples), self.say)
+        story.capture(data.name)
+
+        def start(fleet: Fleet) -> Fleet:
+            groups = {name: replace(group, prior=shipped_priors) for name, group in fleet.groups.items()}
+            supply = mode(supply_of(example.observation) for example in corpus.examples)
+            return replace(fleet, groups=groups, supply=supply)
+
+        plan = self._plan(corpus, waveforms)
+        study = NamingStudy(corpus, plan, start if story.from_shipped else None)
         study.prepare([], Runner())
         logging.getLogger("coordinator.fleet").setLevel(logging.ERROR)
         with ExitStack() as stack:
             if address is None:
                 address = BrokerAddress(LOOPBACK, free_port())
                 stack.enter_context(EmbeddedBroker(LOOPBACK, address.port))
-            through = _Through(corpus, address, stack, self.say)
+            through = _Through(corpus, address, stack, story)
             outcomes = {entry.name: [[study.run(Trial(entry, 0), through.fleet)]] for entry in study.entries}
         return tabulate(study, outcomes), corpus
 
     def _plan(self, corpus: Corpus, waveforms: bool) -> Plan:
-        methods = self.methods or (
-            USUAL_METHODS["vi" if waveforms and "harmonics" not in self.signatures else "harmonics"],
-        )
+        methods = self.methods or (USUAL_METHODS["blocks"] if waveforms else "ridge",)
         if all(method in BASELINES for method in methods):
             raise SettingError("the demo needs a federated method, such as ridge or fedkd; it adds local itself")
         houses = len({example.house for example in corpus.examples} - {""})
-        mixed = waveforms and is_method(methods[0]) and aggregator_type(methods[0]).joins_signatures
+        # The default method shows what a default meter does, and FedKD what its paper does.
+        usual = {"heads": ("blocks",), "fedkd": ("vi", "mtf"), "fedmd": ("vi", "mtf")} if waveforms else {}
         plan = Plan(
             method=tuple(dict.fromkeys([*methods, "local"])),
-            signature=self.signatures or (("vi", "mtf") if mixed else ()),
+            signature=self.signatures or usual.get(methods[0], ()),
             score="pooled",
             validation_share=0.0,
         )
@@ -89,7 +104,7 @@ class _Through:
     corpus: Corpus
     address: BrokerAddress
     stack: ExitStack
-    say: Callable[[str], None]
+    story: Story
 
     def fleet(
         self, method: str, settings: Mapping[str, Any], deal: Deal, holders: Sequence[Holder], rules: Rules
@@ -107,7 +122,9 @@ class _Through:
         chosen = FleetSettings(method, vocabulary=deal.fleet.vocabulary, fleet=rules, tables={method: {**settings}})
         partition = deal.partition
         rows = partition.public if aggregator_for(method, settings).needs_public else partition.training
-        reference = Reference([examples[row].observation for row in rows], [], simulated=True)
+        reference = Reference(
+            [examples[row].observation for row in rows], [], True, next(iter(deal.fleet.groups.values())).prior
+        )
         link = self.stack.enter_context(BrokerLink(self.address, store.fleet))
         simulated = SimulatedFleet(chosen, lambda _: Catalogue(store, chosen, reference), link, store)
         for holder in holders:
@@ -115,20 +132,18 @@ class _Through:
             for row in holder.examples.ids:
                 own.examples.add(examples[row].observation, examples[row].appliance)
             simulated.add(deal.fleet.groups[holder.group].profile, own, StoredExamples(own))
-        kinds = ", ".join(f"{sum(h.group == group for h in holders)} × {group}" for group in deal.fleet.groups)
-        self.say(f"{len(holders)} meters ({kinds}) train {method} through {self.address.url}.")
-        self.say("They send only masked vectors and encrypted shares; the coordinator sees the sums.")
-        return _Narrated(method, simulated, self.say)
+        self.story.meters(method, deal, self.address.url)
+        return _Narrated(method, simulated, self.story, deal)
 
 
 class _Narrated(EmbeddedFleet):
-    def __init__(self, method: str, simulated: SimulatedFleet, say: Callable[[str], None]) -> None:
+    def __init__(self, method: str, simulated: SimulatedFleet, story: Story, deal: Deal) -> None:
         super().__init__(method, simulated)
-        self._say = say
+        self._story, self._deal = story, deal
 
     def rounds(self) -> Iterator[int]:
+        before = self._story.named(self.simulated, self._deal)
         for number in super().rounds():
-            [entry] = self.simulated.store.rounds.recent(1, number)
-            sent = sum(self.simulated.node.hub.traffic) / 1e6
-            self._say(f"  round {number:<2} {entry.counted} meters, {sent:5.1f} MB so far: {entry.detail}")
+            self._story.round(self.simulated, number)
             yield number
+        self._story.outcome(self.simulated, self._deal, before)

@@ -103,7 +103,7 @@ class Service:
                         chores_s = time.monotonic() + _CHORES_EVERY_S
                         note_live(store, driver.node, connection, driver.now)
                         distilling.consider(
-                            any(each.busy for each in driver.node.schedules.values()), driver.node.student_wanted
+                            any(each.busy for each in driver.node.schedules.values()), driver.node.to_distil
                         )
                         if embedded:
                             embedded.keep_up()

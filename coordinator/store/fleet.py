@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from coordinator.config.settings import FleetSettings
-from coordinator.store.migrations import from_format_1
+from coordinator.store.migrations import USUAL_PROFILE, from_format_1
 from coordinator.store.registry import Registry
 from coordinator.store.roster import Roster
 from coordinator.store.rounds import RoundLog
@@ -16,6 +16,7 @@ from coordinator.store.tracks import Tracks
 from coordinator.store.wishes import Wishes
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.names import clean_name, spellings
+from edge_sdk.core.profile import Profile
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.blobs import Blobs
 from edge_sdk.io.store.database import Database
@@ -65,6 +66,15 @@ class FleetStore:
         """The same without the methods and their tables, and so readable where a method's plug-in is missing."""
         without: dict[str, object] = {"method": "", "methods": {}, "tables": {}}
         return from_mapping(FleetSettings, self.db.get("settings", {}) | without, strict=False)
+
+    @property
+    def usual_profile(self) -> Profile:
+        """That which a waveform meter is served as, if it has chosen no signature or encoder."""
+        return from_mapping(Profile, self.db.get(USUAL_PROFILE, {}))
+
+    @usual_profile.setter
+    def usual_profile(self, profile: Profile) -> None:
+        self.db.set(USUAL_PROFILE, asdict(profile))
 
     def adopt(self, settings: FleetSettings) -> None:
         """Make these the fleet's settings."""

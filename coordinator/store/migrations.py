@@ -2,6 +2,7 @@
 
 import math
 
+import msgpack
 import numpy as np
 
 from coordinator.config.toml_files import without_retired
@@ -12,6 +13,7 @@ from edge_sdk.methods.ridge import upper
 
 PAGE_METERS = 256
 """How many meters share one of the facts `live/N`."""
+USUAL_PROFILE = "usual_profile"
 
 
 def from_format_1(db: Database) -> None:
@@ -20,6 +22,9 @@ def from_format_1(db: Database) -> None:
     if settings := db.get("settings"):
         db.set("settings", without_retired(settings) | {"tables": without_retired(settings["tables"])})
     _page_meters(db)
+    groups = [name for (track,) in db.execute("SELECT track FROM tracks") for name in msgpack.unpackb(track)["groups"]]
+    if any(name.startswith("harmonics:") for name in groups):  # It was the default, and the fleet's model is on it.
+        db.set(USUAL_PROFILE, {"signature": "harmonics"})
     if packed := db.one("SELECT state FROM tracks WHERE method = 'ridge'"):
         state = unpack_arrays(packed)
         for name in [name for name in state if name.endswith("/variance")]:

@@ -42,7 +42,7 @@ def noisy_request(request: Request, clip: float, cost: float, least: int) -> Req
 def with_noise(planned: Sum, aggregator: Aggregator[Any], campaign_cost: float, called: int, floor: int) -> Sum:
     """Return a method's sum as it is put to `called` meters, at its part of a campaign's cost."""
     settings = aggregator.settings
-    cost = campaign_cost / (settings.rounds * aggregator.sums_a_round)
+    cost = campaign_cost / settings.rounds * (planned.share or 1 / aggregator.sums_a_round)
     least = max(floor, math.floor(settings.surviving_share * called))
     return replace(planned, request=noisy_request(planned.request, planned.clip or settings.clip, cost, least))
 

@@ -19,7 +19,7 @@ from firmware_bridge.datasets import Calendar, Selection
 @click.command(short_help="Recognise appliances and count their energy.")
 @click.option("--source", required=True, metavar="SOURCE", help="A live source, or a data set to replay.")
 @state_option
-@click.option("--signature", default="harmonics", help=f"What the fleet learns on: {', '.join(SIGNATURES)}, a plug-in.")
+@click.option("--signature", default="blocks", help=f"What the fleet learns on: {', '.join(SIGNATURES)}, a plug-in.")
 @click.option("--encoder", default="", help="A frozen encoder's name. By default the fleet chooses.")
 @click.option("--width", type=float, default=1.0, help="The share of a sliced network that this meter trains.")
 @click.option(

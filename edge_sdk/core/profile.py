@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from edge_sdk.core.arrays import Array
@@ -25,7 +25,7 @@ class Profile:
         SettingError: The signature is unknown, the encoder's name is not valid, or the width is not from 0.01 to 1.
     """
 
-    signature: str = "harmonics"
+    signature: str = "blocks"
     """`blocks`, or `harmonics`, `vi`, `mtf` or `current` alone, for a waveform; `power` for watts; or a plug-in's."""
     encoder: str = ""
     """Empty leaves the choice to the fleet's method. `raw` is no encoder: the signature itself."""
@@ -61,6 +61,19 @@ class FeatureSpec:
     def key(self) -> str:
         """Equal for equal maps; embeddings are kept under it."""
         return hashlib.sha256(json.dumps(vars(self), sort_keys=True).encode()).hexdigest()[:16]
+
+    @property
+    def origin(self) -> "FeatureSpec":
+        """The map as it was before a fleet trained its encoder. Heads carry over between maps of one origin."""
+        parameters = dict(self.parameters)
+        if "origin" in parameters:
+            parameters["digest"] = parameters.pop("origin")
+        return replace(self, parameters=parameters)
+
+    def trained(self, encoder: bytes) -> "FeatureSpec":
+        """Return the map with an ONNX file that has been trained on from its own."""
+        digests = {"origin": self.origin.parameters["digest"], "digest": hashlib.sha256(encoder).hexdigest()}
+        return replace(self, parameters=self.parameters | digests)
 
 
 class FeatureMap(Protocol):

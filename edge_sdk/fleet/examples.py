@@ -66,8 +66,11 @@ class StoredExamples(ExampleSource):
         return {example: classes[key] for example, key in keys.items() if key in classes}
 
     def examples(self, classifier: Classifier) -> Examples:
-        classes = self.available(classifier.header)
-        ids, x = self._store.examples.embed(list(classes), classifier.header.features.key, classifier.feature_map)
+        classes, key, store = self.available(classifier.header), classifier.header.features.key, self._store
+        if (last := store.db.get("embedded_with")) != key:  # The fleet may bring one new encoder after another.
+            store.examples.forget_embeddings(last)
+            store.db.set("embedded_with", key)
+        ids, x = store.examples.embed(list(classes), key, classifier.feature_map)
         return Examples(x, np.array([classes[example] for example in ids.tolist()], np.int64), ids)
 
     def public(self, classifier: Classifier) -> Array:

@@ -20,7 +20,7 @@ CREATE TABLE IF NOT EXISTS open_sums (
 
 def epoch_of(header: ModelHeader) -> str:
     """Name a model's epoch of accumulation. Another feature map is another epoch, whatever it is called."""
-    return f"{header.epoch}/{header.features.key}"
+    return f"{header.epoch}/{header.features.origin.key}"
 
 
 @dataclass(frozen=True)

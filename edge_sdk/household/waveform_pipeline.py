@@ -15,7 +15,7 @@ from edge_sdk.core.observation import Observation
 from edge_sdk.household.clock import Clock
 from edge_sdk.household.energy.flows import always_on_w, flows_w
 from edge_sdk.household.household import Household
-from edge_sdk.household.naming.recogniser import Naming, Recogniser
+from edge_sdk.household.naming.recogniser import SHIPPED, Naming, Recogniser
 from edge_sdk.household.naming.table import LABELLED
 from edge_sdk.household.present import Draw, Present, Switching
 from edge_sdk.household.runs.outcomes import Transfer
@@ -157,6 +157,8 @@ class WaveformPipeline:
                 if fall.left is not None:
                     run = self._divide(run, event, naming, *fall.left)
                     ended = [*ended, run]
+                for each in ended:
+                    self._guess_again(each, start_s)
                 if (owner := home.history.names([run]).get(run)) not in (None, "", appliance):
                     appliance, by = owner or "", "pair"
                 entry = home.history.add(at_s, delta_w, seen, appliance, by, ended, run=run, start_s=start_s)
@@ -167,6 +169,17 @@ class WaveformPipeline:
                     self._transfer(replace(moved, run=entry.id) for moved in fall.missed)
         self._switched = True
         return Switching(event, entry, naming)
+
+    def _guess_again(self, run: int, stop_s: float) -> None:
+        """Name a run that was only guessed at, now that its length and rhythm are known."""
+        home = self._home
+        seen = home.history.note_timing(run, stop_s)
+        for entry in home.history.entries([run]):
+            if seen is not None and entry.by in ("", SHIPPED, "model"):
+                naming = self._recogniser.name(seen)
+                if naming.by != "example" and naming.appliance != entry.appliance:
+                    home.runs.guess({run: naming.appliance}, naming.by)
+                    home.runs.rename({run: (naming.appliance, naming.by)}, publish=True)
 
     def _divide(self, run: int, fall: Event, naming: Naming, left_w: float, left: Observation) -> int:
         """Make two runs of one, now that a part of it has gone off alone. Return that part."""

@@ -33,6 +33,26 @@ class NoiseSettings:
 
 
 @dataclass(frozen=True)
+class StepSettings(NoiseSettings):
+    """How a linear head moves by the homes' clipped steps."""
+
+    rounds: int = 8
+    clip: float = 0.5
+    directions: int = 160
+    """The head moves in this many of the leading directions of the public features."""
+    learning_rate: float = 0.6
+    """The head moves by this times the homes' mean step."""
+    sharpness: float = 10.0
+    """Scores are multiplied by this before the softmax."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("directions", self.directions, 1, 1024)
+        require_range("learning_rate", self.learning_rate, 1e-9, 100)
+        require_range("sharpness", self.sharpness, 1e-3, 1e3)
+
+
+@dataclass(frozen=True)
 class SumSettings(NoiseSettings):
     """How the meters' updates are added up."""
 

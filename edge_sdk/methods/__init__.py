@@ -10,6 +10,7 @@ from edge_sdk.methods.base import Learner
 from firmware_bridge.core.plugins import Plugins
 
 _LEARNERS = {
+    "heads": "heads:HeadsLearner",
     "ridge": "ridge:RidgeLearner",
     "fedavg": "fedavg:FedAvgLearner",
     "fedprox": "fedprox:FedProxLearner",

@@ -13,9 +13,10 @@ from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.features.encoders.builtin import builtin_file, builtin_parameters
 from edge_sdk.features.encoders.images import IMAGES
 from edge_sdk.features.encoders.quantities import quantity_spec
+from edge_sdk.learning.steps import bounded_rows
 from edge_sdk.methods.base import KNOWN
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.methods.ridge import RidgeSettings, bounded_rows
+from edge_sdk.methods.ridge import RidgeSettings
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.names import name_key
 

@@ -18,6 +18,9 @@ from edge_sdk.learning.scoring import Marks, every_fifth, log_loss
 
 S = TypeVar("S")
 
+_SURE = 0.45  # A probability counts from this far along the way from chance to certainty.
+_AT_MOST = 0.6  # A softmax is often certain of a kind that it has never seen.
+
 KNOWN = "known"
 """In a model, the classes that have been taught."""
 
@@ -137,6 +140,27 @@ class Learner(ABC, Generic[S]):
     def standalone(self, personal: Arrays) -> Arrays:
         """Return the arrays to save: the group's, unless the method leaves each meter with only its own."""
         return self.arrays
+
+    @property
+    def supply(self) -> int:
+        """The mains voltage whose shipped head this model began as, and so stands in for. Otherwise 0."""
+        return 0
+
+    def opinion(self, x: Array, personal: Arrays) -> Array:
+        """Return rows × (1 + classes) of scores for a meter to name by. Column 0 is for any other appliance.
+
+        A name is shown if its score, plus its lead over the next, reaches 1. By default that takes a probability well
+        above chance, of a class that the fleet's homes have taught, for a row that is not strange.
+        """
+        said = self.predict(x, personal)
+        top, classes = said.max(axis=1), np.count_nonzero(said, axis=1)
+        above_chance = (top * classes - 1) / np.maximum(classes - 1, 1) * (classes > 1)
+        sure = np.minimum(
+            np.interp(above_chance, (0, _SURE, 1), (0, 0.5, _AT_MOST)),
+            np.interp(self.strangeness(x), (0.5, 1, 2), (_AT_MOST, 0.5, 0)),
+        )
+        best = (said == top[:, None]) & ~self.borrowed()
+        return np.column_stack([np.zeros(len(x)), best * sure[:, None]])
 
     def borrowed(self) -> Array:
         """Mark the appliances that the model knows only from the shipped model, and from no home of the fleet."""

@@ -75,17 +75,17 @@ class Classifier:
 
     def probabilities(self, observations: Sequence[Observation]) -> Array:
         """Return observations × vocabulary; a row of zeros where the model has nothing to say."""
-        return self.judge(observations)[0]
+        return self._answers(observations, self.learner.predict, len(self.vocabulary))
 
-    def judge(self, observations: Sequence[Observation]) -> tuple[Array, Array]:
-        """Return the probabilities, and each observation's strangeness: above 1, the fleet has seen nothing like it."""
-        result, strangeness = np.zeros((len(observations), len(self.vocabulary))), np.zeros(len(observations))
-        rows = [row for row, seen in enumerate(observations) if self.feature_map.accepts(seen)]
-        if rows:
-            features = self.feature_map([observations[row] for row in rows])
-            result[rows] = self.learner.predict(features, self.personal)
-            strangeness[rows] = self.learner.strangeness(features)
-        return result, strangeness
+    def opinions(self, observations: Sequence[Observation]) -> Array:
+        """Return observations × (1 + vocabulary), as `Learner.opinion` does; zeros where it has nothing to say."""
+        return self._answers(observations, self.learner.opinion, 1 + len(self.vocabulary))
+
+    def _answers(self, observations: Sequence[Observation], ask: Callable[[Array, Arrays], Array], width: int) -> Array:
+        answers = np.zeros((len(observations), width))
+        if rows := [row for row, seen in enumerate(observations) if self.feature_map.accepts(seen)]:
+            answers[rows] = ask(self.feature_map([observations[row] for row in rows]), self.personal)
+        return answers
 
     def try_out(self) -> bool:
         """Return whether the model says anything in a new house, or raise a `Refusal` if it cannot run here."""

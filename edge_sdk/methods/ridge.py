@@ -4,7 +4,6 @@ With noise, a meter sends a step: the gradient of its examples' cross-entropy at
 directions. In exact sums it sends the statistics of ridge regression (Fed3R, arXiv 2406.01116), each example once.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -14,8 +13,8 @@ from edge_sdk.core.arrays import Array, Arrays, unpack_arrays
 from edge_sdk.core.settings import require_range
 from edge_sdk.core.sums import HOLDERS, Request
 from edge_sdk.learning.head import known_probabilities
-from edge_sdk.learning.losses import softmax
-from edge_sdk.learning.settings import NoiseSettings
+from edge_sdk.learning.settings import StepSettings
+from edge_sdk.learning.steps import DIRECTIONS, STEP, bounded_rows, even_weights, home_step
 from edge_sdk.methods.base import KNOWN, Contribution, Examples, Learner, Local
 
 COUNTS, CAPPED = "counts", "capped"
@@ -24,27 +23,17 @@ COUNT_CAP = 8
 STRANGENESS = "strangeness"
 LEARNT = "learnt"
 """In a model: the appliances that the fleet's own homes have taught. It may know others from the shipped model."""
-STEP, DIRECTIONS = "step", "directions"
-"""The field of a noisy sum, and the model's file of features × directions that it is expressed in."""
 _STRIP = 32
 
 
 @dataclass(frozen=True)
-class RidgeSettings(NoiseSettings):
-    """The `[ridge]` table. The floors, from `min_examples` to `min_holders`, are for exact sums."""
+class RidgeSettings(StepSettings):
+    """The `[ridge]` table. The steps' settings are for noisy sums, and the floors for exact ones."""
 
-    rounds: int = 8
-    clip: float = 0.5
-    directions: int = 160
-    """With noise, the head moves in this many of the leading directions of the public features."""
-    learning_rate: float = 0.6
-    """With noise: the head moves by this times the homes' mean step."""
     penalty: float = 0.02
     """λ."""
     balance: float = 0.25
     """Each appliance's scores are divided by its share of the fleet's weight, to this power."""
-    sharpness: float = 10.0
-    """Scores are multiplied by this before the softmax."""
     min_examples: int | None = None
     """New examples that a round needs. Unset, one more than there are features: fewer can be picked out."""
     min_class_examples: int | None = None
@@ -56,11 +45,8 @@ class RidgeSettings(NoiseSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("directions", self.directions, 1, 1024)
-        require_range("learning_rate", self.learning_rate, 1e-9, 100)
         require_range("penalty", self.penalty, 1e-6)
         require_range("balance", self.balance, 0, 1)
-        require_range("sharpness", self.sharpness, 1e-3, 1e3)
         require_range("min_examples", self.min_examples or 0, 0)
         require_range("min_class_examples", self.class_floor, 1)
         require_range("min_holders", self.holder_floor, 1)
@@ -77,12 +63,6 @@ class RidgeSettings(NoiseSettings):
         """The fewest new examples of an appliance that join a sum."""
         usual = 5 if self.min_examples is None else 1
         return usual if self.min_class_examples is None else self.min_class_examples
-
-
-def bounded_rows(x: Array) -> Array:
-    """Return flat rows of norm 1 at most, which bounds what any one example can add."""
-    rows = np.asarray(x, np.float64).reshape(len(x), math.prod(x.shape[1:]))
-    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1))
 
 
 def statistics(x: Array, y: Array, weights: Array, classes: int) -> Arrays:
@@ -144,20 +124,13 @@ class RidgeLearner(Learner[RidgeSettings]):
         return np.asarray(self.settings.sharpness * (rows @ self.arrays["head"]))
 
     def _step(self, examples: Examples) -> Array:
-        """Return directions × classes. Examples that are named rightly add little, which leaves `clip` for the rest."""
         rows, directions = bounded_rows(examples.x), unpack_arrays(self.read_file(DIRECTIONS))[DIRECTIONS]
-        errors = np.eye(self.classes)[examples.y] - softmax(self._logits(rows))
-        return np.asarray((rows @ directions).T @ (errors * _weights(examples.y, examples.y)[:, None]))
+        return home_step(rows @ directions, self._logits(rows), examples.y)
 
     def _exact(self, request: Request, local: Local) -> Contribution:
         # With nothing to add it sends zeros: the floors count holders, and declining would say something of this home.
         examples = local.examples
         held = np.concatenate([examples.y, local.spent.y]) if local.spent else examples.y
-        arrays = statistics(examples.x, examples.y, _weights(examples.y, held), self.classes)
+        arrays = statistics(examples.x, examples.y, even_weights(examples.y, held), self.classes)
         asked = {key: arrays[key] for key in request.layout}
         return Contribution({request.name: asked}, spent=tuple(examples.ids.tolist()))
-
-
-def _weights(labels: Array, held: Array) -> Array:
-    """Make each appliance of a house weigh about the same, however often it was switched."""
-    return np.asarray(1 / np.bincount(held, minlength=1)[labels])

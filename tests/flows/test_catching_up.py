@@ -30,10 +30,10 @@ def replay(site, source, house=""):
 
 
 def test_the_first_event_is_named_by_the_fleets_model(site):
-    site.serve("ridge.min_examples=1", "fleet.start_meters=3")
+    site.serve("heads.rounds=2", "fleet.start_meters=3")
     (site.folder / "invites").write_text(cli("fedcoord", "invite", "--state", site.state, "--count", 3))
     site.start("swarm", "fedcoord", "simulate", site.folder / "invites", "--source", "simulated:3")
-    wait_for(lambda: site.store.registry.current("ridge"))
+    wait_for(lambda: site.store.registry.current("heads"))
     site.join("newcomer")
     assert replay(site, "simulated:3", "house1")[0]["by"] == "model"
 

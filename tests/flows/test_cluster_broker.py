@@ -52,7 +52,7 @@ def cluster(site):
 
 def test_a_round_completes_after_the_coordinators_node_dies(site, cluster):
     site.place = ("--broker", cluster.urls)
-    site.serve("ridge.rounds=1", "fleet.start_meters=3", exact=False)
+    site.serve("heads.rounds=1", "fleet.start_meters=3", exact=False)
     stores, clients = [], []
     for number in range(3):
         site.join(f"meter{number}")

@@ -88,7 +88,7 @@ def test_a_large_file_and_slow_training_outlast_the_keepalive(tmp_path, monkeypa
     monkeypatch.setattr("edge_sdk.fleet.standing.KEEPALIVE_S", 2)
     with mosquitto(*broker), Deployment(tmp_path) as site, socket.create_server(("127.0.0.1", 0)) as listener:
         site.place = ("--broker", f"mqtt://127.0.0.1:{broker[1]}")
-        site.serve("fedkd.rounds=1", "fleet.start_meters=3")
+        site.serve('method="fedkd"', "fedkd.rounds=1", "fleet.start_meters=3")
         threading.Thread(target=throttle, args=(listener, broker[1], 200_000, accepted), daemon=True).start()
         for folder in learners(site, 2):
             site.enter_context(FleetClient(folder, Profile("vi"), settle_s=0))

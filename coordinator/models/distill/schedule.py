@@ -6,6 +6,7 @@ import math
 import subprocess
 import sys
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 
 class DistillSchedule:
-    """Starts `fedcoord distill` when the fleet has come to rest with models that the student has not seen."""
+    """Starts `fedcoord distill` when the fleet has come to rest with models that it has not distilled."""
 
     def __init__(self, store: FleetStore, settings: DistillSettings) -> None:
         self._store, self._every_s, self._least_free_mb = store, settings.every_s, settings.least_free_mb
@@ -29,14 +30,14 @@ class DistillSchedule:
         store.db.set("distillation", None)
         if self._every_s < math.inf and importlib.util.find_spec("torch") is None:
             self._every_s = math.inf
-            _log.info("no student will be distilled: that needs the [torch] extra")
+            _log.info("no encoder or student will be trained: that needs the [torch] extra")
 
-    def consider(self, busy: bool, wanted: bool) -> None:
+    def consider(self, busy: bool, wanted: Collection[str]) -> None:
         """Start a run if one is due. A fleet that never rests gets one every `every_s` all the same.
 
         Args:
             busy: Whether rounds are under way.
-            wanted: Whether any meter would use a student.
+            wanted: Those of `encoder` and `student` that a meter would use.
         """
         now_s = time.monotonic()
         if self._every_s == math.inf or self._running(now_s):
@@ -47,22 +48,28 @@ class DistillSchedule:
         if newest <= self._store.db.get("distilled", 0):
             return
         if not wanted:
-            self._say("no student is distilled, as no meter that is online would use one")
+            self._say("nothing is distilled, as no meter that is online would use it")
         elif free_mb() < self._least_free_mb:
             self._say(
-                f"no student is distilled, as less than {self._least_free_mb:.0f} MB of memory is free "
+                f"nothing is distilled, as less than {self._least_free_mb:.0f} MB of memory is free "
                 "(distill.least_free_mb); it starts when there is more",
                 logging.WARNING,
             )
         else:
             self._started_s, self._first = now_s, False
-            self._say(f"distilling a student, which takes {_COST}; `--set distill.every_s=inf` turns this off")
+            what = " and the ".join(wanted)
+            self._say(f"distilling the {what}, which takes {_COST}; `--set distill.every_s=inf` turns this off")
             command = [sys.executable, "-P", "-m", "coordinator", "distill", "--state", str(self._store.folder)]
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+            self._process = subprocess.Popen(
+                command + ["--only", *wanted] * (len(wanted) == 1), stdin=subprocess.DEVNULL
+            )
 
     def _running(self, now_s: float) -> bool:
         if self._process is not None and (status := self._process.poll()) is not None:
-            self._process, outcome = None, "published no student; see the log" if status else "published a student"
+            self._process, outcome = (
+                None,
+                "had something that it did not publish; see the log" if status else "was published",
+            )
             took = f"the last distillation took {now_s - self._started_s:.0f} s and {outcome}"
             self._say(took, logging.WARNING if status else logging.INFO)
         return self._process is not None

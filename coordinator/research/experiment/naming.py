@@ -1,13 +1,13 @@
 """Experiments on naming appliances: recordings, cycles and feature tables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from coordinator.methods import USUAL_METHODS
+from coordinator.methods.base import Fleet
 from coordinator.research.experiment.cache import cache_key
 from coordinator.research.experiment.corpus import Corpus, Index
 from coordinator.research.experiment.deal import Deal
@@ -31,15 +31,16 @@ from firmware_bridge.core.errors import SettingError
 class NamingStudy(Study):
     """Counts are confusion matrices by block, named `TEST/GROUP`, for the tests personal, pooled and validation."""
 
-    def __init__(self, corpus: Corpus, plan: Plan) -> None:
+    def __init__(self, corpus: Corpus, plan: Plan, start: Callable[[Fleet], Fleet] | None = None) -> None:
+        """`start` may give each trial's fleet a model to start from, which must not know the test houses."""
+        self._start = start
         corpus = corpus.only(plan.appliances)
         own = corpus.examples[: corpus.own]
         self._second = np.arange(corpus.own, len(corpus.examples))
         self.plan = plan = settle(plan, corpus)
         self.entries = plan.entries(DEFAULT_METHOD)
         if other := next((e.method for e in self.entries if e.aggregator().suits("power")), None):
-            usual = " or ".join(USUAL_METHODS[signature] for signature in ("harmonics", "vi"))
-            raise SettingError(f"{other} learns from power series; for waveforms or features try {usual}")
+            raise SettingError(f"{other} learns from power series; for waveforms or features try ridge or fedkd")
         self._index, self._splitter = Index(corpus), Splitter(own, plan)
         self._profiles = {entry.name: profiles(plan, entry) for entry in self.entries}
         self.folds, self.second_set = self._splitter.folds, bool(len(self._second))
@@ -69,6 +70,7 @@ class NamingStudy(Study):
     def run(self, trial: Trial, connect: Connect = in_memory) -> Outcome:
         partition = self._partition(trial.seed, trial.fold)
         deal = Deal.of(self._profiles[trial.entry.name], partition, self._features, self._index, trial.seed)
+        deal = replace(deal, fleet=self._start(deal.fleet)) if self._start else deal
         training = Training(trial.entry, deal, self.plan.rounds, connect)
         classes = len(self._index.classes)
         tests = {"pooled": Marker.pooled}

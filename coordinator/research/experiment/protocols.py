@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from coordinator.methods import USUAL_METHODS
 from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.plan import Plan
 from coordinator.research.experiment.profiles import profiles
@@ -10,7 +9,7 @@ from coordinator.research.experiment.splits import Partition
 from coordinator.research.experiment.training import USUAL_FLOOR
 from firmware_bridge.core.errors import SettingError
 
-DEFAULT_METHOD = USUAL_METHODS["harmonics"]
+DEFAULT_METHOD = "ridge"  # An experiment has no shipped model to start from, and this needs none.
 _METERS = 5  # As in the FedCACP paper.
 _PUBLIC_SHARE, _VALIDATION_SHARE = 0.2, 0.05
 

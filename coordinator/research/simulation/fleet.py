@@ -110,7 +110,7 @@ class SimulatedFleet:
 
     def _models_arrived(self) -> bool:
         return all(
-            meter.node.settled and meter.node.state_tag == self.node.standing(meter.profile)[0]
+            meter.node.settled and meter.node.state_tag == self.node.standing(self.node.served_as(meter.profile))[0]
             for meter in self.meters.values()
         )
 

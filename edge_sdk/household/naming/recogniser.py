@@ -1,4 +1,9 @@
-"""Name an observation from the household's own examples and the fleet's model or, failing those, the shipped one."""
+"""Naming an observation, by one set of scores.
+
+The scores start as those of the meter's model: the head that ships, as far as the fleet has improved it. The
+household's own examples are one more head on top. It moves the scores towards an example's name, all the way close to
+the example, and less and less further off. A name is shown if its score, plus its lead over the next, reaches 1.
+"""
 
 import logging
 import math
@@ -15,21 +20,25 @@ from edge_sdk.household.naming.likeness import SAME_UNIT
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.shipped import ShippedClassifier, shipped_classifier
+from edge_sdk.methods.shipped.classifier import supply_of
 from firmware_bridge.core.errors import Refusal
+from firmware_bridge.core.names import name_key
 
 log = logging.getLogger(__name__)
 
 SHIPPED = "shipped"
 """The grounds of a name that is only the shipped model's guess."""
 
+Scores = dict[str, float]
+"""By the household's name for each appliance. The empty name stands for any other appliance."""
+
 _SLOTS = ("model", "student")
-_SURE = 0.45  # The fleet's guess counts from this far along the way from chance to certainty.
-_FLEET_WEIGHT = 0.05  # A certain fleet equals an example of the household's own at a distance of 2.5.
-_FLEET_AT_MOST = 0.6  # It is often certain of a kind that it has never seen; a close example is not.
 _SUPPLY_THD, _MOST_SUPPLIES = 0.6, 3
 _SUPPLY_SHARES = tuple(sign * share for sign in (1, -1) for share in (0.04, 0.08, 0.13, 0.2, 0.3, 0.4, 0.5))
-_OWNED = 2.0  # The odds in favour of a kind of appliance that this household is known to have.
-_MAYBE_TAUGHT = 2 * SAME_UNIT  # Within this of an example, it may be that appliance on an odd day.
+# A house that has an appliance is likely to show it again, in other states too, and unlikely to have a second of the
+# kind. So its name gains up to the first number, within about the second distance, and loses the third everywhere.
+_KIN, _KIN_REACH, _SECOND_UNIT = 0.45, 4 * SAME_UNIT, 0.15
+_STRANGERS_REACH = 1.5 * SAME_UNIT
 
 
 @dataclass(frozen=True)
@@ -53,8 +62,8 @@ class Recogniser:
 
     Args:
         store: Holds the household's examples and the fleet's models.
-        shipped: Whether the shipped model guesses what those leave unknown. It is fitted on PLAID, so a score on
-            PLAID's houses must turn it off, or give a model that was built without them.
+        shipped: Whether to use the shipped model. It is fitted on PLAID, so a score on PLAID's houses must turn it
+            off, or give a model that was built without them.
         model: Stands in for the fleet's models.
     """
 
@@ -67,16 +76,19 @@ class Recogniser:
         self._classifiers: dict[str, Classifier] = {"model": model} if model else {}
 
     def name(self, observation: Observation) -> Naming:
-        """Return what the household's examples and the fleet say or, if neither is sure, the shipped model's guess."""
+        """Return the likeliest appliance, and how sure that is."""
         nearest = self.nearest(observation)
-        learnt = self._learnt(observation, nearest)
-        defers = learnt.by in self._classifiers and self._classifiers[learnt.by].header.second_opinion
-        return learnt if learnt.appliance and not defers else self._guessed(observation, nearest) or learnt
+        closest = min(nearest, key=nearest.__getitem__, default="")
+        if (distance := nearest.get(closest, math.inf)) <= SAME_UNIT:  # Here the home's head leaves the model no say.
+            return Naming(closest, "example", 1 / (1 + (distance / SAME_UNIT) ** 2))
+        by, scores = self._opinion(observation)
+        guess, sureness = _best(taught(scores, nearest))
+        return Naming(guess, by or "example" * bool(guess), float(np.interp(sureness, (0, 1, 3), (0, 0.5, 1))))
 
     def beside(self, observation: Observation, running: Iterable[Observation]) -> Observation:
-        """Return a step or, if it is unknown, what it is without a running power supply whose load moved too."""
+        """Return a step or, if it is like no example, what it is without a running power supply that moved too."""
         supplies = [each for each in running if harmonics(each)["thd"] > _SUPPLY_THD]
-        if not supplies or self._learnt(observation, self.nearest(observation)).appliance:
+        if not supplies or min(self.nearest(observation).values(), default=0) <= SAME_UNIT:
             return observation
         mended = [
             replace(observation, current=observation.current + share * supply.current)
@@ -90,57 +102,56 @@ class Recogniser:
         """Return the distance to each appliance's nearest example."""
         return self._known.nearest(observation)
 
-    def _learnt(self, observation: Observation, nearest: Mapping[str, float]) -> Naming:
-        """Weigh closeness to each appliance's nearest example against the fleet's probabilities."""
-        slot, fleet, strangeness = self._ask_fleet(observation)
-        scores = {name: (1 + distance**2) ** -1.5 for name, distance in nearest.items()}
-        for name, probability in fleet.items():
-            weight = _FLEET_WEIGHT * (_OWNED if name in nearest else 1)
-            scores[name] = scores.get(name, 0.0) + weight * probability
-        if not scores:
-            return Naming("", "", 0.0)
-        guess = max(scores, key=scores.__getitem__)
-        by_example = 1 / (1 + (nearest.get(guess, math.inf) / SAME_UNIT) ** 2)
-        by_fleet = _confidence(fleet[guess], len(fleet), strangeness) if guess in fleet else 0.0
-        if by_example >= min(by_fleet, 0.5):
-            return Naming(guess, "example", by_example)
-        return Naming(guess, slot, by_fleet)
+    def _opinion(self, observation: Observation) -> tuple[str, Scores]:
+        """Return the model's scores, after whose they are.
 
-    def _guessed(self, observation: Observation, nearest: Mapping[str, float]) -> Naming | None:
-        """A guess takes nothing that may be a taught appliance, and adds to one nothing that is unlike it."""
-        if not self._shipped:
-            return None
-        try:
-            (guess,) = (shipped_classifier() if self._shipped is True else self._shipped).guess([observation])
-        except Refusal as refusal:
-            log.warning("going on without guesses: %s", refusal)
-            self._shipped = False
-            return None
-        if not guess.appliance:
-            return None
-        (name,) = self._aliases.of([guess.appliance])
-        closest = min(nearest, key=nearest.__getitem__, default="")
-        resembled = closest if nearest.get(closest, math.inf) <= _MAYBE_TAUGHT else ""
-        agrees = resembled == (name if name in nearest else "")
-        return Naming(name, SHIPPED, guess.confidence) if name and agrees else None
-
-    def _ask_fleet(self, observation: Observation) -> tuple[str, dict[str, float], float]:
+        A fleet's head that began as the shipped one takes its place. Any other model's scores are on a scale of their
+        own, so they cannot be added to the shipped ones: whichever is sure first is used.
+        """
         self._follow_models()
         for slot, classifier in list(self._classifiers.items()):
             try:
-                (probabilities,), (strangeness,) = classifier.judge([observation])
+                (row,) = classifier.opinions([observation])
             except Refusal as refusal:
                 log.warning("going on without the fleet's %s: %s", slot, refusal)
                 del self._classifiers[slot]
                 continue
-            # What the fleet has only from the shipped model, that model judges with more care.
-            if probabilities.any() and not classifier.learner.borrowed()[probabilities.argmax()]:
-                said: dict[str, float] = {}
-                for name, p in zip(self._aliases.of(classifier.vocabulary), probabilities.tolist(), strict=True):
-                    if p:
-                        said[name] = said.get(name, 0.0) + p
-                return slot, said, float(strangeness)
-        return "", {}, 0.0
+            supply = classifier.learner.supply
+            if not row.any() or (supply and supply != supply_of(observation)):
+                continue
+            scores = self._by_name(("", *classifier.vocabulary), row.tolist())
+            if supply and _best(scores)[1] >= 1:
+                return slot, scores
+            shipped = self._shipped_scores(observation, but=classifier.vocabulary if supply else ())
+            opinions = [(slot, scores), (SHIPPED, shipped)][:: -1 if classifier.header.second_opinion else 1]
+            return next((each for each in opinions if _best(each[1])[1] >= 1), (slot, scores))
+        shipped = self._shipped_scores(observation)
+        return SHIPPED * bool(shipped), shipped
+
+    def _shipped_scores(self, observation: Observation, but: Iterable[str] = ()) -> Scores:
+        """Return the shipped model's scores, with those of some names given to no name."""
+        try:
+            model = shipped_classifier() if self._shipped is True else self._shipped
+        except Refusal as refusal:
+            log.warning("going on without guesses: %s", refusal)
+            model = self._shipped = False
+        if model is False:
+            return {}
+        taken = set(map(name_key, but))
+        names = ["" if name_key(name) in taken else name for name in model.vocabulary[:-1]]
+        if not (any(names) and model.accepts(observation)):
+            return {}
+        head = model.heads[supply_of(observation)]
+        row = model.feature_map([observation])[0] @ head.weights / head.threshold
+        shown = ["" if withheld else name for name, withheld in zip([*names, ""], head.withheld, strict=True)]
+        return self._by_name(shown, row.tolist()) if np.isfinite(row).all() else {}
+
+    def _by_name(self, names: Iterable[str], row: Iterable[float]) -> Scores:
+        """A household may have renamed a model's appliance, merged two, or forgotten one."""
+        scores: Scores = {}
+        for name, score in zip(self._aliases.of(names), row, strict=True):
+            scores[name] = max(score, scores.get(name, -math.inf))
+        return scores
 
     def _follow_models(self) -> None:
         installed = [*map(self._store.installed, _SLOTS), self._store.db.get("personal_revision")]
@@ -156,8 +167,25 @@ class Recogniser:
                 log.warning("going on without the fleet's %s: %s", slot, refusal)
 
 
-def _confidence(probability: float, classes: int, strangeness: float) -> float:
-    """A model that knows one appliance is certain of everything, which says nothing."""
-    above_chance = (probability * classes - 1) / (classes - 1) if classes > 1 else 0.0
-    sure = np.interp(above_chance, (0, _SURE, 1), (0, 0.5, _FLEET_AT_MOST))
-    return float(min(sure, np.interp(strangeness, (0.5, 1, 2), (_FLEET_AT_MOST, 0.5, 0))))
+def taught(scores: Scores, nearest: Mapping[str, float]) -> Scores:
+    """Add the household's head to a model's scores, given the distance to each appliance's nearest example.
+
+    At `SAME_UNIT` the example's name has taken the scores over, and is just sure enough. From further off, the
+    household's head never names anything by itself.
+    """
+    pulls = {name: min(SAME_UNIT / distance, 1) ** 4 for name, distance in nearest.items()}
+    left = 1 - max(pulls.values(), default=0)
+    # Just beyond an example, a name that the house does not use is most likely the model's word for that appliance.
+    strangers = 1 - min(_STRANGERS_REACH / min(nearest.values(), default=math.inf), 1) ** 4
+    moved = {name: score * (left if name in nearest or not name else strangers) for name, score in scores.items()}
+    for name, distance in nearest.items():
+        kin = _KIN / (1 + (distance / _KIN_REACH) ** 2) - _SECOND_UNIT
+        moved[name] = moved.get(name, 0.0) + pulls[name] / 2 + left * kin
+    return moved
+
+
+def _best(scores: Scores) -> tuple[str, float]:
+    """Return the best name, and its score plus its lead over the best of the rest, or over nothing."""
+    name = max(filter(None, scores), key=scores.__getitem__, default="")
+    rest = max([0.0, *(score for other, score in scores.items() if other != name)])
+    return (name, 2 * scores[name] - rest) if name else ("", 0.0)

@@ -1,13 +1,15 @@
 """Switching events, grouped by likeness. Each is a step of one run."""
 
+import itertools
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.names import UNKNOWN
 from edge_sdk.core.observation import STEP, Observation
+from edge_sdk.features.encoders.blocks import PERIOD, RUN
 from edge_sdk.features.encoders.quantities import STANDARD_COLUMNS
 from edge_sdk.features.signatures import harmonics
 from edge_sdk.household.naming.likeness import SAME_UNIT, Fingerprints, distances, pack_fingerprint, unpack_fingerprints
@@ -22,6 +24,7 @@ KEPT_WAVEFORMS = 1000
 AMONG = "IN (SELECT value FROM json_each(?))"
 """SQL for any number of ids, which are given as one JSON list."""
 _STEP_SIZES = 0.1  # Steps in watts alone are grouped by their logarithm, rounded to this.
+_LOOK_BACK = 2000  # Events among which a run's last repeat is sought: some days' worth.
 _SELECT = "SELECT id, at_s, delta_w, appliance, named_by, event_group, ended_by FROM events"
 
 
@@ -123,6 +126,23 @@ class Events:
             sql = "UPDATE events SET delta_w = ?, event_group = ?, fingerprint = ? WHERE id = ?"
             self._db.execute(sql, delta_w, self._group(fingerprint), pack_fingerprint(fingerprint), event)
             self._db.execute("UPDATE event_waveforms SET observation = ? WHERE event = ?", observation.pack(), event)
+
+    def note_timing(self, run: int, stop_s: float) -> Observation | None:
+        """Add to a run's observation how long it lasted, and how long after its last repeat it began; return that.
+
+        `stop_s` is in metered time. The two are the block `run` of the signature `blocks`.
+        """
+        if (seen := self.observation(run)) is None:
+            return None
+        sql = (
+            "SELECT start_s FROM runs JOIN events USING (id) WHERE id BETWEEN ?1 - ?2 AND ?1 AND delta_w > 0 "
+            "AND event_group = (SELECT event_group FROM events WHERE id = ?1) ORDER BY id DESC LIMIT 2"
+        )
+        times_s = [stop_s, *(start_s for (start_s,) in self._db.execute(sql, run, _LOOK_BACK))]
+        spans_s = (round(later_s - earlier_s) for later_s, earlier_s in itertools.pairwise(times_s))
+        seen = replace(seen, quantities={**seen.quantities, **dict(zip((RUN, PERIOD), spans_s, strict=False))})
+        self._db.execute("UPDATE event_waveforms SET observation = ? WHERE event = ?", seen.pack(), run)
+        return seen
 
     def entries(self, events: Sequence[int]) -> list[Entry]:
         """Return those of the events that are still kept, oldest first."""

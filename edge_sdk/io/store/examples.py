@@ -150,6 +150,10 @@ class ExampleStore:
         x = np.frombuffer(bytearray().join(kept[example] for example in ids), "<f4")
         return np.array(ids, np.int64), x.reshape(len(ids), *feature_map.shape)
 
+    def forget_embeddings(self, key: str) -> None:
+        """Drop what was computed under a feature map. The examples stay."""
+        self._db.execute("DELETE FROM embeddings WHERE map = ?", key)
+
     def _compute(self, examples: Sequence[int], feature_map: FeatureMap) -> dict[int, bytes | None]:
         observations = {example: self.observation(example) for example in examples}
         usable = {n: o for n, o in observations.items() if o is not None and feature_map.accepts(o)}

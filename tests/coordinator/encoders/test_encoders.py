@@ -112,7 +112,7 @@ def named(meter, appliance, slot="model"):
 @pytest.mark.parametrize(("distillation", "learns"), [(0.5, True), (0.0, False)])
 def test_a_class_crosses_to_another_encoder_through_soft_labels_alone(distillation, learns):
     common = ("Kettle", "Laptop", "Fridge")
-    settings = FleetSettings(tables={"fedkd": {"rounds": 4, "distillation": distillation}})
+    settings = FleetSettings("fedkd", tables={"fedkd": {"rounds": 4, "distillation": distillation}})
     fleet = fleet_of(settings, *[(Profile("vi"), (*common, "Microwave"))] * 3, (Profile("mtf"), common))
     assert {entry.outcome for entry in fleet.rounds()} == {"complete"}
     assert (named([*fleet.meters.values()][-1], "Microwave") >= 0.8) == learns
@@ -142,7 +142,7 @@ def test_an_operators_own_encoder_reaches_the_meters_and_sees_each_image_once(tm
 def test_a_name_outside_the_vocabulary_stays_at_home():
     fleet = fleet_of(
         FleetSettings(vocabulary=("Kettle",), tables={"ridge": {"min_examples": 1}}),
-        *[(Profile(), ("Kettle", "Laptop"))] * 3,
+        *[(Profile("harmonics"), ("Kettle", "Laptop"))] * 3,
     )
     list(fleet.rounds())
     assert fleet.store.tracks.state("ridge")["harmonics:kernel/mass"].tolist() == pytest.approx([3])

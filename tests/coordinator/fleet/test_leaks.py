@@ -85,6 +85,7 @@ def power_fleet(link):
 def test_under_dropouts_a_gradient_method_sends_a_homes_appliances_and_count_only_once(method):
     link, homes = Dropping(1, 0.04), [home.take(np.arange(12 + 3 * n)) for n, home in enumerate(blobs(6, 30))]
     settings = {"rounds": 4, "epochs": 1, "hidden": [5]} | ({"least_steps": 2} if method in ("fedkd", "fedmd") else {})
+    settings = {"rounds": 4} if method == "heads" else settings
     fleet = power_fleet(link) if method == "fedtp" else small_fleet(method, settings, homes, BRISK, link)
     while not (track := fleet.simulated.store.tracks.get(method)) or track.rounds < 4:
         link.step(fleet.simulated)
@@ -99,7 +100,7 @@ def test_under_dropouts_a_gradient_method_sends_a_homes_appliances_and_count_onl
         else:
             cohorts.add(frozenset(each.survivors))
             assert all(key.startswith("weighted/") for key in arrays.keys() - {"weight", "soft_labels"})
-            assert method in ("fedkd", "fedmd") or arrays["weight"][0] == meters / 4
+            assert method in ("fedkd", "fedmd") or arrays["weight"][0] == meters / (1 if method == "heads" else 4)
     assert len(cohorts) > 1 and len(declared) == len(set(declared)) >= 3
 
 

@@ -16,7 +16,7 @@ from coordinator.fleet import operations
 from coordinator.fleet.pacing import campaign_cost
 from coordinator.methods import METHODS, aggregator_for
 from coordinator.methods.base import ImplausibleSum, Total
-from coordinator.methods.ridge_steps import RidgeSteps
+from coordinator.methods.heads import Heads
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.reference import Reference
 from coordinator.research.simulation.fleet import SimulatedFleet
@@ -178,7 +178,10 @@ def test_a_total_that_clipped_updates_cannot_make_is_refused():
 
 
 def served(homes, store=None):
-    settings, reference = FleetSettings(), Reference([], [], True, shipped_priors)
+    settings, reference = (
+        FleetSettings(),
+        Reference([e.observation for e in observe(simulate_cycles(2, 70))], [], True, shipped_priors),
+    )
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink(), store)
     for home in homes:
         own = MeterStore()
@@ -189,8 +192,8 @@ def served(homes, store=None):
 
 
 def newcomers_names(fleet, examples):
-    store, version = MeterStore(), fleet.store.registry.current("ridge")
-    store.install("model", 1, store.blobs.put(fleet.store.blobs.get(version.models["harmonics:kernel"])))
+    store, version = MeterStore(), fleet.store.registry.current("heads")
+    store.install("model", 1, store.blobs.put(fleet.store.blobs.get(version.models["blocks:builtin"])))
     return [Recogniser(store).name(example.observation).appliance for example in examples]
 
 
@@ -198,12 +201,12 @@ def test_five_homes_get_a_model_that_names_exactly_as_the_shipped_one_does():
     list((fleet := served([observe(simulate_cycles(1, seed)) for seed in range(5)])).rounds())
     test = observe(simulate_cycles(1, 9))
     assert newcomers_names(fleet, test) == [Recogniser(MeterStore()).name(each.observation).appliance for each in test]
-    assert all(meter.store.installed("model") for meter in fleet.meters.values()) and not fleet.node.student_wanted
+    assert all(meter.store.installed("model") for meter in fleet.meters.values()) and not fleet.node.to_distil
 
 
 def test_a_large_fleet_learns_a_type_that_the_shipped_model_lacks_and_a_rollback_winds_its_steps_back(monkeypatch):
     # Eight homes stand for 200, with the noise that the mean of so many would have.
-    monkeypatch.setattr(RidgeSteps, "homes_needed", 6)
+    monkeypatch.setattr(Heads, "homes_needed", 6)
     monkeypatch.setattr(
         "coordinator.fleet.planning.with_noise", lambda s, a, cost, *rest: noise.with_noise(s, a, 625 * cost, *rest)
     )
@@ -213,7 +216,7 @@ def test_a_large_fleet_learns_a_type_that_the_shipped_model_lacks_and_a_rollback
     truth = np.array([each.appliance for each in test])
     assert np.mean(newcomers_names(fleet, test) == truth) > 0.3
     operations.rollback(fleet.store, 1)
-    assert fleet.store.tracks.state("ridge")["steps/harmonics:kernel/count"] == 1
+    assert fleet.store.tracks.state("heads")["blocks:builtin/count"] == 1
 
 
 def test_the_operator_reads_a_wanted_name_through_the_noise_and_each_home_pays_once(tmp_path):

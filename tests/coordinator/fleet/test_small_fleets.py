@@ -22,13 +22,14 @@ from tests.fleet_bench import cli
 
 
 def fleet_of(homes, prior=None, store=None, limits=()):
-    settings, reference = FleetSettings(privacy=PrivacySettings(exact=True)), Reference([], [], True, prior)
+    settings = FleetSettings(methods={"harmonics": "ridge"}, privacy=PrivacySettings(exact=True))
+    reference = Reference([], [], True, prior)
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink(), store)
     for home in homes:
         own = MeterStore()
         for observation, appliance in home:
             own.examples.add(observation, appliance)
-        fleet.add(Profile(), own, StoredExamples(own))
+        fleet.add(Profile("harmonics"), own, StoredExamples(own))
     for meter, chosen in zip(fleet.meters.values(), limits, strict=False):
         meter.membership = replace(meter.membership, limits=replace(chosen, exact_sums=True))
         meter.restart()

@@ -13,7 +13,7 @@ from tests.fleet_bench import blobs, small_fleet
 def test_a_student_is_wanted_only_by_meters_that_would_get_it(method, settings):
     fleet = small_fleet(method, settings, blobs(3))
     list(fleet.rounds())
-    assert fleet.simulated.node.student_wanted == (method != "ridge")
+    assert fleet.simulated.node.to_distil == ["student"] * (method != "ridge")
 
 
 def test_it_starts_only_when_wanted_and_with_memory_to_spare_and_says_so(monkeypatch, caplog):
@@ -25,17 +25,17 @@ def test_it_starts_only_when_wanted_and_with_memory_to_spare_and_says_so(monkeyp
     monkeypatch.setattr(schedule.subprocess, "Popen", lambda command, **_: started.append(command) or child)
     distilling = schedule.DistillSchedule(store, DistillSettings())
     for free_mb, wanted, said, runs in (
-        (8000, False, "no meter that is online would use one", 0),
-        (900, True, "less than 1500 MB of memory is free", 0),
-        (8000, True, "about 1 GB of memory", 1),
+        (8000, [], "no meter that is online would use it", 0),
+        (900, ["student"], "less than 1500 MB of memory is free", 0),
+        (8000, ["student"], "about 1 GB of memory", 1),
     ):
         monkeypatch.setattr(schedule, "free_mb", lambda free_mb=free_mb: free_mb)
         for _ in range(2):
             distilling.consider(False, wanted)
         assert said in store.db.get("distillation") and caplog.text.count(said) == 1 and len(started) == runs
     child.poll = lambda: -9
-    distilling.consider(False, True)
-    assert "published no student" in store.db.get("distillation") and len(started) == 1
+    distilling.consider(False, ["student"])
+    assert "did not publish" in store.db.get("distillation") and len(started) == 1
 
 
 @pytest.mark.parametrize(("limit", "free_mb"), [("max", 4096), ("1000000000", 500)])

@@ -5,7 +5,7 @@ import numpy as np
 
 from tests.home_bench import KETTLE, Circuit
 
-UNUSED = ("numpy.random", "onnxruntime", "edge_sdk.methods.fedtp", "firmware_bridge.datasets.opening")
+UNUSED = ("numpy.random", "torch", "edge_sdk.methods.fedtp", "firmware_bridge.datasets.opening")
 
 
 def test_a_live_meter_loads_nothing_that_only_other_meters_use(tmp_path):

@@ -11,6 +11,7 @@ from edge_sdk.core.observation import Labelled
 from edge_sdk.household.naming import recogniser as recogniser_module
 from edge_sdk.household.naming.likeness import SAME_UNIT, distance
 from edge_sdk.household.naming.recogniser import Recogniser
+from edge_sdk.household.naming.recogniser import taught as taught_scores
 from edge_sdk.methods.shipped import ShippedClassifier
 from edge_sdk.sensing.replay import observe
 from firmware_bridge import SimulatedHome
@@ -66,8 +67,13 @@ def test_a_guess_takes_nothing_that_may_be_a_taught_appliance(microwave):
     assert said(taught(far, "Oven"), microwave) == ("Microwave", "shipped")
 
 
-def test_a_guess_adds_to_a_taught_appliance_only_what_resembles_it(microwave):
-    assert said(taught(KETTLE.seen(), "microwave"), microwave) is None
+def test_an_example_makes_its_name_likelier_nearby_and_less_likely_far_off():
+    unsure, barely_sure = {"Fan": 0.4}, {"Fan": 0.52}
+    assert taught_scores(unsure, {"Fan": 2 * SAME_UNIT})["Fan"] > 0.5
+    assert taught_scores(barely_sure, {"Fan": 20 * SAME_UNIT})["Fan"] < 0.5
+
+
+def test_a_guess_goes_to_the_households_spelling_of_its_name(microwave):
     assert said(taught(scaled(microwave, 1.55), "microwave"), microwave) == ("microwave", "shipped")
 
 

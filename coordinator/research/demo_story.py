@@ -1,0 +1,91 @@
+"""What the demo says at each step, from what its fleet has just done."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from coordinator.methods.heads import Heads
+from coordinator.research.experiment.corpus import Corpus
+from coordinator.research.experiment.deal import Deal
+from coordinator.research.simulation.fleet import SimulatedFleet
+from coordinator.summing.sizing import graph_for
+from edge_sdk.household.naming.recogniser import Recogniser
+from edge_sdk.methods.fedkd import SOFT_LABELS
+from firmware_bridge.core.names import name_key
+
+_MOST_TESTED = 150  # Held-out examples that each meter is asked to name.
+
+
+@dataclass(frozen=True)
+class Story:
+    """Each method prints one or more numbered steps."""
+
+    corpus: Corpus
+    from_shipped: bool
+    """Whether meters begin with the model that ships."""
+    say: Callable[[str], None]
+
+    def capture(self, name: str) -> None:
+        """Tell what was read."""
+        examples = self.corpus.examples
+        types = len({example.appliance for example in examples})
+        self.say(f"1. Capture: {len(examples)} labelled examples of {types} appliances, from {name}.")
+
+    def meters(self, method: str, deal: Deal, url: str) -> None:
+        """Tell what each meter makes of its examples, and what it will send."""
+        groups, classes = deal.fleet.groups, len(deal.fleet.vocabulary)
+        kinds = ", ".join(f"{count} × {group}" for group, count in Counter(deal.groups).items())
+        sizes = " or ".join(str(np.prod(group.shape)) for group in groups.values())
+        pictured = any(group.profile.signature in ("blocks", "vi", "mtf") for group in groups.values())
+        step = "Image: each meter draws its examples, and a frozen encoder gives" if pictured else "Signature:"
+        self.say(f"2. {step} {sizes} features ({kinds}).")
+        start = "the one that ships" if self.from_shipped else "nothing"
+        self.say(
+            f"3. Head: each trains a model for {classes} appliances by the method {method}, starting from {start}."
+        )
+        if deal.fleet.public_size:
+            self.say(
+                f"4. Soft labels: the fleet shares {deal.fleet.public_size} public examples, without their labels."
+            )
+        else:
+            self.say(f"4. Soft labels: {method} has none.")
+        self.say(f"5. Secret shares: only masked vectors and encrypted shares cross {url}.")
+        self.say("   These made-up homes agree to exact sums. A served fleet adds noise, and needs more homes.")
+
+    def round(self, fleet: SimulatedFleet, number: int) -> None:
+        """Tell of a round that has ended."""
+        [entry] = fleet.store.rounds.recent(1, number)
+        graph, sent_mb = graph_for(entry.called, fleet.settings.fleet), sum(fleet.node.hub.traffic) / 1e6
+        shares = f"{graph.threshold} of {graph.holders} shares open a mask"
+        self.say(f"   round {number:<2} {entry.counted} meters, {shares}, {sent_mb:4.1f} MB so far: {entry.detail}")
+
+    def outcome(self, fleet: SimulatedFleet, deal: Deal, before: list[tuple[float, float]]) -> None:
+        """Tell what the coordinator made of the sums, and what that did for each meter."""
+        (schedule,) = fleet.node.schedules.values()
+        programme, rounds = schedule.programme, fleet.store.rounds.recent(1)
+        if isinstance(programme.aggregator, Heads) and SOFT_LABELS in rounds[0].detail:
+            rows = deal.fleet.public_size
+            self.say(f"6. Distillation: the heads and the soft labels were pooled on {rows} examples, into each head.")
+        else:
+            self.say(f"6. Distillation: {programme.method} has turned the sums into its model.")
+        self.say("7. The model on every meter. Of held-out examples, each names this share rightly (and wrongly):")
+        for number, (meter, old, new) in enumerate(
+            zip(fleet.meters.values(), before, self.named(fleet, deal), strict=True), 1
+        ):
+            version = f"version {installed[0]}" if (installed := meter.store.installed("model")) else "no model"
+            self.say(
+                f"   meter {number:<2} before {old[0]:.2f} ({old[1]:.2f}), with {version} {new[0]:.2f} ({new[1]:.2f})"
+            )
+
+    def named(self, fleet: SimulatedFleet, deal: Deal) -> list[tuple[float, float]]:
+        """Return the shares of held-out examples that each meter names rightly and wrongly, as it now stands."""
+        rows = deal.partition.test
+        tested = [self.corpus.examples[row] for row in rows[:: len(rows) // _MOST_TESTED + 1]]
+        truths, shares = np.array([name_key(example.appliance) for example in tested]), []
+        for meter in fleet.meters.values():
+            recogniser = Recogniser(meter.store, shipped=self.from_shipped)
+            names = np.array([name_key(recogniser.name(example.observation).appliance) for example in tested])
+            shares.append((float(np.mean(names == truths)), float(np.mean((names != truths) & (names != "")))))
+        return shares
