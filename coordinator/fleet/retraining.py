@@ -19,7 +19,7 @@ METHOD, GROUP = "heads", "blocks:builtin"
 def can_retrain(store: FleetStore) -> bool:
     """Whether the group has a model that began with the encoder that ships, and has learnt more than noise."""
     track, version = store.tracks.get(METHOD), store.registry.current(METHOD)
-    if not (track and version and GROUP in version.models):
+    if not (track and track.rounds and version and GROUP in version.models):
         return False
     return track.groups[GROUP].features.origin == blocks_spec() and (GROUP in track.clear or not track.cost)
 

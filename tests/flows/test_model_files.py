@@ -18,7 +18,9 @@ from benchmarks.processes import wait_for
 from coordinator.config.settings import FleetSettings
 from coordinator.fleet.operations import serve_file
 from coordinator.fleet.programme import Programme
+from coordinator.fleet.retraining import can_retrain
 from coordinator.models.catalogue import Catalogue
+from coordinator.models.distill.teachers import Ensemble
 from coordinator.models.files import settings_for
 from coordinator.models.graph import whole_graph
 from coordinator.models.reference import Reference
@@ -33,8 +35,8 @@ from tests.fleet_bench import Deployment, cli, lines
 
 KINDS = {"Kettle": "Urn", "Fridge": "Kühlschrank", "Laptop": "Notebook"}
 TRAINED = {
-    # H "heads": "",
-    "ridge": "",
+    "heads": "--signature blocks --set heads.rounds=8",
+    "ridge": "--signature harmonics",
     "fedavg": "--signature harmonics --set fedavg.hidden=[9]",
     "fedprox": "--signature current --set fedprox.network=awrg",
     "fedkd": "--signature mtf",
@@ -56,7 +58,7 @@ def dataset(tmp_path_factory):
 
 
 def saved(dataset, method, path):
-    words = ("--method", method, *TRAINED[method].split(), "--set", f"{method}.rounds=2", "--meters", 3)
+    words = ("--method", method, "--set", f"{method}.rounds=2", *TRAINED[method].split(), "--meters", 3)
     cli("fedcoord", "experiment", dataset, *words, "--split", "iid", "--no-cache", "--save-model", path)
     return path
 
@@ -92,6 +94,7 @@ def test_each_methods_model_is_saved_served_and_exported_with_the_same_answers(m
         for _ in range(2):
             serve_file(store, settings, catalogue, file)
         assert [version.note for version in store.registry.history()].count("from a file") == 1
+        assert Ensemble(store).soft_labels() is None and not can_retrain(store)
         working = Programme(method, store, settings, catalogue).model(file.model.header.group)
         if method != "ridge":
             assert Classifier(working, store.blobs.get).probabilities(seen)[:, :3] == pytest.approx(expected, abs=1e-4)
@@ -118,7 +121,7 @@ def test_a_graph_of_blocks_does_without_the_blocks_that_an_observation_lacks(dat
 
 
 def test_a_meter_names_with_a_file_and_a_fleet_hands_it_out(dataset, tmp_path):
-    path = saved(dataset, "ridge", tmp_path / "own.model")
+    path = saved(dataset, "heads", tmp_path / "own.model")
     replay = ("--source", dataset, "--no-labels", "--page", "off", "--json")
     named = lines(cli("edge-sdk", "run", "--state", tmp_path / "alone", "--model", path, *replay))
     assert np.mean([line["appliance"] == line["label"] for line in named]) > 0.8

@@ -60,7 +60,8 @@ class Ensemble:
         """
         for classifier in self._classifiers:
             learner = classifier.learner
-            if SOFT_LABELS in learner.arrays and learner.arrays[SOFT_LABELS].any():
+            # A model that an experiment saved has labels for a public set that it does not carry.
+            if SOFT_LABELS in learner.arrays and learner.arrays[SOFT_LABELS].any() and "public" in learner.header.files:
                 public = unpack_observations(learner.read_file("public"))
                 labels = grow(learner.arrays[SOFT_LABELS], (len(public), len(self.vocabulary)))
                 return public, normalised(normalised(labels.astype(float)) ** learner.settings.temperature)
