@@ -53,6 +53,7 @@ def status(state: Path, as_json: bool) -> None:
         "Exact": ", ".join(found["exact_methods"]) + " (no privacy noise)" * bool(found["exact_methods"]),
         "Noise": "; ".join(f"{group}: {why}" for group, why in found["too_small"].items()),
         "Wanted": ", ".join(f"{name} ({homes} homes)" for name, homes in found["wanted_names"].items()),
+        "Fault": "; ".join(f"{method} has stopped training: {why}" for method, why in found["faults"].items()),
         "Warning": "; ".join(found["warnings"]),
         "Stuck": "; ".join(f"{group}: {why}" for group, why in found["stuck"].items()),
         "Waiting": "; ".join(f"{group}: {why}" for group, why in waiting.items()),

@@ -1,5 +1,6 @@
 """What follows from a round: the next state, the meters' verdict on it, and who is suspected of spoiling it."""
 
+import logging
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -13,14 +14,23 @@ from coordinator.fleet.tallies import Tallies
 from coordinator.methods.base import CLEAR, Total
 from coordinator.models.publishing import Verdict
 from coordinator.store import FleetStore
+from coordinator.store.registry import Version
 from coordinator.store.tracks import CENSUS, Track, Trial
 from coordinator.summing.noise import signal_share
 from edge_sdk.core.arrays import Arrays, pack_arrays, unpack_arrays
 from edge_sdk.core.sums import HOLDERS, SCORE, SCORE_NOISE, SCORED, SCORES, TALLY, WORSE
+from firmware_bridge.core.plugins import PluginError
 
 _LONGEST_BACKOFF_S = 60.0
 _TRIES = 3  # Of a step that calls the same meters again, or that a campaign can do without.
 _KEPT_VOID = 256
+_HARM = 0.15  # A smaller fall in the homes' score is within the blur that three meters add to it.
+_NOBODYS_FAULT = (
+    "whichever meters take part, its rounds make the model worse; look at the method and its settings, and only then "
+    "for several bad meters"
+)
+
+_log = logging.getLogger(__name__)
 
 
 class Shared:
@@ -31,6 +41,8 @@ class Shared:
         self.suspects = Suspects(rules.min_meters, rules.bench_s)
         self.doubted = Suspects(rules.min_meters, rules.bench_s)
         """Those among whom one has spoilt a sum of scores. They still train."""
+        self.fault = ""
+        """What is wrong on the coordinator's own side, until a round does good again."""
         self.active: Collection[int] = ()
         """The lanes that are in a campaign."""
         self._tallies: Tallies | None = None
@@ -78,14 +90,32 @@ class Outcomes:
         self._programme.keep(replace(self._programme.track, step=None, counted={}))
         self.not_before_s, self._failures, self.missed = now + self._rules.rest_s, 0, set()
 
+    def _own_fault(self, why: str, now: float) -> None:
+        """End the campaign, and wait: another try would fail alike, and cost the homes' budgets again."""
+        _log.warning("%s has stopped training: %s", self._programme.method, why)
+        self.rest(now)
+        self._shared.fault, self.not_before_s = why, now + self._rules.bench_s
+
     def finish(self, ended: Round, now: float) -> None:
         """Take in a round that is over."""
-        programme, edition = self._programme, self._programme.track.edition
+        programme = self._programme
         totals = {name: each.total for name, each in ended.sums.items() if each.total}
         if ended.kind == SCORES:
             with self._store.db.transaction():  # The round ends together with the verdict that it brings.
                 self._finish_scores(ended, totals, now)
             return
+        try:
+            self._finish_training(ended, totals, now)
+        except PluginError as error:
+            why = f"a fault on the coordinator, not in any meter: {error}"
+            with self._store.db.transaction():
+                if programme.outdated:
+                    programme.load()
+                self._record(ended, programme.state, dict.fromkeys(totals, why), now)
+                self._own_fault(why, now)
+
+    def _finish_training(self, ended: Round, totals: Mapping[str, Total], now: float) -> None:
+        programme, edition = self._programme, self._programme.track.edition
         state, refused = programme.updated(totals if programme.track.epoch == ended.key.epoch else {})
         with self._store.db.transaction():
             if programme.outdated:
@@ -109,15 +139,22 @@ class Outcomes:
             if (trial := programme.track.trial) is None:
                 return
             programme.keep(replace(programme.track, trial=None))
-            programme.publish(trial.baselines, f"round {trial.number}", verdicts=verdicts)
+            last = store.registry.current(programme.method)
+            judged = programme.publish(trial.baselines, f"round {trial.number}", verdicts=verdicts)
             if not (worse := [group for group, verdict in verdicts.items() if verdict.worse]):
                 self._accept(trial.meters)
                 return
             before = programme.aggregator.prepare(unpack_arrays(store.blobs.get(trial.state)), programme.fleet)
             spenders = trial.meters if programme.aggregator.deterministic else ()
             programme.keep(_voided(programme.track, spenders, trial.number), before)
-            store.rounds.take_totals(trial.number, "undone: the meters found its model worse")
-            self.suspects.spoilt({meter for group in worse for meter in trial.meters[group]}, now)
+            converged = not programme.aggregator.deterministic and _about_as_good(judged, last)
+            why = "training has stopped gaining, so it ends" if converged else "the meters found its model worse"
+            if not store.rounds.take_totals(trial.number, f"undone: {why}"):
+                store.rounds.explain(trial.number, f"undone: {why}")
+            if converged:
+                self.rest(now)
+            elif not self.suspects.harmed({meter for group in worse for meter in trial.meters[group]}, now):
+                self._own_fault(_NOBODYS_FAULT, now)
 
     def _finish_scores(self, ended: Round, totals: Mapping[str, Total], now: float) -> None:
         verdicts = {name.partition("/")[2]: _verdict(total) for name, total in totals.items()}
@@ -180,9 +217,20 @@ class Outcomes:
             trial = Trial(ended.key.number, tried, store.blobs.put(pack_arrays(before)), meters, programme.lane)
             programme.keep(replace(programme.track, trial=trial))
         else:
-            programme.publish(changed, f"round {ended.key.number}")
+            programme.publish(self._ripe(changed), f"round {ended.key.number}")
             if ended.spending or not programme.aggregator.deterministic:
                 self._accept(meters)
+
+    def _ripe(self, changed: list[str]) -> list[str]:
+        """Return the groups whose models may be published now.
+
+        Noisy steps from the shipped head wait for their campaign's last round. Poison grows with each round, so it is
+        plainest then, while the gate would pass earlier rounds that had already done some harm.
+        """
+        programme, aggregator = self._programme, self._programme.aggregator
+        if not (aggregator.private and programme.wanted(programme.fleet, programme.track.step or 0)):
+            return changed
+        return [group for group in changed if not programme.replaces_shipped(group)]
 
     def _clear(self, ended: Round, good: Mapping[str, Collection[bytes]]) -> tuple[str, ...]:
         """Return the groups that have had a round, this one included, in which every sum was more signal than noise."""
@@ -193,7 +241,7 @@ class Outcomes:
 
     def _accept(self, meters: Mapping[str, Collection[bytes]]) -> None:
         """These groups' meters have given what they had, and it did no harm."""
-        programme = self._programme
+        programme, self._shared.fault = self._programme, ""
         for group, own in meters.items():
             self.suspects.cleared(own)
             if own and self.tallies.listed(group):
@@ -218,6 +266,13 @@ class Outcomes:
         self._store.roster.mark_served(served)
         for meter in served.keys() & self._hub.peers.keys():
             self._hub.peers[meter].served = served[meter]
+
+
+def _about_as_good(new: Version | None, old: Version | None) -> bool:
+    """A converged model's loss wanders while its score stays. Poison brings both down."""
+    if new is None or old is None or new.home_score is None or old.home_score is None:
+        return False
+    return new.home_score > old.home_score - _HARM
 
 
 def _voided(track: Track, groups: Iterable[str], number: int) -> Track:

@@ -21,6 +21,7 @@ from edge_sdk.core.arrays import Arrays, pack_arrays
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
 from edge_sdk.core.profile import Profile
 from edge_sdk.learning.head import grow
+from edge_sdk.methods import learner_for
 from edge_sdk.methods.shipped import SUPPLIES
 from firmware_bridge.core.errors import SettingError
 
@@ -117,6 +118,11 @@ class Programme:
     def model(self, group: str) -> Model:
         """Return a group's working model."""
         return Model.unpack(self._store.blobs.get(self.working[group]))
+
+    def replaces_shipped(self, group: str) -> bool:
+        """Whether a group's meters use its model in the shipped head's place."""
+        model = self.model(group)
+        return bool(learner_for(model, lambda name: self._store.blobs.get(model.header.files[name])).supply)
 
     def wanted(self, fleet: Fleet, step: int) -> list[Sum]:
         """Return the sums that the method asks for at a step of a campaign."""

@@ -79,6 +79,11 @@ class Schedule:
         return {*self._shared.suspects, *self._shared.doubted}
 
     @property
+    def fault(self) -> str:
+        """Why training has stopped, if the cause is on the coordinator."""
+        return self._shared.fault
+
+    @property
     def scoring(self) -> bool:
         """Whether the meters score each new model."""
         return self._lanes[0].scoring

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 _STRIKES = 2  # Spoilt sums after which a batch that cannot be halved sits out.
+_MOST_HARMFUL = 7  # Rounds in a row: everyone, each half, and each quarter. Three bad meters would leave one good.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Suspects:
     def __init__(self, floor: int, lapse_s: float) -> None:
         self._floor, self._lapse_s = floor, lapse_s
         self._batches: list[_Batch] = []
+        self._harmful: list[Collection[bytes]] = []
+        """The cohorts that have made a worse model since the last good sum."""
 
     def __iter__(self) -> Iterator[bytes]:
         return (meter for batch in self._batches for meter in batch.meters)
@@ -59,12 +62,27 @@ class Suspects:
                 half = frozenset(random.sample(sorted(batch.meters), len(batch.meters) // 2))
                 self._batches += [replace(batch, meters=half), replace(batch, meters=batch.meters - half)]
 
+    def harmed(self, meters: Collection[bytes], now: float) -> bool:
+        """Note that these made a worse model, and return whether some meter may still be the cause.
+
+        A method can do that by itself. So where no choice of meters does better, all of them are cleared.
+        """
+        self.spoilt(meters, now)
+        self._harmful.append(meters)
+        nobody_left = not self.untried and set(self).issuperset(meters)
+        if not nobody_left and len(self._harmful) < _MOST_HARMFUL:
+            return True
+        self.cleared({meter for cohort in self._harmful for meter in cohort})
+        return False
+
     def caught(self, meters: Collection[bytes], now: float) -> None:
         """Bench meters whose own messages show that they are at fault."""
         self._batches.append(_Batch(frozenset(meters), now + self._lapse_s, _STRIKES))
 
     def cleared(self, meters: Collection[bytes]) -> None:
         """Note that these made a good sum. Members of their batch who were not in it stay suspects."""
+        if meters:
+            self._harmful = []
         left = (replace(batch, meters=batch.meters.difference(meters)) for batch in self._batches)
         # Too few to be tried by themselves, they would sit out for having missed one round.
         self._batches = [batch for batch in left if len(batch.meters) >= self._floor or batch.strikes >= _STRIKES]

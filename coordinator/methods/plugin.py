@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from coordinator.methods.averaging import weighted_mean
-from coordinator.methods.base import Fleet, ImplausibleSum, Sum, Total
+from coordinator.methods.base import Fleet, Sum, Total
 from coordinator.methods.gradient import GradientAggregator
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.sums import Request
@@ -21,10 +21,6 @@ from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.plugins import PluginError
 
 _SENT = "sent"
-
-
-class _FailedUpdate(ImplausibleSum, PluginError):
-    """A fleet discards the round and goes on. A baseline, which has no rounds to discard, stops."""
 
 
 class PluginAggregator(GradientAggregator[Method]):
@@ -72,12 +68,9 @@ class PluginAggregator(GradientAggregator[Method]):
         state = dict(state)
         for name, total in totals.items():
             model, (mean, _) = unnest(f"{name}/{MODEL}", state), weighted_mean(total, self.settings.max_change)
-            try:
-                with METHOD_PLUGINS.running(self.name):
-                    changed = checked_arrays("update", self.settings.update(copied(model), mean))
-                    model = checked_arrays("update", model | changed, {key: a.shape for key, a in model.items()})
-            except PluginError as error:
-                raise _FailedUpdate(str(error)) from error
+            with METHOD_PLUGINS.running(self.name):
+                changed = checked_arrays("update", self.settings.update(copied(model), mean))
+                model = checked_arrays("update", model | changed, {key: a.shape for key, a in model.items()})
             known = state[f"{name}/{KNOWN}"] | self.learnt(state, fleet, name)
             state |= nest(name, nest(MODEL, model) | {KNOWN: known})
         return state

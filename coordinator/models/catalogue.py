@@ -8,12 +8,13 @@ import numpy as np
 from coordinator.config.settings import FleetSettings
 from coordinator.encoders import provision
 from coordinator.methods import aggregator_type
+from coordinator.models.forgetting import StandIns, shipped_names
 from coordinator.models.reference import Reference, load_reference
 from coordinator.store import FleetStore
 from coordinator.store.registry import STUDENT
 from coordinator.store.tracks import GroupEntry
 from edge_sdk.core.arrays import Array
-from edge_sdk.core.model import BlobRef, Model
+from edge_sdk.core.model import BlobRef, Model, ModelHeader
 from edge_sdk.core.observation import Observation, pack_observations, unpack_observations
 from edge_sdk.core.profile import FeatureMap, FeatureSpec, Profile
 from edge_sdk.core.scores import predictions
@@ -31,6 +32,7 @@ class Catalogue:
         self._store, self._settings, self._given = store, settings, reference
         self._public: dict[tuple[str, BlobRef], Array] = {}
         self._validation: dict[str, tuple[Array, list[str]]] = {}
+        self._stand_ins: dict[tuple[int, str], StandIns] = {}
 
     @cached_property
     def reference(self) -> Reference:
@@ -87,13 +89,7 @@ class Catalogue:
         header = model.header
         if header.features.signature == "power":
             return None
-        if header.features.key not in self._validation:
-            encoder = partial(read_blob, header.files["encoder"]) if "encoder" in header.files else None
-            mapping = feature_map(header.features, encoder)
-            usable = [each for each in self.reference.validation if mapping.accepts(each.observation)]
-            x = mapping([each.observation for each in usable]) if usable else np.zeros(0)
-            self._validation[header.features.key] = x, [name_key(each.appliance) for each in usable]
-        x, names = self._validation[header.features.key]
+        x, names = self._validation_set(header, read_blob)
         classes = {name_key(name): index for index, name in enumerate(header.vocabulary)}
         if not (rows := [row for row, name in enumerate(names) if name in classes]):
             return None
@@ -102,6 +98,26 @@ class Catalogue:
             raise DataError("its answers are not finite")
         right = predictions(probabilities) == [classes[names[row]] for row in rows]
         return float(right.sum() / len(self.reference.validation))
+
+    def below_shipped(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> str:
+        """Return how a model that stands in for the shipped head is worse than that; otherwise nothing.
+
+        They are compared on the validation set if it is real, and else on stand-ins for the head's own examples.
+        """
+        header, learner = model.header, learner_for(model, lambda name: read_blob(model.header.files[name]))
+        prior = self.prior(learner.supply, header.features.origin) if self.prior and learner.supply else None
+        if prior is None:
+            return ""
+        if self.simulated:
+            if (key := (learner.supply, prior.features.key)) not in self._stand_ins:
+                self._stand_ins[key] = StandIns(prior, learner.supply)
+            return self._stand_ins[key].objection(lambda x: learner.predict(x, {}), header.vocabulary)
+        if (new := self.score(model, read_blob)) is None:
+            return ""
+        x, names = self._validation_set(header, read_blob)
+        said = np.array([*map(name_key, header.vocabulary), ""])[shipped_names(prior, x, header.vocabulary)]
+        old = float(np.sum(said == names) / len(self.reference.validation))
+        return f"it scores {new:.3f} in validation, and the shipped head scores {old:.3f}" if new < old else ""
 
     def ceiling(self, vocabulary: Sequence[str]) -> float:
         """Return the highest score that a model with this vocabulary could have."""
@@ -112,6 +128,16 @@ class Catalogue:
     def simulated(self) -> bool:
         """Whether scores come from simulated data, which shows only gross failures."""
         return self.reference.simulated
+
+    def _validation_set(self, header: ModelHeader, read_blob: Callable[[BlobRef], bytes]) -> tuple[Array, list[str]]:
+        """Return the features and the names of the examples that a model can read."""
+        if header.features.key not in self._validation:
+            encoder = partial(read_blob, header.files["encoder"]) if "encoder" in header.files else None
+            mapping = feature_map(header.features, encoder)
+            usable = [each for each in self.reference.validation if mapping.accepts(each.observation)]
+            x = mapping([each.observation for each in usable]) if usable else np.zeros(0)
+            self._validation[header.features.key] = x, [name_key(each.appliance) for each in usable]
+        return self._validation[header.features.key]
 
     def _observations(self, public: BlobRef | None) -> Sequence[Observation]:
         return [] if public is None else unpack_observations(self._store.blobs.get(public))

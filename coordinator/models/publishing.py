@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from coordinator.methods.base import is_private
 from coordinator.models.catalogue import Catalogue
 from coordinator.store import FleetStore
 from coordinator.store.registry import Version
@@ -47,7 +48,8 @@ def publish(
 ) -> Version:
     """Record a version with these models beside those of `draft`. Their files must be in the store.
 
-    The meters' `verdicts` take the place of a simulated validation set, which says less.
+    The meters' `verdicts` take the place of a simulated validation set, which says less. With noise there are none,
+    so a model must also be no worse than the shipped head that it would replace.
     """
     registry, current = store.registry, store.registry.current(draft.track)
     scores: dict[str, float] = {}
@@ -59,6 +61,8 @@ def publish(
                 scores[group] = score
         validated = gated and not (verdicts and catalogue.simulated)
         objection = _worse(store, catalogue, current, scores) if current and validated else ""
+        for model in (model for model in models.values() if gated and is_private(model.header.settings)):
+            objection = objection or catalogue.below_shipped(model, store.blobs.get)
     except (DataError, PluginError) as error:
         objection = str(error)
     for verdict in (verdict for verdict in verdicts if verdict.worse):

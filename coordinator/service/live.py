@@ -45,6 +45,7 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
             for schedule in schedules
             for running in schedule.rounds
         },
+        "faults": {schedule.programme.method: schedule.fault for schedule in schedules if schedule.fault},
         "waiting": {group: why for schedule in schedules for group, why in schedule.waiting.items()},
         "stuck": {group: why for schedule in schedules for group, why in schedule.stuck.items()},
         "too_small": {group: why for schedule in schedules for group, why in schedule.too_small.items()},

@@ -71,6 +71,7 @@ def overview(store: FleetStore) -> dict[str, Any]:
         "exact_methods": live.get("exact", ()),
         "too_small": {} if trouble else live.get("too_small", {}),
         "waiting": {} if trouble else live.get("waiting", {}),
+        "faults": {} if trouble else live.get("faults", {}),
         "stuck": {} if trouble else live.get("stuck", {}),
         "distillation": "" if trouble else store.db.get("distillation", ""),
         "rounds": [

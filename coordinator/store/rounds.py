@@ -134,6 +134,10 @@ class RoundLog:
         ids = self._db.one("SELECT survivors FROM spending WHERE round = ? AND name = ?", round_id, name) or b""
         return any(ids[at : at + ID_BYTES] == meter for at in range(0, len(ids), ID_BYTES))
 
+    def explain(self, number: int, detail: str) -> None:
+        """Say in the log what later became of a round."""
+        self._db.execute("UPDATE rounds SET detail = ? WHERE number = ?", detail, number)
+
     def take_totals(self, number: int, why: str) -> tuple[RoundKey, dict[str, Total]] | None:
         """Return a round's kept totals and forget them, noting why in the log."""
         sql = "SELECT round, number, method, epoch, name, survivors, total FROM spending"
@@ -141,5 +145,5 @@ class RoundLog:
         self._db.execute("UPDATE spending SET total = NULL WHERE number = ?", number)
         totals = {name: Total(unpack_arrays(total), len(ids) // ID_BYTES) for *_, name, ids, total in rows}
         if rows:
-            self._db.execute("UPDATE rounds SET detail = ? WHERE number = ?", why, number)
+            self.explain(number, why)
         return (RoundKey(*rows[0][:4]), totals) if rows else None

@@ -13,7 +13,7 @@ from coordinator.research.experiment.pins import Pin
 from edge_sdk import Method, Refusal, register
 from edge_sdk.app.plugins import KINDS, survey, warn_of_ignored
 from edge_sdk.methods import learner_type
-from tests.fleet_bench import blobs, cli, give_more, run_for, small_fleet
+from tests.fleet_bench import blobs, cli, give_more, run_for, small_fleet, watched
 from tests.plugins.bench import ROOT, install
 
 
@@ -126,10 +126,17 @@ def test_a_fault_in_a_method_ends_an_experiment_with_one_message(restart, table,
     assert not caplog.records
 
 
-def test_a_fault_in_update_is_named_when_too_few_meters_are_left_to_try_again(restart):
+def test_a_fault_in_update_is_the_coordinators_own_and_ends_the_campaign(restart):
     register("method", "counter", Counter)
-    with pytest.raises(Refusal, match=r"no round has ended.*the method counter does not work: KeyError: 'momentum'"):
-        list(small_fleet("counter", {"fault": "update"}, blobs(3)).simulated.rounds(60))
+    fleet = small_fleet("counter", {"fault": "update"}, blobs(8)).simulated
+    with pytest.raises(Refusal, match=r"on the coordinator.*the method counter does not work: KeyError: 'momentum'"):
+        list(fleet.rounds(60))
+    until_s = fleet.link.now + 30
+    while fleet.link.now < until_s:
+        fleet.link.step(fleet)
+    found = watched(fleet)
+    assert found["round_counts"]["failed"] == 1 and "KeyError" in found["faults"]["counter"]
+    assert not any(meter["suspect"] for meter in found["meters"])
 
 
 def test_a_method_that_checks_its_own_settings_keeps_the_inherited_checks(restart):

@@ -103,6 +103,8 @@ class SimulatedFleet:
                 if failures >= _MOST_FAILURES:
                     raise Refusal(f"{failures} rounds in a row have failed: {entry.detail}. {self._reasons()}")
                 yield entry
+            if faults := [schedule.fault for schedule in self.node.schedules.values() if schedule.fault]:
+                raise Refusal(f"training has stopped: {faults[0]}")
             if any(schedule.busy for schedule in self.node.schedules.values()) or not self._models_arrived():
                 busy_s = self.link.now
             if self.link.now - moved_s > patience_s:

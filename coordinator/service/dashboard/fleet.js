@@ -56,6 +56,7 @@ function notices(fleet) {
   const outside = fleet.outside_vocabulary.join(", ");
   return [
     ["bad", fleet.problem],
+    ...Object.entries(fleet.faults).map(([method, why]) => ["bad", `${method} has stopped training: ${why}`]),
     ...Object.entries(fleet.stuck).map(([group, why]) => ["warn", `${group} is stuck: ${why}`]),
     ...fleet.warnings.map((warning) => ["warn", warning]),
     ...Object.entries(fleet.too_small).map(([group, why]) => ["warn", `${group} has ${why}.`]),

@@ -10,6 +10,7 @@ from benchmarks.bad_meter import FAULTS, accuracy, settle
 from benchmarks.faults import PROFILE
 from benchmarks.homes import BRISK, WatchedLink
 from coordinator.fleet.suspects import Suspects
+from coordinator.methods.fedavg import BIAS, FedAvg
 from coordinator.store.registry import Version
 from edge_sdk.core.model import Model
 from edge_sdk.learning.scoring import Marks, every_fifth
@@ -55,6 +56,42 @@ def test_a_model_that_most_homes_find_worse_is_held_back_and_the_operator_sees_t
     newest = next(version for version in history if version.published)
     # The halves of the search are random, and so is the number of good rounds behind the newest model.
     assert newest.home_score > 0.7 and newest.homes == 4 and history[-1].home_score < 0.6
+
+
+def rounds_and_trouble(fleet):
+    settle(fleet)
+    schedule = fleet.simulated.node.schedules["fedavg"]
+    assert not schedule.suspects and not schedule.busy
+    return [entry.detail for entry in fleet.simulated.store.rounds.recent(99)], schedule.fault
+
+
+def test_training_that_has_stopped_gaining_ends_and_nobody_is_suspected(monkeypatch):
+    def overshoot(self, state, totals, fleet):
+        """Once the model is right, make it less sure and no less right, as a step past the optimum does."""
+        if len(steps) < 8:
+            steps.append(state := stepped(self, state, totals, fleet))
+            return state
+        return {name: array / 4 if array.dtype == np.float32 else array for name, array in state.items()}
+
+    steps, stepped = [], FedAvg.stepped
+    monkeypatch.setattr(FedAvg, "stepped", overshoot)
+    fleet = small_fleet("fedavg", SETTINGS["fedavg"], blobs(8, 24), BRISK, WatchedLink())
+    details, fault = rounds_and_trouble(fleet)
+    assert [each for each in details if "undone" in each] == ["undone: training has stopped gaining, so it ends"]
+    assert not fault and accuracy(fleet, TEST) > 0.97
+
+
+@pytest.mark.parametrize("meters", [3, 8])
+def test_a_method_that_spoils_its_own_model_is_blamed_and_no_meter_is(monkeypatch, meters):
+    def scrambled(self, state, totals, fleet):
+        after = stepped(self, state, totals, fleet)
+        return after | {name: np.array([9, 0, 0], "f4") for name in after if name.endswith(f"weights/{BIAS}")}
+
+    stepped = FedAvg.stepped
+    monkeypatch.setattr(FedAvg, "stepped", scrambled)
+    fleet = small_fleet("fedavg", SETTINGS["fedavg"], blobs(meters, 24), BRISK, WatchedLink())
+    details, fault = rounds_and_trouble(fleet)
+    assert "look at the method" in fault and 2 <= sum("undone" in each for each in details) <= 7
 
 
 def test_a_trial_outlasts_a_restart_of_the_coordinator():
@@ -116,6 +153,12 @@ def test_forgetting_an_appliance_counts_as_guessing_and_one_that_neither_model_k
     assert worse(np.nan, np.nan, np.nan, np.nan) and worse(0.2, 0.2, 0.2, np.nan)
     assert not worse(0.15, 0.15, 0.15, np.nan) and not worse(0.1, 0.1, 0.1, 1.9)
     assert not worse(0.1, 0.1, 6.9, np.nan)  # One example does not decide.
+
+
+def test_a_search_in_which_no_quarter_does_better_clears_everyone():
+    suspects, meters = Suspects(3, 100), {bytes([n]) for n in range(64)}
+    going_on = [suspects.harmed(meters - suspects.benched(meters, 0), 0) for _ in range(7)]
+    assert going_on == [True] * 6 + [False] and not set(suspects)
 
 
 def test_suspicion_lapses_and_a_small_fleet_gets_a_second_try():

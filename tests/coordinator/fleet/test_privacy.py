@@ -211,12 +211,17 @@ def test_a_large_fleet_learns_a_type_that_the_shipped_model_lacks_and_a_rollback
         "coordinator.fleet.planning.with_noise", lambda s, a, cost, *rest: noise.with_noise(s, a, 625 * cost, *rest)
     )
     monkeypatch.setattr("edge_sdk.fleet.budget.cost_of", lambda _: 1e4)
+    monkeypatch.setattr("coordinator.fleet.lane.pause_s", lambda *_: 0.0)
     list((fleet := served([observe(simulate_cycles(1, seed)) for seed in range(8)])).rounds())
     test = [each for each in observe(simulate_cycles(4, 9)) if each.appliance not in shipped_prior().vocabulary]
     truth = np.array([each.appliance for each in test])
     assert np.mean(newcomers_names(fleet, test) == truth) > 0.3
+    for meter in fleet.meters.values():
+        meter.store.examples.add(test[0].observation, test[0].appliance)
+    next(fleet.rounds())
+    assert fleet.store.tracks.state("heads")["blocks:builtin/count"] == 9
     operations.rollback(fleet.store, 1)
-    assert fleet.store.tracks.state("heads")["blocks:builtin/count"] == 1
+    assert fleet.store.tracks.state("heads")["blocks:builtin/count"] == 8
 
 
 def test_the_operator_reads_a_wanted_name_through_the_noise_and_each_home_pays_once(tmp_path):

@@ -1,0 +1,57 @@
+"""Whether a model still names the appliances that the shipped head was fitted on.
+
+With noise no home scores a model, and simulated appliances say little about real ones. But the shipped head comes with
+the sums that it was fitted from. They give each type's mean, and the spread of examples about their type's mean.
+Stand-in examples are drawn from that Gaussian. Honest homes teach a head more and leave these named as they were,
+while poison tends to turn some type into another.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from edge_sdk.core.arrays import Array
+from edge_sdk.core.scores import predictions
+from edge_sdk.methods.shipped import Prior
+from firmware_bridge.core.names import name_key
+
+_MOST_LOST = {120: 0.025, 230: 0.075}
+"""By supply: the share of all stand-ins that a model may lose. Honest fleets of PLAID's houses lost up to 0.017.
+Nothing behind the head for 230 V was recorded at 230 V, so homes there have more to correct."""
+_MOST_OF_A_TYPE = 0.5
+_A_TYPE = 256
+
+
+class StandIns:
+    """Examples of each type that one shipped head knows. They are the same in every run."""
+
+    def __init__(self, prior: Prior, supply: int) -> None:
+        self._prior, self._most_lost = prior, _MOST_LOST[supply]
+        self._means = (prior.cross / np.maximum(prior.mass, 1e-9)).T
+        squares, vectors = np.linalg.eigh((prior.gram - prior.cross @ self._means) / prior.mass.sum())
+        spread = (vectors * np.sqrt(np.maximum(squares, 0))) @ vectors.T
+        self._offsets = np.random.default_rng(0).normal(size=(_A_TYPE, len(spread))) @ spread
+
+    def objection(self, predict: Callable[[Array], Array], vocabulary: Sequence[str]) -> str:
+        """Return what a model has lost, if that is too much. `predict` gives rows × `vocabulary`."""
+        columns = {name_key(name): column for column, name in enumerate(vocabulary)}
+        lost, masses = {}, []
+        for name, mean, mass in zip(self._prior.vocabulary, self._means, self._prior.mass, strict=True):
+            if mass > 0 and (column := columns.get(name_key(name))) is not None:
+                x = mean + self._offsets
+                old, new = shipped_names(self._prior, x, vocabulary), predictions(predict(x))
+                lost[name] = float(np.mean(old == column) - np.mean(new == column))
+                masses.append(mass)
+        if not lost:
+            return ""
+        overall, worst = np.average([*lost.values()], weights=masses), max(lost, key=lambda name: lost[name])
+        if overall <= self._most_lost and lost[worst] <= _MOST_OF_A_TYPE:
+            return ""
+        return f"it loses {overall:.1%} of the shipped head's typical examples, and {lost[worst]:.0%} of {worst}"
+
+
+def shipped_names(prior: Prior, x: Array, vocabulary: Sequence[str]) -> Array:
+    """Return the place in `vocabulary` of the shipped head's likeliest name for each row; -1 if it knows none."""
+    columns = {name_key(name): column for column, name in enumerate(vocabulary)}
+    places = np.array([columns.get(name_key(name), -1) for name in prior.vocabulary])
+    return np.asarray(places[np.where(places >= 0, x @ prior.head.weights, -np.inf).argmax(axis=1)])
