@@ -19,20 +19,18 @@ class Estimate:
     watts: Array
 
 
-def infer(learner: FedTPLearner, total_w: Array, personal: Arrays, first: int = 0) -> Estimate:
+def infer(learner: FedTPLearner, total_w: Array, personal: Arrays) -> Estimate:
     """Run the network, and clean its states with each appliance's minimum durations.
 
     Args:
         learner: The model.
         total_w: The house's watts at the model's period. NaN is a gap.
         personal: This meter's own copy of the model, or nothing.
-        first: The readings before this one only show what is usual in the house, and are not judged.
     """
     settings = learner.settings
     # A model that knows a heat pump, or that this house's submeters have fitted, needs to see everything.
     usual = SOURCE not in personal and {each.keys[0] for each in settings.outputs} <= {"fridge", "freezer", *PROGRAMMES}
-    judged_w = without_thermostats(total_w, settings.period_s) if settings.guards and usual else total_w.copy()
-    judged_w[:first] = np.nan
+    judged_w = without_thermostats(total_w, settings.period_s) if settings.guards and usual else total_w
     chance, watts = learner.estimate(judged_w, personal)
     on = np.empty_like(chance)
     for column, appliance in enumerate(settings.outputs):

@@ -243,6 +243,18 @@ def test_a_lesson_of_a_few_seconds_teaches_a_new_meter():
     assert "Iron" in live.on[-49] and "Iron" not in live.on[-1]
 
 
+def test_a_smart_plug_teaches_a_live_meter_once_a_use_is_over():
+    live, kiln_w = Live(MeterStore(), NOON_S, 60), pulses(1800, (640, 300, 780), (640, 1500, 1800), period_s=60) - 100
+    live.meter.submeters = lambda: {"Kiln": kiln_w[int(live.now_s - NOON_S) // 60 - 1]}
+    live.play(100 + kiln_w)
+    assert live.meter.history.appliances() == {"Kiln": 1} and "Kiln" in live.on[-1]
+
+
+def test_a_label_that_is_far_too_wide_is_cut_down_to_the_use(meter):
+    meter.labels.stretch(BOIL[0] - 1500, BOIL[1] + 1200, "Urn")
+    assert booked(meter)["Urn"] == pytest.approx(TRUE_KWH["kettle"], rel=0.1)
+
+
 def test_minutes_and_events_move_when_a_wrong_clock_is_set():
     live = Live(MeterStore(), NOON_S, 10)
 
