@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from edge_sdk.household.runs.settling import Settler
 from edge_sdk.household.runs.waveforms import WaveformTracker
 from edge_sdk.household.saving import is_due
 from edge_sdk.household.series.recorder import Recorder
+from edge_sdk.household.teaching.stretches import likelier
 from edge_sdk.io.store.series import BY_RUNS, QUARTER_S
 from edge_sdk.methods.separator.network import DAY
 from edge_sdk.sensing.waveform import Event, Reading
@@ -45,7 +47,11 @@ class WaveformPipeline:
         submeters: Callable[[], Mapping[str, float]] = dict,
     ) -> None:
         self._home, self._db = household, household.store.db
-        self._recogniser, self._settler, self._tracker = recogniser, Settler(household.store), tracker
+        self._recogniser, self._settler, self._tracker = (
+            recogniser,
+            Settler(household.store, partial(likelier, household.booking)),
+            tracker,
+        )
         self._clock, self._submeters = clock, submeters
         self._recorder, self._always_on_w = Recorder(household.booking.minutes, clock, BY_RUNS), 0.0
         self._first_event, self._first_quarter = household.history.last_id, int(clock.now() // QUARTER_S)

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from edge_sdk.household.series.appliances import MOST_TRIED, minutes_between
 from edge_sdk.household.series.booking import AT_ONCE, Booking
 from edge_sdk.household.teaching.renaming import Renaming
 from edge_sdk.household.teaching.retraction import Renamed
-from edge_sdk.household.teaching.stretches import mistaken_for, runs_meant, use_of
+from edge_sdk.household.teaching.stretches import likelier, mistaken_for, runs_meant, use_of
 from edge_sdk.household.zone import house_zone
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.store.series import BLOCK
@@ -64,7 +65,11 @@ class Labels:
     def __init__(self, store: MeterStore, booking: Booking) -> None:
         self._db, self._examples, self._booking = store.db, store.examples, booking
         self.history, self._runs = Events(store), Runs(store)
-        self._settler, self._aliases, self._renaming = Settler(store), Aliases(store), Renaming(store, booking)
+        self._settler, self._aliases, self._renaming = (
+            Settler(store, partial(likelier, booking)),
+            Aliases(store),
+            Renaming(store, booking),
+        )
         self.rename, self.forget = self._renaming.rename, self._renaming.forget
         self.renamings = self._renaming.retraction
 

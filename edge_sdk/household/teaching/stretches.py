@@ -9,7 +9,7 @@ from edge_sdk.household.series.appliances import Mark, minutes_between, overlap
 from edge_sdk.household.series.booking import Booking
 from edge_sdk.methods.separator.network import DAY
 from edge_sdk.methods.separator.prompts import CONTEXT, match
-from edge_sdk.methods.separator.types import OTHER, has_pauses, uses
+from edge_sdk.methods.separator.types import OTHER, has_pauses, type_of, uses
 from firmware_bridge.core.names import name_key
 
 _SAME_WATTS = 0.6  # The match from which two answers are about the same thing.
@@ -88,6 +88,20 @@ def runs_meant(booking: Booking, appliance: str, runs: RunTable, from_s: float, 
             beside_kwh = beside_s.clip(0).sum(axis=0) @ (meant * runs.delta_w) / 3.6e6
             meant |= (runs.group == group) & (found_kwh - beside_kwh > _SAME_WATTS * own.kwh.sum())
     return list(runs.id[meant].tolist())
+
+
+def likelier(booking: Booking, nearer: str, other: str, from_s: float, to_s: float, watts: float) -> str:
+    """Return which of two appliances a waveform meter's run is, if its waveform fits both.
+
+    A dishwasher's heater looks like a kettle. It is the dishwasher's if the separator finds a wash around it.
+    """
+    machines = [name for name in (nearer, other) if has_pauses(type_of(name))]
+    start, stop = minutes_between(from_s, to_s)
+    for name in machines:
+        first, found_w = booking.appliances().explain(name, start, stop, marked=False)
+        if found_w[start - first : stop - first].max() > _SAME_WATTS * watts:
+            return name
+    return other if machines == [nearer] else nearer
 
 
 def questions(booking: Booking) -> list[Question]:

@@ -11,9 +11,12 @@ from edge_sdk import Meter, MeterStore
 from edge_sdk.app.status import status
 from edge_sdk.core.names import clean_name
 from edge_sdk.household.energy.export import energy_csv
+from edge_sdk.household.series.minutes import minutes_of
+from edge_sdk.io.store.series import BY_RUNS
+from edge_sdk.sensing.watts import Readings
 from firmware_bridge.core.errors import SettingError
 from tests.fleet_bench import cli
-from tests.home_bench import FRIDGE, KETTLE, LAPTOP, NOON_S, Appliance, Circuit, book, kwh, meter_on, series
+from tests.home_bench import FRIDGE, KETTLE, LAPTOP, NOON_S, Appliance, Circuit, book, house, kwh, meter_on, series
 
 DAY = ((KETTLE, 6, 9), (Appliance(500), 15, 21), (KETTLE, 28.5, 31.5), (KETTLE, 50, 53))
 BOILS_KWH, IRON_KWH = kwh(2000, 9), kwh(500, 6)
@@ -159,6 +162,19 @@ def test_a_stretch_leaves_out_what_ran_beside_the_appliance():
     list((meter := meter_on(MeterStore(), circuit)).watch(circuit))
     meter.labels.stretch(NOON_S + 120, NOON_S + 440, "oven")
     assert booked(meter)["oven"] == close_to(kwh(3000, 300))
+
+
+def test_a_heater_that_looks_like_the_kettle_is_the_dishwashers_only_within_a_wash():
+    meter, heater = Meter(MeterStore()), Appliance(2150)
+    meter.store.examples.add(Appliance(2120).seen(), "dishwasher")
+    meter.store.examples.add(Appliance(2170).seen(), "kettle")
+    rows = [(NOON_S + 10 * n, 10, watts, None, 0) for n, watts in enumerate(sum(house(1).values()))]
+    meter.booking.minutes.write(*minutes_of(Readings.of(rows), 1, BY_RUNS))
+    for start, stop in ((180, 183), (608, 624), (662, 677), (840, 843)):
+        run = meter.history.add(NOON_S + 60 * start, heater.watts, heater.seen(), "", "").id
+        meter.runs.extend({run: (NOON_S + 60 * stop,) * 2}, [])
+    meter.labels.event(meter.history.add(NOON_S, FRIDGE.watts, FRIDGE.seen(), "", "").id, "fridge")
+    assert [entry.appliance for entry in meter.history.after(0)[:4]] == ["kettle", "dishwasher", "dishwasher", "kettle"]
 
 
 def test_a_label_names_what_is_on_at_once():
