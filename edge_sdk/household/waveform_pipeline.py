@@ -47,11 +47,8 @@ class WaveformPipeline:
         submeters: Callable[[], Mapping[str, float]] = dict,
     ) -> None:
         self._home, self._db = household, household.store.db
-        self._recogniser, self._settler, self._tracker = (
-            recogniser,
-            Settler(household.store, partial(likelier, household.booking)),
-            tracker,
-        )
+        self._recogniser, self._tracker = recogniser, tracker
+        self._settler = Settler(household.store, partial(likelier, household.booking))
         self._clock, self._submeters = clock, submeters
         self._recorder, self._always_on_w = Recorder(household.booking.minutes, clock, BY_RUNS), 0.0
         self._first_event, self._first_quarter = household.history.last_id, int(clock.now() // QUARTER_S)

@@ -49,9 +49,7 @@ class Settler:
         names, distances = np.array([*apart, ""], object), np.array([*apart.values(), np.full(len(runs), np.inf)])
         order = np.argsort(distances, axis=0, kind="stable")[:2]
         (first, second), (nearest, next_nearest) = names[order], np.take_along_axis(distances, order, 0)
-        on_the_clock = (
-            runs.end_at_s - runs.at_s > (runs.stop_s - runs.start_s) / 2
-        )  # Unlike a replay that ran flat out.
+        on_the_clock = runs.end_at_s - runs.at_s > (runs.stop_s - runs.start_s) / 2  # A flat-out replay is not.
         for row in np.flatnonzero((next_nearest <= np.minimum(SAME_UNIT, nearest + _TIE)) & on_the_clock):
             first[row] = self._choose(first[row], second[row], runs.at_s[row], runs.end_at_s[row], runs.delta_w[row])
         return np.where(nearest <= SAME_UNIT, first, "")

@@ -65,11 +65,8 @@ class Labels:
     def __init__(self, store: MeterStore, booking: Booking) -> None:
         self._db, self._examples, self._booking = store.db, store.examples, booking
         self.history, self._runs = Events(store), Runs(store)
-        self._settler, self._aliases, self._renaming = (
-            Settler(store, partial(likelier, booking)),
-            Aliases(store),
-            Renaming(store, booking),
-        )
+        self._settler = Settler(store, partial(likelier, booking))
+        self._aliases, self._renaming = Aliases(store), Renaming(store, booking)
         self.rename, self.forget = self._renaming.rename, self._renaming.forget
         self.renamings = self._renaming.retraction
 
