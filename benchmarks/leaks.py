@@ -217,7 +217,7 @@ def _summaries() -> tuple[Fleet, list[Examples], list[Examples]]:
         list(meter.replay_series(PowerSeries("", 0.0, 60.0, days.x, dict(zip(names, days.y.T, strict=True)))))
         return meter.booking.appliances().summaries()
 
-    others, homes = ([home for home in map(summaries, part) if len(home)] for part in parts)
+    others, homes = ([home for home in map(summaries, part) if len(home) > 1] for part in parts)
     return fleet, others, homes
 
 
