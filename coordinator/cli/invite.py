@@ -42,6 +42,7 @@ def invite(state: Path, name: str, count: int, hours: float, broker: str | None,
             time.sleep(0.1)
         with store.db.transaction():  # If the broker's passwords cannot be written, no invite is left behind.
             names = [f"{name}-{n + 1}" if name and count > 1 else name for n in range(count)]
+            store.roster.require_free(names)
             invites = [addresses.invite(store, each, 3600 * hours, broker) for each in names]
             _tell_mosquitto(store)
     click.echo("\n".join(each.text() for each in invites))

@@ -33,4 +33,5 @@ def _model(meter: dict[str, Any]) -> str:
     if meter["model"] is None:
         return "not reported" if meter["seen_s"] else ""
     held = (f"{word} {meter[slot]}" for word, slot in (("version", "model"), ("student", "student")) if meter[slot])
-    return ", ".join(held) or "none yet"
+    next_one = (f", {word} {meter[word]}" for word in ("refused", "fetching") if meter[word])
+    return (", ".join(held) or "none yet") + "".join(next_one)

@@ -37,12 +37,22 @@ def status(state: Path, as_json: bool) -> None:
     refused = ", ".join(f"{count} {kind}" for kind, count in found["refused"].items())
     waiting = {group: why for group, why in found["waiting"].items() if group not in found["stuck"]}
     outside = ", ".join(found["outside_vocabulary"])
+    budget = found["budget_left"]
+    gains = ", ".join(
+        f"{track} scores {each['score']:.2f} beside the shipped model's {each['shipped']:.2f}"
+        for track, each in found["gains"].items()
+    )
     lines = {
         "Fleet": found["problem"] or f"served through {found['broker']}",
         "Page": found["page"],
         "Meters": f"{sum(meter['online'] for meter in meters)} online of {enrolled} enrolled"
         + ("" if meters else f"; `{found['invite_command']}` admits one"),
         "Models": ", ".join(_described(model) for model in found["models"] if model["state"] == "in use"),
+        "Offline": found["outage"],
+        "Held up": "; ".join(found["held_up"]),
+        "Gain": gains and f"{gains}, on the validation set ({found['validation']})",
+        "Budget": budget
+        and f"{budget['median']:.0%} of a year's is left in the median home, and {budget['least']:.0%} at least",
         "Not used": "; ".join(found["held_back"]),
         "Unnamed": outside
         and f"{outside}: in the validation set and not in the vocabulary, so they count as wrong; "

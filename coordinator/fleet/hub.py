@@ -73,6 +73,12 @@ class Hub:
         self.traffic[0] += len(data)
         beat = beats.Beat.parse(data, self._store.fleet)
         peer = self._sender(beat.meter, beat.session, now)
+        if beat.kind == beats.WILL:
+            if beat.tag != peer.link:
+                raise Rejected("stale", "the will of an earlier connection")
+            beats.check(data, peer.channel.beat_key)
+            self._presence.left(peer)
+            return peer, beat
         if beat.session != peer.channel.session or beat.number <= peer.beat or beat.kind == beats.ECHO:
             raise Rejected("replayed", "a beat that has been here before")
         beats.check(data, peer.channel.beat_key)

@@ -20,7 +20,7 @@ from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.profile import Profile
 from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.protocol import messages as m
-from edge_sdk.protocol.beats import ASKING, BEAT_FORMAT, Beat
+from edge_sdk.protocol.beats import ASKING, BEAT_FORMAT, LINKED, REFUSING, WILL, Beat
 from edge_sdk.protocol.errors import Rejected, Rejections
 from edge_sdk.protocol.transfer import check_want
 from firmware_bridge.core.errors import Refusal, StoreError
@@ -123,9 +123,9 @@ class CoordinatorNode:
         return self._release(programme.method, programme.group_for(profile)) is None
 
     def _gone(self, meter: bytes, now: float) -> bool:
-        """A meter that has not yet been heard may be on its way back from a restart."""
+        """A meter that has not yet been heard, or has only just left, may be on its way back from a restart."""
         peer = self.hub.peers.get(meter)
-        return peer is not None and peer.status is not None and not self.online(peer, now)
+        return peer is not None and peer.status is not None and self.presence.silent(peer, now)
 
     def _survey_due(self, now: float) -> bool:
         meters, state = len(self.hub.peers), (self.presence.changes, self._marks)
@@ -138,9 +138,14 @@ class CoordinatorNode:
         return True
 
     def _answer_beat(self, peer: Peer, beat: Beat) -> None:
-        if peer.status is None:
+        if peer.status is None or beat.kind == WILL:
             return
-        if beat.tag != self._standing_of(peer.status)[0]:
+        if beat.kind == LINKED:
+            peer.link = beat.tag
+        elif beat.kind == REFUSING:
+            peer.refused = int.from_bytes(beat.tag, "big")
+            self.presence.changed(peer)
+        elif beat.tag != self._standing_of(peer.status)[0]:
             self._tell_standing(peer)
         elif beat.kind == ASKING:
             self.hub.echo(peer, beat)

@@ -29,6 +29,12 @@ class Peer:
     status_sequence: int = 0
     beat: int = 0
     """The number of its newest beat in this session."""
+    link: bytes = b""
+    """Names its connection to the broker, until that connection's will has come."""
+    left: bool = False
+    """Whether its will has come since it was last heard."""
+    refused: int = 0
+    """The last version that it has said it will not use."""
     group: str = ""
     heard_s: float = -math.inf
     seen_s: float = 0.0
@@ -62,13 +68,24 @@ class Presence:
         """The meters that have changed since they were last written down."""
 
     def online(self, peer: Peer, now: float) -> bool:
-        """Whether a meter has been heard lately."""
-        return peer.status is not None and now - peer.heard_s < self._silence_s
+        """Whether a meter has been heard lately, and has not left since."""
+        return peer.status is not None and not (peer.left or self.silent(peer, now))
+
+    def silent(self, peer: Peer, now: float) -> bool:
+        """Whether it is long since a meter was heard."""
+        return now - peer.heard_s >= self._silence_s
+
+    def left(self, peer: Peer) -> None:
+        """Note a meter's will."""
+        peer.left, peer.link = True, b""
+        self._heard.pop(peer, None)
+        self.changed(peer)
 
     def heard(self, peer: Peer, size: int, now: float) -> None:
         """Note a frame that is known to be the meter's. No other counts, or the broker could silence any meter."""
         peer.allowance, peer.heard_s, peer.seen_s = peer.allowed(now) - 1, now, time.time()
         peer.traffic[0] += size
+        peer.left = False
         if peer in self._heard:
             self._heard.move_to_end(peer)
         else:

@@ -23,6 +23,8 @@ class Round:
         self._setting = Setting(store.fleet, key.id, rules, hub.send, self._due_call, self._commit)
         self._calls: Mapping[bytes, m.Call] = {}
         self._due: dict[bytes, None] = {}
+        self._stage_seen: tuple[list[str], float] = ([], 0.0)
+        """The sums' phases, and since when they have stood so."""
         self.sums: dict[str, SecureSum] = {}
         self.spending: set[str] = set()
         """The sums that spend their meters' examples."""
@@ -76,6 +78,18 @@ class Round:
             detail += f"; left or silent: {self._named(left)}"
         return outcome, len({meter for each in good for meter in each.survivors}), detail or ", ".join(sums)
 
+    def held_up(self, away: Callable[[bytes], bool], now: float) -> str:
+        """Return which of the meters that are `away` it waits for, and for how long; nothing if none."""
+        missing = {each.stage: [*filter(away, each.stage.pending)] for each in self.sums.values()}
+        if not (stages := [stage for stage, meters in missing.items() if meters]):
+            return ""
+        meters = sorted({meter for stage in stages for meter in missing[stage]})
+        waited_s, left_s = now - self._stage_seen[1], max(s.deadline_s for s in stages) - now
+        return (
+            f"round {self.key.number} waits for {len(meters)} offline meter{'s' * (len(meters) > 1)}: "
+            f"{self._named(meters)}. It has waited {_duration(waited_s)}, and gives up within {_duration(left_s)}"
+        )
+
     def awaits_training(self, meter: bytes) -> bool:
         """Whether a meter's keys would still count."""
         return any(each.phase == KEYS and meter in each.stage.pending for each in self.sums.values())
@@ -110,6 +124,8 @@ class Round:
             if any_total and each.phase == KEYS:  # A group that is short must not stall those that are done.
                 each.stage.deadline_s = min(each.stage.deadline_s, now + self._rules.stage_s)
             each.tick(now)
+        if (phases := [each.phase for each in self.sums.values()]) != self._stage_seen[0]:
+            self._stage_seen = (phases, now)
         for meter in self._due.keys() & self._calls.keys():
             self._hub.send(meter, self._calls[meter])
         self._due.clear()
@@ -135,3 +151,7 @@ class Round:
     def _commit(self, masked: MaskedSum) -> None:
         if masked.request.name in self.spending:
             self._store.rounds.commit(self.key, masked)
+
+
+def _duration(seconds: float) -> str:
+    return f"{max(seconds, 0):.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

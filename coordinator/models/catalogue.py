@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from edge_sdk.core.profile import FeatureMap, FeatureSpec, Profile
 from edge_sdk.core.scores import predictions
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.methods import learner_for
-from edge_sdk.methods.shipped import Priors
+from edge_sdk.methods.base import Learner
+from edge_sdk.methods.shipped import Prior, Priors, shipped_classifier
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.names import name_key
 
@@ -104,20 +106,24 @@ class Catalogue:
 
         They are compared on the validation set if it is real, and else on stand-ins for the head's own examples.
         """
-        header, learner = model.header, learner_for(model, lambda name: read_blob(model.header.files[name]))
-        prior = self.prior(learner.supply, header.features.origin) if self.prior and learner.supply else None
+        learner, prior = self._with_prior(model, read_blob)
         if prior is None:
             return ""
         if self.simulated:
             if (key := (learner.supply, prior.features.key)) not in self._stand_ins:
                 self._stand_ins[key] = StandIns(prior, learner.supply)
-            return self._stand_ins[key].objection(lambda x: learner.predict(x, {}), header.vocabulary)
-        if (new := self.score(model, read_blob)) is None:
+            return self._stand_ins[key].objection(lambda x: learner.predict(x, {}), model.header.vocabulary)
+        if (new := self.score(model, read_blob)) is None or new >= (old := self.shipped_score(model, read_blob)):
             return ""
-        x, names = self._validation_set(header, read_blob)
-        said = np.array([*map(name_key, header.vocabulary), ""])[shipped_names(prior, x, header.vocabulary)]
-        old = float(np.sum(said == names) / len(self.reference.validation))
-        return f"it scores {new:.3f} in validation, and the shipped head scores {old:.3f}" if new < old else ""
+        return f"it scores {new:.3f} in validation, and the shipped head scores {old:.3f}"
+
+    def shipped_score(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> float:
+        """Return what `score` would be for the head that a model began as, or else for the shipped model."""
+        if (prior := self._with_prior(model, read_blob)[1]) is None:
+            return self._untaught_score
+        vocabulary, (x, names) = model.header.vocabulary, self._validation_set(model.header, read_blob)
+        said = np.array([*map(name_key, vocabulary), ""])[shipped_names(prior, x, vocabulary)]
+        return float(np.sum(said == names) / len(self.reference.validation))
 
     def ceiling(self, vocabulary: Sequence[str]) -> float:
         """Return the highest score that a model with this vocabulary could have."""
@@ -128,6 +134,20 @@ class Catalogue:
     def simulated(self) -> bool:
         """Whether scores come from simulated data, which shows only gross failures."""
         return self.reference.simulated
+
+    @cached_property
+    def _untaught_score(self) -> float:
+        examples = self.reference.validation
+        guesses = shipped_classifier().guess([each.observation for each in examples])
+        return float(
+            np.mean([name_key(g.likeliest) == name_key(e.appliance) for g, e in zip(guesses, examples, strict=True)])
+        )
+
+    def _with_prior(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> tuple[Learner[Any], Prior | None]:
+        learner = learner_for(model, lambda name: read_blob(model.header.files[name]))
+        return learner, self.prior(
+            learner.supply, model.header.features.origin
+        ) if self.prior and learner.supply else None
 
     def _validation_set(self, header: ModelHeader, read_blob: Callable[[BlobRef], bytes]) -> tuple[Array, list[str]]:
         """Return the features and the names of the examples that a model can read."""

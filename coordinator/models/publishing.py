@@ -10,7 +10,7 @@ import numpy as np
 from coordinator.methods.base import is_private
 from coordinator.models.catalogue import Catalogue
 from coordinator.store import FleetStore
-from coordinator.store.registry import Version
+from coordinator.store.registry import SHIPPED_SCORES, Version
 from edge_sdk.core.model import Model
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.plugins import PluginError
@@ -69,7 +69,10 @@ def publish(
         objection = f"it does worse than the last in {verdict.against} of {verdict.homes} homes"
     homes = sum(verdict.scored for verdict in verdicts)
     files = {*draft.files, *(ref for model in models.values() for ref in model.header.files.values())}
+    shipped = [] if objection else [catalogue.shipped_score(models[group], store.blobs.get) for group in scores]
     with store.db.transaction():
+        if shipped:
+            store.db.set(SHIPPED_SCORES, store.db.get(SHIPPED_SCORES, {}) | {draft.track: fmean(shipped)})
         version = registry.add(
             replace(
                 draft,

@@ -10,6 +10,7 @@ from coordinator.fleet.presence import Peer
 from coordinator.store import FleetStore
 from coordinator.store.migrations import PAGE_METERS
 from coordinator.summing.secure_sum import DONE
+from edge_sdk.core.privacy import YEARLY_EPSILON, cost_of
 from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.io.mqtt import Connection
 from edge_sdk.protocol.messages import LONGEST_LACK, Status
@@ -29,6 +30,10 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
     pages = max(before.get("pages", 0), max(changed, default=-1) + 1)
     turn = before.get("turn", 0)
     due = {(turn + step) % pages for step in range(_PAGES_IN_TURN)} if pages else set()
+
+    def away(meter: bytes) -> bool:
+        return (peer := node.hub.peers.get(meter)) is None or not node.online(peer, now)
+
     live = {
         "at_s": time.time(),
         "since_s": node.started_s,
@@ -45,6 +50,7 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
             for schedule in schedules
             for running in schedule.rounds
         },
+        "held_up": [why for schedule in schedules for each in schedule.rounds if (why := each.held_up(away, now))],
         "faults": {schedule.programme.method: schedule.fault for schedule in schedules if schedule.fault},
         "waiting": {group: why for schedule in schedules for group, why in schedule.waiting.items()},
         "stuck": {group: why for schedule in schedules for group, why in schedule.stuck.items()},
@@ -91,6 +97,8 @@ def _write_page(store: FleetStore, node: CoordinatorNode, number: int, changed: 
                 "protocol": status.protocol,
                 "model": status.model,
                 "student": status.student,
+                "refused": peer.refused,
+                "budget_left": _budget_left(status),
                 "copied": status.copied,
                 "problem": _problem(node, peer.group, status),
                 "seen_s": round(peer.seen_s),
@@ -98,6 +106,11 @@ def _write_page(store: FleetStore, node: CoordinatorNode, number: int, changed: 
                 "bytes_down": peer.traffic[1],
             }
     store.db.set(f"live/{number}", {"since_s": node.started_s, "meters": meters})
+
+
+def _budget_left(status: Status) -> float | None:
+    """Return it as a share of the default budget. A meter of the first release keeps none."""
+    return min(max(0.0, status.budget) / cost_of(YEARLY_EPSILON), 1.0) if status.protocol >= PROTOCOL else None
 
 
 def _problem(node: CoordinatorNode, group: str, status: Status) -> str:

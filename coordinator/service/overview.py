@@ -5,11 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from statistics import median
 from typing import Any
 
 from coordinator.service.broker.addresses import Brokerage
 from coordinator.service.live import noted_meters
 from coordinator.store import FleetStore
+from coordinator.store.registry import SHIPPED_SCORES, Version
 from coordinator.store.roster import LONGEST_NAME, Member
 from edge_sdk.io.store.database import in_use
 from firmware_bridge.core.errors import SettingError
@@ -20,12 +22,14 @@ STATES = ("unserved", "suspect", "offline", "online", "invited", "expired", "rev
 SORTS = ("id", "name", "state", "group", "model", "ready", "seen_s", "bytes_up", "bytes_down")
 
 _RECENT_ROUNDS = 50
+_LEAST_OF_ID = 4  # Shorter words, such as a flat's number, occur in many ids by chance.
 _STALE_S = 120.0  # Exporting an encoder can keep the coordinator from writing for a minute.
 _COPIED = "a second meter has used its keys, as when an SD card is copied; each meter needs its own invite"
+_REFUSED = "refused version {}, and keeps what it has; `edge-sdk status` on the meter says why"
 _UNHEARD = {
     **dict.fromkeys(("group", "problem"), ""),
     **dict.fromkeys(("online", "ready", "copied"), False),
-    **dict.fromkeys(("protocol", "seen_s", "model", "student"), None),
+    **dict.fromkeys(("protocol", "seen_s", "model", "student", "refused", "budget_left"), None),
     **dict.fromkeys(("bytes_up", "bytes_down"), 0),
 }
 
@@ -43,9 +47,9 @@ def problem(store: FleetStore) -> str:
 def overview(store: FleetStore) -> dict[str, Any]:
     """Return what `fedcoord status --json` prints. docs/dashboard.md lists the keys."""
     live, trouble, settings = store.db.get("live", {}), problem(store), store.general_settings
-    in_service = {version.number for version in store.registry.in_use()}
+    in_service = {version.number: version for version in store.registry.in_use()}
     noted, suspects = noted_meters(store, live), set(live.get("suspects", ()))
-    meters = [_meter(member, noted, suspects, served=not trouble) for member in store.roster.members()]
+    meters = [_meter(member, noted, suspects, in_service, served=not trouble) for member in store.roster.members()]
     history, named = store.registry.history(), set(map(name_key, store.vocabulary))
     newest = {version.track: version for version in reversed(history)}
     online = [meter for meter in meters if meter["online"]]
@@ -54,6 +58,7 @@ def overview(store: FleetStore) -> dict[str, Any]:
         "fleet": store.fleet.hex(),
         "broker": Brokerage.load(store).url,
         "problem": trouble,
+        "simulate_command": f"{store.command('invite')} --count 5 | fedcoord simulate -",
         "invite_command": store.command("invite"),
         "vocabulary_command": store.command("vocabulary"),
         "vocabulary": store.vocabulary,
@@ -67,7 +72,11 @@ def overview(store: FleetStore) -> dict[str, Any]:
         "wanted_names": store.wishes.wanted(store.vocabulary),
         "meters": meters,
         "meter_counts": dict.fromkeys(STATES, 0) | Counter(meter["state"] for meter in meters),
+        "outage": "" if trouble else _outage(meters),
+        "held_up": [] if trouble else live.get("held_up", []),
         "warnings": _warnings(online),
+        "gains": _gains(store, in_service),
+        "budget_left": _budget_left(meters),
         "exact_methods": live.get("exact", ()),
         "too_small": {} if trouble else live.get("too_small", {}),
         "waiting": {} if trouble else live.get("waiting", {}),
@@ -108,19 +117,25 @@ def chosen(meters: Sequence[dict[str, Any]], find: str = "", sort: str = "") -> 
 
     Args:
         meters: In the order of their invites.
-        find: Words that must all occur in a meter's id, name, state, group or problem, in any letter case.
-        sort: One of `SORTS`, after `-` for falling order. Empty keeps the order.
+        find: Words that must all occur in a meter's name, state, group or problem, in any letter case. A word of four
+            characters or more may occur in its id instead.
+        sort: One of `SORTS`, after `-` for falling order. Empty keeps the order, but puts first the names that are
+            nearest to `find`.
 
     Raises:
         SettingError: There is no such column.
     """
-    words, column = find.casefold().split(), sort.removeprefix("-")
+    words, sought, column = find.casefold().split(), _parts(find), sort.removeprefix("-")
     if column and column not in SORTS:
         raise SettingError(f"sort by one of {', '.join(SORTS)}, not {column!r}")
 
     def matches(meter: dict[str, Any]) -> bool:
-        text = " ".join(meter[key] for key in ("id", "name", "state", "group", "problem")).casefold()
-        return all(word in text for word in words)
+        text = " ".join(meter[key] for key in ("name", "state", "group", "problem")).casefold()
+        return all(word in text or (len(word) >= _LEAST_OF_ID and word in meter["id"]) for word in words)
+
+    def distance(meter: dict[str, Any]) -> tuple[bool, bool]:
+        own = _parts(meter["name"])
+        return own != sought, not set(own).issuperset(sought)
 
     def key(meter: dict[str, Any]) -> Any:
         if column == "state":
@@ -129,11 +144,18 @@ def chosen(meters: Sequence[dict[str, Any]], find: str = "", sort: str = "") -> 
             return re.sub(r"\d+", lambda digits: digits[0].zfill(LONGEST_NAME), meter[column].casefold())
         return -1 if meter[column] is None else meter[column]
 
-    found = list(filter(matches, meters) if words else meters)
+    found = sorted(filter(matches, meters), key=distance) if words else list(meters)
     return sorted(found, key=key, reverse=sort != column) if column else found
 
 
-def _meter(member: Member, noted: Mapping[str, Any], suspects: set[str], *, served: bool) -> dict[str, Any]:
+def _parts(name: str) -> list[str]:
+    """Return a name's words and numbers, so that `Flat 7` and `flat-7` are alike."""
+    return re.findall(r"\d+|[^\W\d_]+", name.casefold())
+
+
+def _meter(
+    member: Member, noted: Mapping[str, Any], suspects: set[str], in_service: Mapping[int, Version], *, served: bool
+) -> dict[str, Any]:
     name, standing = member.id.hex(), member.standing
     meter: dict[str, Any] = {"id": name, "name": member.name, "standing": standing} | _UNHEARD | noted.get(name, {})
     online, suspect = served and standing == "enrolled" and meter["online"], served and name in suspects
@@ -141,14 +163,41 @@ def _meter(member: Member, noted: Mapping[str, Any], suspects: set[str], *, serv
         state = "offline" if standing == "enrolled" else standing
     else:
         state = "unserved" if meter["problem"] else "suspect" if suspect else "online"
-    trouble = (meter["problem"] or (_COPIED if meter["copied"] else "")) if online else ""
+    held = (meter["model"], meter["student"])
+    refused = meter["refused"] if meter["refused"] in in_service and meter["refused"] not in held else None
+    offered = max((number for number, version in in_service.items() if meter["group"] in version.models), default=None)
+    troubles = (meter["problem"], meter["copied"] and _COPIED, refused and _REFUSED.format(refused))
     return meter | {
         "state": state,
         "online": online,
         "ready": online and meter["ready"],
         "suspect": suspect,
-        "problem": trouble,
+        "refused": refused,
+        "fetching": offered if online and offered not in (*held, refused) else None,
+        "problem": next(filter(None, troubles), "") if online else "",
     }
+
+
+def _outage(meters: Sequence[dict[str, Any]]) -> str:
+    enrolled = [meter["online"] for meter in meters if meter["standing"] == "enrolled"]
+    if 2 * (offline := enrolled.count(False)) <= len(enrolled):
+        return ""
+    share = f"{offline} of {len(enrolled)} meters are offline" if any(enrolled) else f"no meter is online, of {offline}"
+    return f"{share}; check their power and network, and that they can reach the broker"
+
+
+def _gains(store: FleetStore, in_service: Mapping[int, Version]) -> dict[str, dict[str, float]]:
+    shipped = store.db.get(SHIPPED_SCORES, {})
+    return {
+        version.track: {"score": version.score, "shipped": shipped[version.track]}
+        for version in in_service.values()
+        if version.score is not None and version.track in shipped
+    }
+
+
+def _budget_left(meters: Sequence[dict[str, Any]]) -> dict[str, float]:
+    shares = [m["budget_left"] for m in meters if m["standing"] == "enrolled" and m["budget_left"] is not None]
+    return {"median": median(shares), "least": min(shares)} if shares else {}
 
 
 def _warnings(online: Sequence[dict[str, Any]]) -> list[str]:

@@ -11,6 +11,8 @@ from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.blobs import Blobs
 from edge_sdk.io.store.database import Database
 
+SHIPPED_SCORES = "shipped_scores"
+"""The fact that holds, by track, the shipped model's validation score when that track last published."""
 STUDENT = "student"
 KEPT_VERSIONS = 30
 """Of each track, beside the one in use."""

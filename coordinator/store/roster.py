@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from coordinator.config.credentials import password
@@ -25,6 +25,7 @@ CREATE TABLE IF NOT EXISTS meters (
     secret_digest BLOB NOT NULL,
     spent REAL NOT NULL DEFAULT 0)
 """
+_LIVE = ("invited", "enrolled")
 _COLUMNS = "number, id, name, expires_s, keys, revoked, served, spent"
 
 
@@ -72,6 +73,15 @@ class Roster:
         number = self._db.insert(f"{sql} (?, ?, ?, ?)", meter, name, expires_s, hashlib.sha256(secret).digest())
         return Member(number, meter, name, expires_s, b"", False, b""), secret
 
+    def require_free(self, names: Iterable[str]) -> None:
+        """Refuse a name that a meter or an open invite has, in any letter case."""
+        taken = {each.name.casefold(): each for each in self.members() if each.name and each.standing in _LIVE}
+        for name in names:
+            if holder := taken.get(name.casefold()):
+                raise SettingError(
+                    f"{holder.id.hex()} ({holder.standing}) has the name {holder.name!r}; choose another, or revoke it"
+                )
+
     def enrol(self, meter: bytes, secret: bytes, keys: bytes) -> str:
         """Redeem an invite, or return why not. The meter that has redeemed it may ask again."""
         with self._db.transaction():
@@ -115,6 +125,7 @@ class Roster:
         found = [member for member in members if member.id.hex() == which.lower()] or [
             member for member in members if which and member.name.casefold() == which.casefold() and not member.revoked
         ]
+        found = [member for member in found if member.standing in _LIVE] or found  # An expired name may be given again.
         if len(found) != 1:
             cause = f"{len(found)} meters are named" if found else "no meter has the id or name"
             raise SettingError(f"{cause} {which!r}; give an id from `fedcoord meters`")

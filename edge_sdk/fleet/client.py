@@ -40,6 +40,7 @@ def take_in(node: MeterNode, connection: Connection, connections: int, patience_
         node.receive(frame, time.monotonic())
     if (made := connection.connections) != connections:
         node.connected()
+    node.link = connection.link
     slow_s = _IN_ROUND_SPREAD_S if node.in_round(time.monotonic()) else _AT_REST_SPREAD_S
     connection.spread_s = slow_s if node.in_large_fleet else SPREAD_S
     return made

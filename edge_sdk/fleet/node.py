@@ -18,7 +18,7 @@ from edge_sdk.fleet.trainer import Trainer
 from edge_sdk.fleet.uplink import Uplink
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.protocol import messages as m
-from edge_sdk.protocol.beats import ASKING, BEAT_FORMAT, QUIET
+from edge_sdk.protocol.beats import ASKING, BEAT_FORMAT, LINKED, QUIET, REFUSING
 from edge_sdk.protocol.errors import Rejected, Rejections
 from firmware_bridge.core.errors import Refusal
 from firmware_bridge.core.plugins import PluginError
@@ -69,6 +69,9 @@ class MeterNode:
         """Whether the coordinator has answered in this session."""
         self.stood_down = ""
         """Why this meter has left the fleet to a copy of itself, if it has."""
+        self.link = b""
+        """Names the connection whose will stands for this meter. Whoever carries the frames sets it."""
+        self._told: dict[int, tuple[int, bytes]] = {}
         self._status = m.Status(profile, protocol=PROTOCOL, edition=1, exact_sums=membership.limits.exact_sums)
         self._acknowledged, self._ask_every, self._quiet_beats = 0, 1, 0
         self._pulsed_s = self._round_heard_s = self._newcomer_until_s = -math.inf
@@ -145,6 +148,8 @@ class MeterNode:
             self._stale = False
         if self._link.is_open:
             self._report(now)
+            self._tell_once(LINKED, self.link)
+            self._tell_once(REFUSING, self._refused_version())
             if want := self._library.want(now):
                 self._link.send(want)
         frames, self._link.outbox = self._link.outbox, []
@@ -268,6 +273,18 @@ class MeterNode:
                 if self._lacks != self._status.lacks:
                     _log.warning("this meter takes no part in the fleet's rounds: %s", reason)
             return None
+
+    def _refused_version(self) -> bytes:
+        for slot, release in zip(SLOTS, (self.standing.model, self.standing.student), strict=True):
+            if release and self._library.refused.get(slot, (None,))[0] == release.ref:
+                return release.version.to_bytes(8, "big")
+        return b""
+
+    def _tell_once(self, kind: int, tag: bytes) -> None:
+        """Send a beat once the coordinator knows the session, and again in each new session or connection."""
+        if tag and self._acknowledged and self._told.get(kind) != (told := (self._sessions, self.link + tag)):
+            self._told[kind] = told
+            self._link.outbox.append(self._link.beat(kind, tag))
 
     def _report(self, now: float) -> None:
         if self._sessions != self._link.sessions:

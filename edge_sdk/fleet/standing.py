@@ -8,7 +8,8 @@ from edge_sdk.fleet.membership import Membership
 from edge_sdk.io.mqtt import KEEPALIVE_S, BrokerAddress, Connection
 from edge_sdk.io.store.database import in_use
 from edge_sdk.io.store.meter import MeterStore
-from edge_sdk.protocol.frames import topic
+from edge_sdk.protocol.beats import WILL, Beat
+from edge_sdk.protocol.frames import NO_SESSION, topic
 
 _CLUSTER_KEEPALIVE_S = 30  # With another node to go to, a silent one is given up sooner.
 _NOISY = "What this meter shares is added to other homes' and blurred with noise."
@@ -43,8 +44,14 @@ def connection_of(membership: Membership, wake: Callable[[], None] = lambda: Non
     address, invite = broker_of(membership), membership.invite
     keepalive_s = _CLUSTER_KEEPALIVE_S if address.others else KEEPALIVE_S
     down = topic(invite.fleet, "down", invite.meter)
+
+    def will(link: bytes) -> tuple[str, bytes]:
+        beat = Beat(invite.meter, NO_SESSION, 0, WILL, link)
+        return topic(invite.fleet, "up", invite.meter), beat.seal(invite.fleet, membership.channel().beat_key)
+
+    farewell = will if membership.enrolled else None
     # The protocol repeats what is lost, and on NATS each subscription at QoS 1 is a replicated consumer.
-    return Connection(address, [down], keepalive_s=keepalive_s, wake=wake, qos=0)
+    return Connection(address, [down], farewell=farewell, keepalive_s=keepalive_s, wake=wake, qos=0)
 
 
 def standing(store: MeterStore) -> FleetStanding:

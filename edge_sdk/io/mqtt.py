@@ -127,6 +127,8 @@ class Connection:
         address: The broker. A cluster's first node is tried first, and the others in random order.
         subscriptions: Topic filters, which are renewed with every connection.
         will: A topic and a payload that the broker publishes, retained, if the connection breaks.
+        farewell: Given `link`, returns a will for that connection alone. It is not retained, and is also published on
+            leaving.
         keepalive_s: A broker that has fallen silent is given up after about twice this.
         wake: Called from the network's thread when there is something to receive.
         qos: For what is published and subscribed to. 0 suits callers that repeat lost messages themselves.
@@ -140,6 +142,7 @@ class Connection:
         subscriptions: Sequence[str] = (),
         *,
         will: tuple[str, bytes] | None = None,
+        farewell: Callable[[bytes], tuple[str, bytes]] | None = None,
         keepalive_s: int = KEEPALIVE_S,
         wake: Callable[[], None] = lambda: None,
         qos: int = 1,
@@ -149,6 +152,9 @@ class Connection:
         first, *others = address.nodes
         self._nodes = deque([first, *random.sample(others, len(others))])
         self._wake, self._will, self._qos = wake, will, qos
+        self._farewell = farewell
+        self.link = b""
+        """Eight random bytes that name the present connection."""
         self.spread_s = spread_s
         """It may be changed, and counts from the next time that the connection is lost."""
         self.linger_s = 0.0
@@ -272,6 +278,9 @@ class Connection:
         """Connect to a node, and stay for as long as the connection lasts."""
         client = self._client = self._client_for(node)
         self._failure = f"the broker at {node.url} closed the connection, or did not answer"
+        self.link = os.urandom(8)
+        if self._farewell:
+            client.will_set(*self._farewell(self.link))
         try:
             client.connect(node.host, node.port, self._keepalive_s)
             self._carry(client)
@@ -305,6 +314,8 @@ class Connection:
                     read_s = time.monotonic()
             if leave_s is None and self._stop.is_set():
                 leave_s = time.monotonic() + _GOODBYE_S
+                if self._farewell:  # A broker discards the will of a client that says goodbye.
+                    client.publish(*self._farewell(self.link))
                 client.disconnect()
             if client.want_write():
                 client.loop_write()

@@ -14,6 +14,11 @@ from edge_sdk.protocol.errors import Rejected
 BEAT_FORMAT = b"\x02"
 QUIET, ASKING, ECHO = range(3)
 """A beat that needs no answer, one that does, and the answer."""
+LINKED, WILL = 3, 4
+"""The tag of both names one connection to the broker. A will is left with the broker before there is a session, so it
+has none. It counts only for the connection that the meter last named in a session, so an old one is worthless."""
+REFUSING = 5
+"""Its tag is the number of a published version that the meter will not use."""
 _FIELDS = struct.Struct(">c8s8s16sQB8s")
 _MAC_BYTES = 16
 

@@ -18,8 +18,9 @@ from coordinator.research.simulation.links import MemoryLink
 from coordinator.service.broker.embedded import free_port
 from coordinator.service.dashboard import serve_dashboard
 from coordinator.service.live import note_live
+from coordinator.service.overview import overview
 from coordinator.store import FleetStore
-from coordinator.store.registry import Version
+from coordinator.store.registry import SHIPPED_SCORES, Version
 from edge_sdk import MeterStore
 from edge_sdk.core.profile import Profile
 from edge_sdk.fleet.client import FleetClient
@@ -30,10 +31,16 @@ from tests.fleet_bench import cli
 from tests.flows.test_pages import browser, page  # noqa: F401
 
 
+def connected():
+    connection = Connection(BrokerAddress("127.0.0.1", 1))
+    connection.problem = ""
+    return connection
+
+
 @pytest.fixture
 def fleet(site):
     """200 invites, and four meters: one online, one that cannot be served, one offline and one revoked."""
-    settings, link, connection = FleetSettings(), MemoryLink(), Connection(BrokerAddress("127.0.0.1", 1))
+    settings, link = FleetSettings(), MemoryLink()
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings), link, site.store)
     for encoder in ("", "absent", "", ""):
         fleet.add(Profile("harmonics", encoder), store := MeterStore(), StoredExamples(store))
@@ -47,8 +54,7 @@ def fleet(site):
     site.store.roster.revoke(revoked.hex())
     while link.now < 80:
         link.step(fleet)
-    connection.problem = ""
-    note_live(site.store, fleet.node, connection, link.now)
+    note_live(site.store, fleet.node, connected(), link.now)
     with sole_use(site.state):
         yield fleet
 
@@ -90,12 +96,31 @@ def test_the_page_searches_sorts_charts_and_keeps_a_selection(site, fleet, page)
         site.store.roster.revoke("flat-195")
         expect(rows.last).to_contain_text("revoked")
         assert page.evaluate("getSelection().toString()") == "flat-19"
+        page.reload()
+        expect(rows).to_have_count(11)
+        expect(page.locator("#sort")).to_have_value("state")
+
+
+def test_the_page_shows_gain_budget_and_outage_and_a_long_name_hides_no_model(site, fleet, page):  # noqa: F811
+    site.store.roster.invite("W" * 64, 600)
+    site.store.registry.add(Version("heads", {}, score=0.8))
+    site.store.db.set(SHIPPED_SCORES, {"heads": 0.68})
+    with serve_dashboard(site.state, "127.0.0.1:0") as url:
+        page.set_viewport_size({"width": 900, "height": 900})
+        page.goto(url)
+        expect(page.locator("#figures .figure")).to_contain_text(["+12 points", "100%"])
+        column = page.locator("#meters th", has_text="Model").bounding_box()
+        assert column["x"] + column["width"] < 900
+        page.set_viewport_size({"width": 375, "height": 900})
+        note_live(site.store, fleet.node, connected(), fleet.link.now + 100)
+        expect(page.locator("#notices .bad")).to_contain_text("no meter is online, of 3")
 
 
 def test_the_empty_pages_advice_invites_to_this_fleet(tmp_path, page):  # noqa: F811
     with closing(FleetStore(state := tmp_path / "my fleet")) as store, serve_dashboard(state, "127.0.0.1:0") as url:
         page.goto(url)
-        cli(*shlex.split(page.locator("#meters code").inner_text()), "--broker", "mqtt://127.0.0.1:1")
+        expect(advice := page.locator("#meters code")).to_contain_text(["invite", "edge-sdk join", "fedcoord simulate"])
+        cli(*shlex.split(advice.first.inner_text()), "--broker", "mqtt://127.0.0.1:1")
         assert len(store.roster.members()) == 1
 
 
@@ -127,3 +152,13 @@ def test_behind_mosquitto_with_tls_and_on_another_address_it_needs_its_token(sit
         assert second.wait(120) and "another coordinator has been serving this fleet" in site.log("copy")
         assert "Traceback" not in site.log("copy") and "told to stand down" in site.log("fleet")
         assert first.poll() is None and json.load(get("health")) == {"healthy": True}
+    wait_for(lambda: b"fedcoord_meters_online 0.0" in get("metrics").read(), 30)  # Silence would take 75 s.
+
+
+def test_a_meter_that_is_killed_shows_as_offline_by_its_will(site):
+    site.serve()
+    site.join("home")
+    meter = site.run("home", "simulated")
+    wait_for(lambda: overview(site.store)["meter_counts"]["online"])
+    meter.kill()
+    assert "no meter is online" in wait_for(lambda: overview(site.store)["outage"], 30)

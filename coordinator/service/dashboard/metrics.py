@@ -29,6 +29,20 @@ class _Snapshot:
         yield _family("meter_states", "Meters by state.", "state", found["meter_counts"])
         yield GaugeMetricFamily("fedcoord_meters_ready", "Meters offering examples.", sum(m["ready"] for m in meters))
         yield GaugeMetricFamily("fedcoord_groups_stuck", "Groups that cannot learn.", len(found["stuck"]))
+        yield GaugeMetricFamily(
+            "fedcoord_faults", "Methods stopped by a fault of the coordinator's.", len(found["faults"])
+        )
+        yield GaugeMetricFamily(
+            "fedcoord_rounds_held_up", "Rounds that wait for offline meters.", len(found["held_up"])
+        )
+        yield GaugeMetricFamily(
+            "fedcoord_models_held_back", "Methods whose newest model is not in use.", len(found["held_back"])
+        )
+        refusing = sum(bool(meter["online"] and meter["refused"]) for meter in meters)
+        yield GaugeMetricFamily("fedcoord_meters_refusing", "Online meters that refuse a version in use.", refusing)
+        yield _family("privacy_budget_left", "Share of a year's default budget.", "home", found["budget_left"])
+        gains = {track: each["score"] - each["shipped"] for track, each in found["gains"].items()}
+        yield _family("model_gain", "Validation accuracy above the shipped model's.", "track", gains)
         running = sum(entry["outcome"] == RUNNING for entry in found["rounds"])
         yield GaugeMetricFamily("fedcoord_rounds_running", "Rounds under way.", running)
         yield _family("rounds_total", "Rounds by outcome, since the fleet began.", "outcome", found["round_counts"])

@@ -18,8 +18,8 @@ export function table(id, columns, keyOf, onSort) {
   $(id).append(whole, advice);
   let lines = new Map();
 
-  function cell({ title, long, bare, tag }) {
-    const made = el("td", { className: long ? "long" : "" });
+  function cell({ title, long, wraps, bare, tag }) {
+    const made = el("td", { className: long ? "long" : wraps ? "wraps" : "" });
     if (!(long || bare || tag)) made.dataset.label = title;
     return made;
   }

@@ -181,6 +181,9 @@ class Judge:
     def score(self, model, _):
         return float(model.arrays.get("score", 0.8))
 
+    def shipped_score(self, model, read_blob):
+        return 0.0
+
     def ceiling(self, _):
         return 1.0
 

@@ -21,6 +21,7 @@ from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.methods.base import Examples
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
+from tests.fleet_bench import watched
 
 
 def examples(each, seed):
@@ -63,3 +64,6 @@ def test_a_noisy_campaign_offers_only_its_last_model_to_the_gate(reference):
         fleet.add(Profile(), store, StoredExamples(store))
     assert len(list(fleet.rounds())) == 2
     assert [(each.note, each.published) for each in fleet.store.registry.history()] == [("round 2", True)]
+    found = watched(fleet)
+    assert found["gains"]["heads"]["score"] == found["gains"]["heads"]["shipped"] > 0.3  # Three homes move nothing.
+    assert found["budget_left"]["median"] == pytest.approx(63 / 64, abs=1e-3)
