@@ -23,7 +23,7 @@ class TypeVectors(GradientAggregator[SeparatorSettings]):
     signatures = ("power",)
     encoders = (FROZEN,)
     needs_student = False
-    homes_needed = 150
+    homes_needed = 300
 
     def outputs(self, fleet: Fleet) -> int:
         return len(TYPES)

@@ -35,7 +35,8 @@ class SeparatorSettings(SumSettings):
     """The table `[separator]`."""
 
     rounds: int = 2
-    clip: float = 8.0
+    clip: float = 16.0
+    """About four times one appliance's step, so that the noise hides a single appliance far better than a home."""
     pull: float = 0.25
     """How far a type's vector moves towards the homes' own. Much more than this makes it too narrow."""
 
