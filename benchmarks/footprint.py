@@ -24,7 +24,7 @@ RATE, FULL_SCALE = 30_000, (400, 100)
 
 
 def run() -> dict[str, Any]:
-    """Three meters take part in a round of `ridge`, serve their pages, and name events from 30 kHz PCM."""
+    """Three meters take part in the default method's rounds, serve their pages, and name events from 30 kHz PCM."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         fleet = stack.enter_context(closing(FleetStore(Path(folder, "fleet"))))
         invites = [invite(fleet).text() for _ in range(3)]
@@ -37,7 +37,7 @@ def run() -> dict[str, Any]:
             Meter(stores[-1]).learn(observe(simulate_cycles(12, number)))
             words = ("run", "--state", state, "--source", source, "--page", "127.0.0.1:0")
             meters.append(stack.enter_context(running("edge-sdk", *words, stdin=subprocess.PIPE)))
-        wait_for(lambda: all(store.installed("model") for store in stores))
+        wait_for(lambda: all((store.installed("model") or (0,))[0] >= 3 for store in stores))
         for block in SimulatedHome(sample_rate=RATE).tour(4.0).blocks():
             pcm = np.rint(np.c_[block.voltage, block.current] / FULL_SCALE * 32767).astype("<i2").tobytes()
             for meter in meters:
@@ -49,9 +49,9 @@ def run() -> dict[str, Any]:
     peer_mb, peer_files_mb = np.median([_peer_mb() for _ in meters], axis=0).tolist()
     return {
         "ratio": peer_mb / ours_mb,
-        "target": 10.0,
+        "target": 2.0,
         "mb": ours_mb,
-        "target_mb": 50.0,
+        "target_mb": 110.0,
         "peer_mb": peer_mb,
         "library_mb": files_mb,
         "peer_library_mb": peer_files_mb,

@@ -21,6 +21,7 @@ from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.household.naming.recogniser import Naming, Recogniser
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.shipped import SUPPLIES, Priors
+from edge_sdk.methods.shipped.classifier import supply_of
 from edge_sdk.sensing.replay import observe
 
 FOLDS = 10
@@ -121,7 +122,8 @@ def fleet_model(houses: Sequence[Sequence[Labelled]], priors: Priors | None = No
     ]
     public = features(default_public())
     groups = {profile.group: Group(profile, spec, features.shape, public.view, priors)}
-    fleet = PlainFleet("heads", {"exact_sums": True}, Fleet(vocabulary, groups, public_size=len(public)), holders)
+    known = Fleet(vocabulary, groups, public_size=len(public), supply=supply_of(houses[0][0].observation))
+    fleet = PlainFleet("heads", {"exact_sums": True}, known, holders)
     list(fleet.rounds())
     learner = fleet.learner(profile.group)
     return Model(learner.header, learner.arrays).pack()

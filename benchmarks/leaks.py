@@ -107,7 +107,9 @@ class Target:
         """Return classes × values for each field that has a part for each class."""
         if "head/weighted/fridge" in update:
             return [np.stack([array.ravel() for name, array in update.items() if name.startswith("head/weighted/")])]
-        arrays = (array for array in update.values() if self.classes in array.shape)
+        # A step of `heads` has one more column, the first, for appliances outside the vocabulary.
+        named = (a[:, 1:] if name.startswith("heads/") and a.ndim > 1 else a for name, a in update.items())
+        arrays = (array for array in named if self.classes in array.shape)
         return [np.moveaxis(a, a.shape.index(self.classes), 0).reshape(self.classes, -1) for a in arrays]
 
     def _scaled(self, arrays: Arrays | None, request: Request) -> Arrays:

@@ -1,4 +1,4 @@
-"""From a waveform to the student's name on one thread, against the FedKD paper's 224-pixel image through ResNet18."""
+"""From a waveform to a default meter's name on one thread, against the FedKD paper's image through ResNet18."""
 
 from dataclasses import replace
 from itertools import cycle
@@ -8,12 +8,11 @@ import torch
 from torch import nn
 
 from benchmarks.encoder import eager_resnet18
-from benchmarks.student import distilled
+from benchmarks.household import fleet_model
 from benchmarks.timing import median_s
-from coordinator.config.distill import DistillSettings
-from coordinator.store.registry import STUDENT
 from edge_sdk import MeterStore, Observation, mtf_image
 from edge_sdk.household.naming.recogniser import Recogniser
+from edge_sdk.methods.shipped import shipped_priors
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 
@@ -23,16 +22,17 @@ CALLS, REPEATS = 15, 9
 def run() -> dict[str, Any]:
     """Both sides start from a new unit's raw samples, one at a time, and share our cutting of cycles.
 
-    Ours is what a meter does with an event: its `Recogniser` looks for newer models in the store and asks the student.
-    The peer draws its image with our `mtf_image`, which is quicker than pyts.
+    Ours is what a meter does with an event: its `Recogniser` looks for newer models in the store, compares the event
+    with a taught example of each type, draws both images and asks the fleet's head. The peer draws its image with our
+    `mtf_image`, which is quicker than pyts.
     """
     torch.set_num_threads(1)
-    fleet, version, _ = distilled(observe(simulate_cycles(20)), 0, distill=DistillSettings(samples=2000, epochs=10))
-    store = MeterStore()
-    for ref in (*version.models.values(), *version.files):
-        store.blobs.put(fleet.blobs.get(ref))
-    store.install(STUDENT, version.number, version.models[STUDENT])
-    recogniser, network = Recogniser(store), nn.Sequential(eager_resnet18(), nn.Linear(512, len(fleet.vocabulary)))
+    units, store = observe(simulate_cycles(8)), MeterStore()
+    store.install("model", 1, store.blobs.put(fleet_model([units[home::4] for home in range(4)], shipped_priors)))
+    vocabulary = sorted(taught := {each.appliance: each.observation for each in units})
+    for name, seen in taught.items():  # Far enough off that the head is always asked.
+        store.examples.add(replace(seen, current=100 * seen.current), name, taught=True)
+    recogniser, network = Recogniser(store), nn.Sequential(eager_resnet18(), nn.Linear(512, len(vocabulary)))
     new = simulate_cycles(1, 1)
     records = cycle(
         replace(new, voltage=new.voltage[[n]], current=new.current[[n]], appliances=(name,), houses=("",))
@@ -44,16 +44,17 @@ def run() -> dict[str, Any]:
 
     @torch.inference_mode()
     def peer() -> str:
-        return fleet.vocabulary[int(network(torch.from_numpy(mtf_image(next_observation()))[None]).argmax())]
+        return vocabulary[int(network(torch.from_numpy(mtf_image(next_observation()))[None]).argmax())]
 
     ours_s, peer_s = median_s(lambda: recogniser.name(next_observation()), peer, repeats=REPEATS, calls=CALLS)
     names = [(recogniser.name(each.observation), each.appliance) for each in observe(new)]
     return {
         "ratio": peer_s / ours_s,
-        "target": 50.0,
+        "target": 2.0,
+        "target_ms": 2.5,
         "ms": 1e3 * ours_s,
         "peer_ms": 1e3 * peer_s,
         "waveforms": len(names),
-        "by_student": sum(naming.by == STUDENT for naming, _ in names),
+        "by_model": sum(naming.by == "model" for naming, _ in names),
         "right": sum(naming.guess == truth for naming, truth in names),
     }

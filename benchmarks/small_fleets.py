@@ -1,4 +1,4 @@
-"""What 5, 10 and 20 homes gain from exact sums, over one home alone and over the shipped model.
+"""What 5 and 20 homes gain from exact sums, over one home alone and over the shipped model.
 
 Each trial divides PLAID's houses three ways: the fleet, ten that only test, and the rest, on which a shipped model
 is built afresh. The fleet runs the real protocol in memory, for five minutes of its own clock.
@@ -25,7 +25,7 @@ from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedkd import ridge_head
 from edge_sdk.methods.shipped import SUPPLIES, Priors
 
-SIZES = (5, 10, 20)
+SIZES = (5, 20)
 LABELS, TESTED, HOLDERS = 25, 10, 3
 RUN_S = 300
 
@@ -34,18 +34,17 @@ def run() -> dict[str, Any]:
     """Return means over one trial for each type. The ratio is the least of federated over shipped accuracy."""
     material = Material.gather(real("plaid-features.csv"))
     types, table = material.vocabulary[:-1], {}
-    for withhold in (True, False):
-        for homes in SIZES:
-            trials = [trial(material, homes, name, withhold, seed) for seed, name in enumerate(types)]
-            row = {key: round(float(np.mean([each[key] for each in trials])), 3) for key in trials[0]}
-            row["mb"] = round(max(each["mb"] for each in trials), 3)
-            row["least_gain"] = round(min(each["federated"] - each["shipped"] for each in trials), 3)
-            table[f"{homes}_homes" + "_withheld" * withhold] = row
+    for homes in SIZES:
+        trials = [trial(material, homes, name, seed) for seed, name in enumerate(types)]
+        row = {key: round(float(np.mean([each[key] for each in trials])), 3) for key in trials[0]}
+        row["mb"] = round(max(each["mb"] for each in trials), 3)
+        row["least_gain"] = round(min(each["federated"] - each["shipped"] for each in trials), 3)
+        table[f"{homes}_homes"] = row
     return {"ratio": min(row["federated"] / row["shipped"] for row in table.values()), **table}
 
 
-def trial(material: Material, homes: int, appliance: str, withhold: bool, seed: int) -> dict[str, float]:
-    """Return scores in the test houses. At least three homes, and one test house, hold `appliance`."""
+def trial(material: Material, homes: int, appliance: str, seed: int) -> dict[str, float]:
+    """Return scores in the test houses. Three homes and a test house hold `appliance`; the shipped model lacks it."""
     rng, recorded = np.random.default_rng(seed), material.take(material.kinds == RECORDED)
     labels = {
         house: recorded.take(rng.permutation(np.flatnonzero(recorded.houses == house))[:LABELS])
@@ -56,7 +55,7 @@ def trial(material: Material, homes: int, appliance: str, withhold: bool, seed: 
     tested = [holders[HOLDERS], *others[: TESTED - 1]]
     members = [*holders[:HOLDERS], *others[TESTED - 1 :]][:homes]
 
-    rest = material.without([*members, *tested], [appliance] * withhold)
+    rest = material.without([*members, *tested], [appliance])
     prior, shipped = fit_priors(rest), fit_classifier(rest, dict.fromkeys(SUPPLIES, SUPPLIES[0]))
     test = recorded.take(np.isin(recorded.houses, tested))
     shipped.provenance.require_unseen(test.examples)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from coordinator.config.toml_files import overlay
 from coordinator.encoders import EncoderSettings
+from coordinator.methods import USUAL_METHODS
 from coordinator.research.experiment.plan import Entry, Plan
 from edge_sdk.core.profile import SIGNATURE_PLUGINS, Profile
 from edge_sdk.core.settings import from_mapping
@@ -19,7 +20,8 @@ def profiles(plan: Plan, entry: Entry) -> list[Profile]:
     """Return every signature with each of the row's encoders that suits it, at every width."""
     aggregator, encoders = entry.aggregator(), [_name(encoder) for encoder in entry.encoders]
     for_images = any(not _suits("harmonics", encoder) for encoder in encoders)
-    signatures = [signature.lower() for signature in entry.signatures] or ["vi" if for_images else "harmonics"]
+    usual = "vi" if for_images else "blocks" if entry.method == USUAL_METHODS["blocks"] else "harmonics"
+    signatures = [signature.lower() for signature in entry.signatures] or [usual]
     for signature in signatures:
         SIGNATURE_PLUGINS.require(signature, _SIGNATURES)
         if signature not in _SIGNATURES:
