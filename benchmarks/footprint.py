@@ -37,7 +37,7 @@ def run() -> dict[str, Any]:
             Meter(stores[-1]).learn(observe(simulate_cycles(12, number)))
             words = ("run", "--state", state, "--source", source, "--page", "127.0.0.1:0")
             meters.append(stack.enter_context(running("edge-sdk", *words, stdin=subprocess.PIPE)))
-        wait_for(lambda: all((store.installed("model") or (0,))[0] >= 3 for store in stores))
+        wait_for(lambda: all(store.installed("model") for store in stores))
         for block in SimulatedHome(sample_rate=RATE).tour(4.0).blocks():
             pcm = np.rint(np.c_[block.voltage, block.current] / FULL_SCALE * 32767).astype("<i2").tobytes()
             for meter in meters:

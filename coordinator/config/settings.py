@@ -147,9 +147,14 @@ class FleetSettings:
         return aggregator_for(method, {"exact_sums": self.privacy.exact} | self.tables.get(method, {}))
 
     def method_for(self, signature: str) -> str:
-        """Return the method that trains the meters of a signature."""
-        suits = self.method and aggregator_type(self.method).suits(signature)
-        return self.methods.get(signature) or (self.method if suits else USUAL_METHODS.get(signature, PLUGINS_METHOD))
+        """Return the method that trains the meters of a signature, or nothing.
+
+        Meters of watts train only if the operator names a method for them, or gives its table. Neither `fedtp` nor
+        `separator` has improved their kWh by enough to be worth a household's privacy budget.
+        """
+        named = (self.methods.get(signature), self.method, *(self.tables if signature == "power" else ()))
+        chosen = next((method for method in named if method and aggregator_type(method).suits(signature)), "")
+        return chosen or USUAL_METHODS.get(signature, PLUGINS_METHOD)
 
 
 def read_settings(config: Path | None, flags: dict[str, Any], assignments: Sequence[str]) -> FleetSettings:

@@ -38,6 +38,7 @@ _MOST_REFUSALS = 256
 _MOST_UNSETTLED = 16
 UPGRADE = "this meter's release is too old for the fleet's private sums; upgrade edge-sdk, and it needs no new invite"
 
+_UNTRAINED = "this fleet does not train meters of watts, so this one shares nothing"
 _log = logging.getLogger(__name__)
 
 
@@ -190,12 +191,12 @@ class CoordinatorNode:
 
     def _admit(self, profile: Profile, now: float) -> str:
         """Return a profile's group, making it if need be; or nothing, with the reason kept for the meter."""
-        if self._refusals.get(profile, (-math.inf,))[0] > now:
+        if not self._method(profile) or self._refusals.get(profile, (-math.inf,))[0] > now:
             return ""
         self._refusals.pop(profile, None)
         try:
             with naming_extras():
-                schedule = self._schedule(self._settings.method_for(profile.signature), -math.inf)
+                schedule = self._schedule(self._method(profile), -math.inf)
                 programme = schedule.programme
                 if (group := programme.group_for(profile)) not in programme.track.groups:
                     if schedule.rounds and programme.outdated:
@@ -270,6 +271,10 @@ class CoordinatorNode:
     def _method(self, profile: Profile) -> str:
         return self._settings.method_for(profile.signature)
 
+    def refusal(self, profile: Profile) -> str:
+        """Return why a kind of meter cannot be served, if it cannot."""
+        return self._refusals.get(profile, (0, ""))[1][:1000]
+
     def served_as(self, profile: Profile) -> Profile:
         """Return a meter's profile or, if it has chosen nothing, the fleet's usual one."""
         return self._store.usual_profile if profile == Profile() else profile
@@ -279,7 +284,7 @@ class CoordinatorNode:
         if profile not in self._standings:
             schedule = self.schedules.get(self._method(profile))
             student = self._release(STUDENT, STUDENT) if self._takes_student(profile) else None
-            standing = m.Standing(student=student, note=self._refusals.get(profile, (0, ""))[1][:1000])
+            standing = m.Standing(student=student, note=self.refusal(profile) if self._method(profile) else _UNTRAINED)
             if schedule and (group := schedule.programme.group_for(profile)) in schedule.programme.track.groups:
                 model = self._release(schedule.programme.method, group)
                 header, note = schedule.programme.header(group), schedule.notes.get(group, "")

@@ -31,7 +31,7 @@ USUAL_METHODS = {
     "harmonics": "ridge",
     "vi": "heads",
     "mtf": "heads",
-    "power": "fedtp",
+    "power": "",
     "current": "fedavg",
 }
 """By signature: the method that runs unless another is named. A plug-in's signature has `PLUGINS_METHOD`."""

@@ -119,7 +119,7 @@ def _problem(node: CoordinatorNode, group: str, status: Status) -> str:
         return UPGRADE
     standing = node.standing(status.profile)[1]
     if not group:
-        return standing.note
+        return node.refusal(status.profile)
     if standing.cost == math.inf and not status.exact_sums:
         return _NO_CONSENT
     return "".join(filter(str.isprintable, status.lacks[:LONGEST_LACK]))

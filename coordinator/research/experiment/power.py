@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from coordinator.config.toml_files import overlay
-from coordinator.methods import USUAL_METHODS
 from coordinator.methods.base import Fleet, Group
 from coordinator.methods.series import SeriesAggregator
 from coordinator.research.experiment.cache import cache_key
@@ -26,7 +25,7 @@ from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.recorded import PowerSeries, PowerSet
 
-_USUAL = USUAL_METHODS["power"]
+_USUAL = "fedtp"
 _Method = SeriesAggregator[Any]
 _Judges = dict[Seat, Array]
 """The models that a house is tested with, each with marks on the appliances that it answers for."""

@@ -27,6 +27,7 @@ from edge_sdk.methods.fedkd import SOFT_LABELS
 from edge_sdk.methods.model_file import ModelFile
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
+from tests.fleet_bench import watched
 
 
 @pytest.fixture(scope="module")
@@ -151,3 +152,12 @@ def test_meters_take_a_trained_encoder_with_all_their_labels_and_can_go_back(uni
     rollback(store, next(v.number for v in store.registry.history() if "new encoder" in v.note) - 1)
     list(fleet.rounds())
     assert Classifier.installed(stores[0]).header.features == before
+
+
+def test_meters_of_watts_train_only_where_a_method_is_chosen_for_them(reference):
+    chosen = (FleetSettings("fedtp"), FleetSettings("fedavg", tables={"separator": {"rounds": 2}}))
+    assert [settings.method_for("power") for settings in chosen] == ["fedtp", "separator"]
+    fleet, _ = fleet_of([(Profile("power"), [])] * 3, reference)
+    assert not fleet.store.tracks.all()
+    assert all("shares nothing" in meter.node.waiting_for for meter in fleet.meters.values())
+    assert {meter["state"] for meter in watched(fleet)["meters"]} == {"online"}
