@@ -138,13 +138,12 @@ class Heads(GradientAggregator[HeadsSettings]):
             move = _distilled(public @ basis, self.settings.sharpness * public @ head, ensemble)
             head += self.settings.distillation / self.settings.sharpness * basis.astype(float) @ move
         known, shown = self._names(state, fleet, group)
-        threshold = (start.threshold if start else _THRESHOLD) * (self.settings.caution if moved else 1.0)
         return {
             HEAD: head[:, 1:].astype(np.float32),
             OTHER: head[:, :1].astype(np.float32),
             KNOWN: known,
             SHOWN: shown,
-            THRESHOLD: np.array(threshold),
+            THRESHOLD: np.array(start.threshold if start else _THRESHOLD),
             SUPPLY: np.array(start.supply if start else 0),
             "round": state["round"][0],
         }

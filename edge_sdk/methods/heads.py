@@ -38,13 +38,10 @@ class HeadsSettings(StepSettings, SumSettings):
 
     distillation: float = 1.0
     """How far each head is moved towards the fleet's ensemble, from 0 to 1."""
-    caution: float = 1.05
-    """A head that the fleet has moved must be this many times as sure as the shipped one, to show a name."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("distillation", self.distillation, 0, 1)
-        require_range("caution", self.caution, 0.1, 10)
 
 
 class HeadsLearner(Learner[HeadsSettings]):
