@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from edge_sdk.core.observation import Labelled
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.sensing.replay import observe
+from firmware_bridge.core.errors import Refusal
 from firmware_bridge.core.names import name_key
 from firmware_bridge.simulation import simulate_cycles
 
@@ -34,7 +36,8 @@ def run() -> dict[str, Any]:
         train, test = shuffled[::2], shuffled[1::2]
         row = {"steps": _accuracy(_fleet(train, distillation=0.0), test)}
         row["head"] = _accuracy(fleet := _fleet(train, distillation=1.0), test)
-        retrain(fleet.store, fleet.catalogue)
+        with suppress(Refusal):  # It gained too little, and meters keep the one that ships.
+            retrain(fleet.store, fleet.catalogue)
         table[name] = row | {"encoder": _accuracy(fleet, test)}
     return {"ratio": min(row["encoder"] / row["steps"] for row in table.values()), **table}
 

@@ -67,7 +67,7 @@ def status(state: Path, as_json: bool) -> None:
         "Warning": "; ".join(found["warnings"]),
         "Stuck": "; ".join(f"{group}: {why}" for group, why in found["stuck"].items()),
         "Waiting": "; ".join(f"{group}: {why}" for group, why in waiting.items()),
-        "Student": found["distillation"],
+        "Distil": found["distillation"],
         "Traffic": f"{found['bytes_up'] / 1e6:.1f} MB from meters, {found['bytes_down'] / 1e6:.1f} MB to them{since}",
         "Refused": refused and f"{refused} messages{since}",
     }

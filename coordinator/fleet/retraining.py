@@ -14,6 +14,7 @@ from edge_sdk.features.encoders.blocks import blocks_spec
 from firmware_bridge.core.errors import Refusal
 
 METHOD, GROUP = "heads", "blocks:builtin"
+_LEAST_GAIN = 0.05  # A share of the loss. Every meter must fetch a new encoder, and embed its examples again.
 
 
 def can_retrain(store: FleetStore) -> bool:
@@ -28,7 +29,7 @@ def retrain(store: FleetStore, catalogue: Catalogue | None = None) -> Version:
     """Train the encoder, and publish the group's model with it. One that validates worse is held back, and not kept.
 
     Raises:
-        Refusal: There is nothing to train on, or the fleet was rebuilt meanwhile.
+        Refusal: There is nothing to train on or to gain, or the fleet was rebuilt meanwhile.
     """
     from coordinator.models.distill.encoder import trained_encoder  # It loads torch.
 
@@ -45,6 +46,8 @@ def retrain(store: FleetStore, catalogue: Catalogue | None = None) -> Version:
     head = method.settings.sharpness * method.own_head(programme.state, programme.fleet, GROUP)
     file, before, after = trained_encoder(head, public, ensemble, settings.distill, settings.seed)
     losses = f"its cross-entropy with the ensemble is {after:.2f}, from {before:.2f}"
+    if not after < (1 - _LEAST_GAIN) * before:
+        raise Refusal(f"the encoder stays as it is, since training gained too little: {losses}")
 
     def adopt(entry: GroupEntry) -> None:
         programme.keep(replace(edited(programme.track), groups=programme.track.groups | {GROUP: entry}))

@@ -32,6 +32,8 @@ export class Stack {
     });
     const drawn = [...sheet.others, ...tops.reverse()]; // The highest first, so that each lower one covers a part of it.
     const axis = { stroke: css("var(--soft)"), font: "11px system-ui", ticks: { show: false }, gap: 4 };
+    // Room for the longest label, at 7 px a character. Cut off, "0.008 kWh" would read as 8.
+    const widest = (_, labels) => Math.max(54, ...(labels ?? []).map((label) => 7 * label.length + 4));
     this.chart = new uPlot({
       width: this.#box.clientWidth, height: this.#box.clientHeight, padding: [10, 16, 0, 0],
       legend: { show: false }, cursor: { show: false }, select: { show: false },
@@ -42,7 +44,7 @@ export class Stack {
       },
       axes: [
         { ...axis, size: 24, grid: { show: false }, ...sheet.xAxis },
-        { ...axis, size: 54, space: 36, grid: { stroke: css("var(--line)"), width: 1 }, values: (_, all) => all.map(sheet.spellY) },
+        { ...axis, size: widest, space: 36, grid: { stroke: css("var(--line)"), width: 1 }, values: (_, all) => all.map(sheet.spellY) },
       ],
       series: [{}, ...drawn.map(([fill, , outline]) => ({
         fill: css(fill), stroke: outline && css(outline), width: outline ? 2 : 0, paths: sheet.paths, points: { show: false },
