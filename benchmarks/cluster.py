@@ -221,7 +221,8 @@ def _work(meters: Sequence[Meter], parent: Pipe) -> None:
             match order := parent.recv():
                 case "connect":
                     for membership, _ in meters:
-                        swarm.add(SimulatedMeter(store := MeterStore(), membership, Profile(), StoredExamples(store)))
+                        store = MeterStore()
+                        swarm.add(SimulatedMeter(store, membership, Profile("harmonics"), StoredExamples(store)))
                         swarm.step(0)
                         while unconnected() >= _CONNECTING:
                             swarm.step()

@@ -44,7 +44,8 @@ def run() -> dict[str, Any]:
 
 
 def _ours(houses: Sequence[Sequence[Labelled]], public: list[Observation]) -> int:
-    settings = FleetSettings(fleet=Rules(start_meters=METERS), tables={"fedkd": {"rounds": ROUNDS, "exact_sums": True}})
+    tables = {"fedkd": {"rounds": ROUNDS, "exact_sums": True}}
+    settings = FleetSettings("fedkd", fleet=Rules(start_meters=METERS), tables=tables)
     fleet = SimulatedFleet(
         settings, lambda store: Catalogue(store, settings, Reference(public, [], True)), MemoryLink()
     )

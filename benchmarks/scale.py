@@ -58,7 +58,8 @@ def _measure(meters: int) -> dict[str, float]:
             Path(folder, "invites").write_text("\n".join(invite(store).text() for _ in range(meters)))
         refresh(store)
         stack.enter_context(mosquitto(Path(folder, CONFIGURATION), port))
-        stack.enter_context(running("fedcoord", "simulate", Path(folder, "invites"), "--source", "simulated:2"))
+        source = ("--source", "simulated:2", "--signature", "harmonics")
+        stack.enter_context(running("fedcoord", "simulate", Path(folder, "invites"), *source))
         connection = stack.enter_context(coordinator_connection(store, place_outside(store, url)))
         driver, ended, deadline_s = Driver(store, settings), list[RoundEntry](), time.monotonic() + _PATIENCE_S
         store.rounds.on_end = ended.append

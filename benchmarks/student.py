@@ -52,6 +52,7 @@ def distilled(examples: Sequence[Labelled], seed: int, **tables: Any) -> tuple[F
     split = Splitter(examples, Plan(split="iid", meters=METERS, public_share=0.2)).partition(seed)
     vocabulary = tuple(sorted({each.appliance for each in examples}))
     settings = FleetSettings(
+        "fedkd",
         vocabulary=vocabulary,
         seed=seed,
         fleet=Rules(start_meters=METERS),

@@ -59,7 +59,7 @@ function drawBars() {
   const x = [...usages.keys()];
   const own = (usage, name) => (Object.hasOwn(usage.appliances, name) ? usage.appliances[name] : 0);
   stack.show({
-    time: false, x, range: [-0.5, x.length - 0.5], least: 0.01, paths: uPlot.paths.bars({ size: [0.74] }),
+    time: false, x, range: [-0.5, x.length - 0.5], least: 0.02, paths: uPlot.paths.bars({ size: [0.74] }),
     layers: [
       [colour(REMAINDER), each((usage) => usage.remainder)],
       ...inOrder(shown.whole.appliances).map(([name]) => [colour(name), each((usage) => own(usage, name))]),
