@@ -72,6 +72,7 @@ class Heads(GradientAggregator[HeadsSettings]):
     needs_public = meters_need_public = joins_signatures = True
     needs_student = False
     homes_needed = 150
+    noisy_defaults: ClassVar[Mapping[str, Any]] = {"learning_rate": 0.42}
     alone: ClassVar[Mapping[str, Any]] = {"min_holders": 1, "distillation": 0.0}
 
     def __init__(self, settings: HeadsSettings) -> None:

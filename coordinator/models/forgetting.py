@@ -15,8 +15,8 @@ from edge_sdk.core.scores import predictions
 from edge_sdk.methods.shipped import Prior
 from firmware_bridge.core.names import name_key
 
-_MOST_LOST = {120: 0.025, 230: 0.075}
-"""By supply: the share of all stand-ins that a model may lose. Honest fleets of PLAID's houses lost up to 0.017.
+_MOST_LOST = {120: 0.006, 230: 0.075}
+"""By supply: the share of all stand-ins that a model may lose. Honest fleets of PLAID's houses lost up to 0.004.
 Nothing behind the head for 230 V was recorded at 230 V, so homes there have more to correct."""
 _MOST_OF_A_TYPE = 0.5
 _A_TYPE = 256

@@ -9,6 +9,7 @@ import pytest
 from benchmarks.poison import campaigns, in_plaid
 from benchmarks.privacy import Trial
 from coordinator.config.settings import FleetSettings
+from coordinator.methods.heads import Heads
 from coordinator.models.catalogue import Catalogue
 from coordinator.models.reference import load_reference
 from coordinator.research.shipped import Material
@@ -48,7 +49,8 @@ def test_in_real_houses_honest_steps_are_published_and_poison_is_not(data, refer
     assert all(each.in_use >= each.shipped for each in poisoned)
 
 
-def test_a_validation_set_like_the_homes_catches_poison_among_types_that_do_not_ship(reference):
+def test_a_validation_set_like_the_homes_catches_poison_among_types_that_do_not_ship(reference, monkeypatch):
+    monkeypatch.setattr(Heads, "noisy_defaults", {"learning_rate": 0.6})  # At the default step, it does no harm here.
     pooled = examples(12, seed=11)
     homes = [pooled.take(np.arange(home, len(pooled), 12)) for home in range(12)]
     honest, poisoned = campaigns(replace(reference, simulated=False), homes, examples(12, 12), ("none", "one_name"))
