@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import signal
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from edge_sdk.io.mqtt import MAX_PAYLOAD_BYTES, BrokerAddress
 from edge_sdk.protocol.frames import COORDINATORS, topic
 
 CONFIGURATION = "mosquitto.conf"
+_STARTS_S = 3.0
 _ITERATIONS = 101  # Mosquitto's own. The passwords are 128 random bits, which need no stretching.
 
 _TEMPLATE = """\
@@ -100,11 +102,20 @@ def _reload(folder: Path) -> bool:
         with suppress(OSError, ValueError, IndexError):
             if (process / "comm").read_text() != "mosquitto\n":
                 continue
-            caught = int((process / "status").read_text().partition("SigCgt:")[2].split()[0], 16)
-            started = caught >> (signal.SIGHUP - 1) & 1  # Until then the signal would end it.
-            if started and ["password_file", str(folder / "passwords")] in _settings_of(process):
+            if ["password_file", str(folder / "passwords")] in _settings_of(process) and _takes_hangup(process):
                 os.kill(int(process.name), signal.SIGHUP)
                 return True
+    return False
+
+
+def _takes_hangup(process: Path) -> bool:
+    """Wait for a Mosquitto that is starting. It may have read the old passwords, while SIGHUP would still end it."""
+    deadline_s = time.monotonic() + _STARTS_S
+    while time.monotonic() < deadline_s:
+        caught = int((process / "status").read_text().partition("SigCgt:")[2].split()[0], 16)
+        if caught >> (signal.SIGHUP - 1) & 1:
+            return True
+        time.sleep(0.01)
     return False
 
 
