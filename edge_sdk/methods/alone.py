@@ -13,7 +13,7 @@ from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.features.encoders.builtin import builtin_file, builtin_parameters
 from edge_sdk.features.encoders.images import IMAGES
 from edge_sdk.features.encoders.quantities import quantity_spec
-from edge_sdk.learning.steps import bounded_rows
+from edge_sdk.learning.steps import bounded_rows, even_weights
 from edge_sdk.methods.base import KNOWN
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.ridge import RidgeSettings
@@ -42,7 +42,7 @@ def train_head(examples: Sequence[Labelled], signature: str = "blocks") -> Class
         raise DataError(f"a head needs examples of two appliances that {signature} can read, and has {len(names)}")
     y = np.array([list(names).index(name_key(each.appliance)) for each in usable])
     rows = bounded_rows(mapping([each.observation for each in usable]))
-    weighted = rows.T / np.bincount(y)[y]
+    weighted = rows.T * even_weights(y, y)
     gram = weighted @ rows + RidgeSettings.penalty * np.eye(rows.shape[1])
     head = np.linalg.solve(gram, weighted @ np.eye(len(names))[y]).astype(np.float32)
     # The encoder goes with the model, which then outlives the release that ships it.

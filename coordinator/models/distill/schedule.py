@@ -60,16 +60,14 @@ class DistillSchedule:
             what = " and the ".join(wanted)
             self._say(f"distilling the {what}, which takes {_COST}; `--set distill.every_s=inf` turns this off")
             command = [sys.executable, "-P", "-m", "coordinator", "distill", "--state", str(self._store.folder)]
-            self._process = subprocess.Popen(
-                command + ["--only", *wanted] * (len(wanted) == 1), stdin=subprocess.DEVNULL
-            )
+            if len(wanted) == 1:
+                command += ["--only", *wanted]
+            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
     def _running(self, now_s: float) -> bool:
         if self._process is not None and (status := self._process.poll()) is not None:
-            self._process, outcome = (
-                None,
-                "had something that it did not publish; see the log" if status else "was published",
-            )
+            self._process = None
+            outcome = "had something that it did not publish; see the log" if status else "was published"
             took = f"the last distillation took {now_s - self._started_s:.0f} s and {outcome}"
             self._say(took, logging.WARNING if status else logging.INFO)
         return self._process is not None

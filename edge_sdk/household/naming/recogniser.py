@@ -120,11 +120,10 @@ class Recogniser:
             if not row.any() or (supply and supply != supply_of(observation)):
                 continue
             scores = self._by_name(("", *classifier.vocabulary), row.tolist())
-            if supply and _best(scores)[1] >= 1:
+            if (supply or not classifier.header.second_opinion) and _best(scores)[1] >= 1:
                 return slot, scores
             shipped = self._shipped_scores(observation, but=classifier.vocabulary if supply else ())
-            opinions = [(slot, scores), (SHIPPED, shipped)][:: -1 if classifier.header.second_opinion else 1]
-            return next((each for each in opinions if _best(each[1])[1] >= 1), (slot, scores))
+            return (SHIPPED, shipped) if _best(shipped)[1] >= 1 else (slot, scores)
         shipped = self._shipped_scores(observation)
         return SHIPPED * bool(shipped), shipped
 
