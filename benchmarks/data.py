@@ -4,7 +4,7 @@ import functools
 import os
 from pathlib import Path
 
-from coordinator.models.reference import load_reference
+from coordinator.training.reference import load_reference
 from edge_sdk.core.observation import Observation
 
 

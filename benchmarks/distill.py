@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from benchmarks.devices import race
 from coordinator.config.distill import DistillSettings
-from coordinator.models.distill.network import SIDE, Student, train
+from coordinator.training.distill.network import SIDE, Student, train
 from edge_sdk.features.encoders.images import POWER_SIZE
 from edge_sdk.learning.tensors import best_device
 

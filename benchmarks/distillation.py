@@ -9,10 +9,10 @@ import numpy as np
 
 from benchmarks.data import real
 from coordinator.config.settings import FleetSettings, PrivacySettings
-from coordinator.fleet.retraining import retrain
-from coordinator.models.catalogue import Catalogue
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
+from coordinator.rounds.retraining import retrain
+from coordinator.training.catalogue import Catalogue
 from edge_sdk import MeterStore, Profile, open_dataset
 from edge_sdk.core.observation import Labelled
 from edge_sdk.fleet.examples import StoredExamples

@@ -14,7 +14,7 @@ from benchmarks.devices import race
 from coordinator.encoders import EncoderSettings, provision
 from coordinator.encoders.imagenet import Frozen
 from coordinator.encoders.weights import pretrained
-from coordinator.models.distill.embedding import BatchedMap
+from coordinator.training.distill.embedding import BatchedMap
 from edge_sdk import Observation
 from edge_sdk.features.encoders.images import image_of, power_code
 from edge_sdk.features.encoders.quantities import power_features

@@ -17,10 +17,10 @@ from benchmarks.encoder import eager_resnet18
 from benchmarks.timing import median_s
 from coordinator.config.settings import FleetSettings, Rules
 from coordinator.encoders import EncoderSettings, provision
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.reference import Reference
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
+from coordinator.training.catalogue import Catalogue
+from coordinator.training.reference import Reference
 from edge_sdk import MeterStore, Observation, Profile
 from edge_sdk.core.observation import Labelled
 from edge_sdk.features.encoders.images import image_of

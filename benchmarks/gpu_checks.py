@@ -16,7 +16,7 @@ from benchmarks.student import compare
 from coordinator.config.distill import DistillSettings
 from coordinator.encoders import EncoderSettings, provision
 from coordinator.encoders.weights import pretrained_arrays
-from coordinator.models.distill.embedding import BatchedMap, batched_map
+from coordinator.training.distill.embedding import BatchedMap, batched_map
 from edge_sdk.core.arrays import Array
 from edge_sdk.features.encoders import onnx
 from edge_sdk.features.encoders.images import ImageMap

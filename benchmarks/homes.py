@@ -9,12 +9,12 @@ import numpy as np
 
 from benchmarks.data import real
 from coordinator.config.settings import Rules
-from coordinator.fleet.round import Round
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import Fleet, Group
 from coordinator.research.simulation.embedded import EmbeddedFleet, Holder
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
+from coordinator.rounds.round import Round
 from edge_sdk import Profile, open_dataset
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.observation import Labelled

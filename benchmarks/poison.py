@@ -16,15 +16,15 @@ from benchmarks.data import real
 from benchmarks.privacy import Trial
 from coordinator.config.settings import FleetSettings
 from coordinator.methods.base import Fleet, Group, Sum
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.publishing import publish
-from coordinator.models.reference import Reference, load_reference
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.shipped import Material
 from coordinator.research.shipped.material import RECORDED
 from coordinator.research.simulation.embedded import Holder
 from coordinator.store import FleetStore
 from coordinator.store.registry import Version
+from coordinator.training.catalogue import Catalogue
+from coordinator.training.publishing import publish
+from coordinator.training.reference import Reference, load_reference
 from edge_sdk import Profile
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.model import Model

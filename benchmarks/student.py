@@ -7,16 +7,16 @@ import numpy as np
 
 from benchmarks.data import real
 from coordinator.config.settings import FleetSettings, PrivacySettings, Rules
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.distill.student import distill
-from coordinator.models.distill.teachers import Ensemble
-from coordinator.models.reference import Reference
 from coordinator.research.experiment.plan import Plan
 from coordinator.research.experiment.splits import Splitter
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.store import FleetStore
 from coordinator.store.registry import STUDENT, Version
+from coordinator.training.catalogue import Catalogue
+from coordinator.training.distill.student import distill
+from coordinator.training.distill.teachers import Ensemble
+from coordinator.training.reference import Reference
 from edge_sdk import MeterStore, Profile, open_dataset
 from edge_sdk.core.observation import Labelled
 from edge_sdk.fleet.examples import StoredExamples

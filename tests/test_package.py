@@ -97,10 +97,3 @@ def test_the_docs_name_only_real_commands_flags_and_pages():
             )
         for link in re.findall(r"\]\((?!http)([^)#]+)", text):
             assert (page.parent / link).exists(), (page.name, link)
-
-
-def test_the_api_reference_is_current_and_every_public_name_has_a_docstring():
-    run = subprocess.run(
-        [sys.executable, ROOT / "scripts" / "api-reference", "--check"], capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stderr

@@ -17,9 +17,9 @@ def distill(state: Path, only: str | None) -> None:
 
     It takes about 1 GB of memory, and minutes of CPU.
     """
-    from coordinator.fleet.retraining import can_retrain, retrain
-    from coordinator.models.distill.student import distill as make_student
+    from coordinator.rounds.retraining import can_retrain, retrain
     from coordinator.store import open_fleet
+    from coordinator.training.distill.student import distill as make_student
     from firmware_bridge.core.errors import Refusal
 
     with open_fleet(state) as store:

@@ -68,13 +68,13 @@ def experiment(
 ) -> None:
     """Compare methods on a data set, through the real protocol in memory."""
     # These need the [coordinator] extra, and `fedcoord --help` must work without it.
-    from coordinator.models.files import write
     from coordinator.research.experiment.config import read_plans
     from coordinator.research.experiment.jobs import cores
     from coordinator.research.experiment.results import as_json
     from coordinator.research.experiment.run import final_model, run_experiment
     from coordinator.research.experiment.study import Runner
     from coordinator.research.experiment.text import as_text
+    from coordinator.training.files import write
 
     plans = read_plans(config, {n: value for n, value in flags.items() if value is not None}, assignments, only)
     runner = Runner(jobs or cores(), None if no_cache else cache.expanduser(), _Progress(), cluster or "")

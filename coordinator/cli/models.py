@@ -25,7 +25,7 @@ def models(state: Path, as_json: bool, export: Path | None, group: str | None, n
         raise click.UsageError("--group and --version go with --export")
     with open_fleet(state) as store:
         if export is not None:
-            from coordinator.models.files import published, write
+            from coordinator.training.files import published, write
 
             version, saved = published(store, number, group)
             write(saved, export)
@@ -60,7 +60,7 @@ def rollback(version: int | None, drop_round: int | None, state: Path) -> None:
 
     What ridge has accumulated comes back with its next round; --drop-round takes a round out for good.
     """
-    from coordinator.fleet import operations
+    from coordinator.rounds import operations
     from coordinator.store import open_fleet
 
     if version and drop_round:
@@ -75,7 +75,7 @@ def rollback(version: int | None, drop_round: int | None, state: Path) -> None:
 @state_option
 def rebuild(method: str, state: Path) -> None:
     """Discard what METHOD has learnt, and fix its feature maps and public set anew from the settings."""
-    from coordinator.fleet import operations
+    from coordinator.rounds import operations
     from coordinator.store import open_fleet
 
     with open_fleet(state) as store:

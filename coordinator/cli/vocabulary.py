@@ -17,7 +17,7 @@ def vocabulary(add: tuple[str, ...], ask: bool, wanted: bool, state: Path) -> No
 
     Only meters that joined with --share-names say which names they lack, and the answers do not say who gave them.
     """
-    from coordinator.fleet.wishes import HOMES_THROUGH_NOISE
+    from coordinator.rounds.wishes import HOMES_THROUGH_NOISE
     from coordinator.store import open_fleet
 
     with open_fleet(state) as store:

@@ -10,8 +10,6 @@ from typing import Any
 from coordinator.config.settings import FleetSettings, Rules
 from coordinator.methods import USUAL_METHODS, aggregator_for
 from coordinator.methods.base import Fleet
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.reference import Reference
 from coordinator.research.demo_story import Story
 from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.deal import Deal
@@ -24,6 +22,8 @@ from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import BrokerLink
 from coordinator.service.broker.embedded import EmbeddedBroker, free_port
 from coordinator.store import FleetStore
+from coordinator.training.catalogue import Catalogue
+from coordinator.training.reference import Reference
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.io.mqtt import BrokerAddress
 from edge_sdk.io.store.meter import MeterStore
@@ -71,7 +71,7 @@ class Demo:
         plan = self._plan(corpus, waveforms)
         study = NamingStudy(corpus, plan, start if story.from_shipped else None)
         study.prepare([], Runner())
-        logging.getLogger("coordinator.fleet").setLevel(logging.ERROR)
+        logging.getLogger("coordinator.rounds").setLevel(logging.ERROR)
         with ExitStack() as stack:
             if address is None:
                 address = BrokerAddress(LOOPBACK, free_port())

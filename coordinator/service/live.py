@@ -5,8 +5,8 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from coordinator.fleet.node import UPGRADE, CoordinatorNode
-from coordinator.fleet.presence import Peer
+from coordinator.rounds.node import UPGRADE, CoordinatorNode
+from coordinator.rounds.presence import Peer
 from coordinator.store import FleetStore
 from coordinator.store.migrations import PAGE_METERS
 from coordinator.summing.secure_sum import DONE

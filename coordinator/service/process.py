@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coordinator.config.settings import FleetSettings
-from coordinator.fleet.node import CoordinatorNode
-from coordinator.fleet.operations import serve_file
-from coordinator.fleet.twins import Twinned, Twins
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.distill.schedule import DistillSchedule
-from coordinator.models.files import settings_for
+from coordinator.rounds.node import CoordinatorNode
+from coordinator.rounds.operations import serve_file
+from coordinator.rounds.twins import Twinned, Twins
 from coordinator.service.broker.addresses import Brokerage, coordinator_connection, place_embedded, place_outside
 from coordinator.service.broker.embedded import EmbeddedBroker
 from coordinator.service.dashboard import serve_dashboard
 from coordinator.service.live import note_live
 from coordinator.store import FleetStore
+from coordinator.training.catalogue import Catalogue
+from coordinator.training.distill.schedule import DistillSchedule
+from coordinator.training.files import settings_for
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.names import spellings
 from edge_sdk.io.mqtt import BrokerAddress, Connection

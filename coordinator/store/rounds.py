@@ -29,7 +29,7 @@ CREATE TABLE IF NOT EXISTS spending (
     survivors BLOB NOT NULL, journal BLOB, total BLOB, PRIMARY KEY (round, name))
 """
 
-_log = logging.getLogger("coordinator.fleet")
+_log = logging.getLogger("coordinator.rounds")
 
 
 @dataclass(frozen=True)

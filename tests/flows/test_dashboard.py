@@ -12,7 +12,6 @@ from playwright.sync_api import expect
 
 from benchmarks.processes import mosquitto, wait_for
 from coordinator.config.settings import FleetSettings
-from coordinator.models.catalogue import Catalogue
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.service.broker.embedded import free_port
@@ -21,6 +20,7 @@ from coordinator.service.live import note_live
 from coordinator.service.overview import overview
 from coordinator.store import FleetStore
 from coordinator.store.registry import SHIPPED_SCORES, Version
+from coordinator.training.catalogue import Catalogue
 from edge_sdk import MeterStore
 from edge_sdk.core.profile import Profile
 from edge_sdk.fleet.client import FleetClient

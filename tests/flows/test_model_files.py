@@ -16,15 +16,15 @@ import pytest
 
 from benchmarks.processes import wait_for
 from coordinator.config.settings import FleetSettings
-from coordinator.fleet.operations import serve_file
-from coordinator.fleet.programme import Programme
-from coordinator.fleet.retraining import can_retrain
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.distill.teachers import Ensemble
-from coordinator.models.files import settings_for
-from coordinator.models.graph import whole_graph
-from coordinator.models.reference import Reference
+from coordinator.rounds.operations import serve_file
+from coordinator.rounds.programme import Programme
+from coordinator.rounds.retraining import can_retrain
 from coordinator.store import FleetStore
+from coordinator.training.catalogue import Catalogue
+from coordinator.training.distill.teachers import Ensemble
+from coordinator.training.files import settings_for
+from coordinator.training.graph import whole_graph
+from coordinator.training.reference import Reference
 from edge_sdk import Classifier, MeterStore, Observation, harmonics, mtf_image, open_dataset, train_head, vi_image
 from edge_sdk.features.encoders.cycle import CycleMap
 from edge_sdk.methods.fedtp.model_file import STARTER

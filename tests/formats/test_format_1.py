@@ -17,10 +17,10 @@ import pytest
 
 from benchmarks.processes import mosquitto, running, wait_for
 from coordinator.config.settings import read_settings
-from coordinator.fleet.node import CoordinatorNode
-from coordinator.models.catalogue import Catalogue
+from coordinator.rounds.node import CoordinatorNode
 from coordinator.service.broker.embedded import free_port
 from coordinator.store import FleetStore
+from coordinator.training.catalogue import Catalogue
 from edge_sdk import FleetClient, Meter, MeterStore, Profile
 from edge_sdk.fleet.membership import Membership
 from edge_sdk.io.mqtt import BrokerAddress, Connection

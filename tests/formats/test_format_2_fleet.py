@@ -10,10 +10,10 @@ import pytest
 
 from benchmarks.processes import running, wait_for
 from coordinator.config.settings import read_settings
-from coordinator.fleet.programme import Programme
-from coordinator.models.catalogue import Catalogue
+from coordinator.rounds.programme import Programme
 from coordinator.service.broker.embedded import free_port
 from coordinator.store import FleetStore
+from coordinator.training.catalogue import Catalogue
 from edge_sdk import FleetClient, MeterStore, Profile
 from edge_sdk.core.privacy import cost_of
 from edge_sdk.fleet.budget import Budget

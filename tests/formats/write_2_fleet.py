@@ -16,11 +16,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from coordinator.config.settings import FleetSettings
-from coordinator.fleet import operations
-from coordinator.models.catalogue import Catalogue
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
+from coordinator.rounds import operations
 from coordinator.store import FleetStore
+from coordinator.training.catalogue import Catalogue
 from edge_sdk import MeterStore, Profile
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.fleet.membership import Limits

@@ -12,7 +12,7 @@ from torch import nn
 
 from coordinator.encoders import EncoderSettings, provision
 from coordinator.encoders.export import export, quantise
-from coordinator.models.distill.embedding import BatchedMap, batched_map
+from coordinator.training.distill.embedding import BatchedMap, batched_map
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.images import image_of
 from edge_sdk.sensing.replay import observe

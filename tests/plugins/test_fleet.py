@@ -13,10 +13,10 @@ import pytest
 
 from benchmarks.processes import wait_for
 from coordinator import FleetSettings
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.reference import Reference
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
+from coordinator.training.catalogue import Catalogue
+from coordinator.training.reference import Reference
 from edge_sdk import Profile, Refusal, register
 from edge_sdk.core.model import Model
 from edge_sdk.fleet.examples import StoredExamples

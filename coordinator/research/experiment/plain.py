@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from coordinator.fleet.pacing import campaign_cost
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import Fleet, Sum, Total
 from coordinator.research.simulation.embedded import Holder
+from coordinator.rounds.pacing import campaign_cost
 from coordinator.summing import noise
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.model import BlobRef, Model, ModelHeader

@@ -13,7 +13,7 @@ from coordinator.research.experiment.plan import Entry, Plan
 from coordinator.research.experiment.used import Used
 from edge_sdk.core.arrays import Array, Arrays
 
-_ROUNDS_LOG = logging.getLogger("coordinator.fleet")
+_ROUNDS_LOG = logging.getLogger("coordinator.rounds")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ import numpy as np
 
 from coordinator.config.settings import Rules
 from coordinator.config.toml_files import overlay
-from coordinator.fleet.pacing import campaign_cost
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import Fleet
 from coordinator.research.experiment.deal import Deal
@@ -20,6 +19,7 @@ from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.experiment.plan import Entry, RoundSettings
 from coordinator.research.experiment.used import Used, merged, once
 from coordinator.research.simulation.embedded import FAULTLESS, EmbeddedFleet, Holder
+from coordinator.rounds.pacing import campaign_cost
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.privacy import epsilon_of
 from edge_sdk.methods.base import Learner

@@ -9,12 +9,12 @@ import numpy as np
 from coordinator.config.settings import FleetSettings, Rules
 from coordinator.methods.base import Fleet
 from coordinator.methods.gradient import CENSUS_SUMS
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.reference import Reference
 from coordinator.research.simulation.fleet import Link, SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.store import FleetStore
 from coordinator.store.tracks import GroupEntry
+from coordinator.training.catalogue import Catalogue
+from coordinator.training.reference import Reference
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import BlobRef, ModelHeader
 from edge_sdk.core.profile import Profile

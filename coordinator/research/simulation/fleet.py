@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from coordinator.config.settings import FleetSettings
-from coordinator.fleet.node import CoordinatorNode
-from coordinator.models.catalogue import Catalogue
+from coordinator.rounds.node import CoordinatorNode
 from coordinator.store import FleetStore
 from coordinator.store.rounds import FAILED, RoundEntry
+from coordinator.training.catalogue import Catalogue
 from edge_sdk.core.privacy import YEARLY_EPSILON
 from edge_sdk.core.profile import Profile
 from edge_sdk.fleet.examples import ExampleSource

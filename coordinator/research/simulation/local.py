@@ -7,11 +7,11 @@ from typing import Any
 
 from coordinator.config.settings import FleetSettings
 from coordinator.config.toml_files import overlay
-from coordinator.models.catalogue import Catalogue
 from coordinator.research.simulation.embedded import FAULTLESS
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.store.registry import STUDENT
+from coordinator.training.catalogue import Catalogue
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.names import spellings
 from edge_sdk.core.profile import Profile
@@ -76,7 +76,7 @@ class LocalFleet:
             Refusal: The fleet has no model yet.
         """
         with naming_extras():
-            from coordinator.models.distill.student import distill
+            from coordinator.training.distill.student import distill
 
         store = self._fleet.store
         return Classifier(store.registry.model(distill(store, self._fleet.catalogue), STUDENT), store.blobs.get)

@@ -13,13 +13,13 @@ from coordinator.config.settings import FleetSettings, PrivacySettings
 from coordinator.encoders import EncoderSettings, provision
 from coordinator.encoders.export import export
 from coordinator.encoders.weights import pretrained
-from coordinator.models.catalogue import Catalogue
-from coordinator.models.distill.embedding import BatchedMap, batched_map
-from coordinator.models.distill.student import distill
-from coordinator.models.distill.teachers import Ensemble
-from coordinator.models.reference import Reference
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
+from coordinator.training.catalogue import Catalogue
+from coordinator.training.distill.embedding import BatchedMap, batched_map
+from coordinator.training.distill.student import distill
+from coordinator.training.distill.teachers import Ensemble
+from coordinator.training.reference import Reference
 from edge_sdk import MeterStore, Profile, open_dataset
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.images import ImageMap

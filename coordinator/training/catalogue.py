@@ -1,0 +1,174 @@
+"""What a coordinator offers its groups: feature maps, the public set, and a validation set to judge by."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from coordinator.config.settings import FleetSettings
+from coordinator.encoders import provision
+from coordinator.methods import aggregator_type
+from coordinator.store import FleetStore
+from coordinator.store.registry import STUDENT
+from coordinator.store.tracks import GroupEntry
+from coordinator.training.forgetting import StandIns, shipped_names
+from coordinator.training.reference import Reference, load_reference
+from edge_sdk.core.arrays import Array
+from edge_sdk.core.model import BlobRef, Model, ModelHeader
+from edge_sdk.core.observation import Observation, pack_observations, unpack_observations
+from edge_sdk.core.profile import FeatureMap, FeatureSpec, Profile
+from edge_sdk.core.scores import predictions
+from edge_sdk.features.encoders import feature_map
+from edge_sdk.methods import learner_for
+from edge_sdk.methods.base import Learner
+from edge_sdk.methods.shipped import Prior, Priors, shipped_classifier
+from firmware_bridge.core.errors import DataError, SettingError
+from firmware_bridge.core.names import name_key
+
+
+class Catalogue:
+    """Each set is embedded once for each feature map."""
+
+    def __init__(self, store: FleetStore, settings: FleetSettings, reference: Reference | None = None) -> None:
+        self._store, self._settings, self._given = store, settings, reference
+        self._public: dict[tuple[str, BlobRef], Array] = {}
+        self._validation: dict[str, tuple[Array, list[str]]] = {}
+        self._stand_ins: dict[tuple[int, str], StandIns] = {}
+
+    @cached_property
+    def reference(self) -> Reference:
+        """The public and validation sets."""
+        settings = self._settings
+        return self._given or load_reference(settings.public, settings.validation, settings.seed)
+
+    @property
+    def prior(self) -> Priors | None:
+        """Returns the public sums that a method may start from, for a supply in volts and a feature map."""
+        return self.reference.prior
+
+    def entry(self, profile: Profile) -> tuple[GroupEntry, bytes | None]:
+        """Fix the feature map of a new group, and return it with its encoder's file, if it has one."""
+        signature = profile.signature
+        if own := aggregator_type(self._settings.method_for(signature)).encoders:
+            if profile.encoder not in own:
+                raise SettingError(f"a {signature} meter's encoder is {' or '.join(own)}, not {profile.encoder!r}")
+            return GroupEntry(profile, FeatureSpec(signature, profile.encoder), (1,)), None
+        if profile.encoder == STUDENT:
+            spec, encoder = self._student(profile.signature)
+        else:
+            public, settings = self.reference.public, self._settings
+            seed = 0 if self.prior and signature == "harmonics" else settings.seed  # That of the shipped model's map.
+            spec, encoder = provision(signature, profile.encoder, public, settings.encoders, seed)
+        shape = feature_map(spec, encoder).shape
+        return GroupEntry(profile, spec, shape, None if encoder is None else BlobRef.of(encoder)), encoder
+
+    def public_set(self) -> bytes | None:
+        """Return the public set as meters fetch it."""
+        return pack_observations(self.reference.public)
+
+    def public_size(self, public: BlobRef | None) -> int:
+        """Return how many observations a stored public set has."""
+        return len(self._observations(public))
+
+    def public_features(self, group: GroupEntry, public: BlobRef | None) -> Array:
+        """Return a stored public set under a group's feature map."""
+        key = (group.features.key, public or BlobRef.of(b""))
+        if key not in self._public:
+            self._public[key] = self._map(group.features, group.encoder)(self._observations(public))
+        return self._public[key]
+
+    def check_public(self, group: GroupEntry, encoder: bytes | None) -> None:
+        """Refuse a group that cannot read the public set."""
+        if not all(map(feature_map(group.features, encoder).accepts, self.reference.public)):
+            raise SettingError(f"the public set has no waveforms for {group.profile.group}; give one that has")
+
+    def score(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> float | None:
+        """Return the share of the whole validation set that a model names rightly; None if it could name none.
+
+        An example that the model cannot read, or has no name for, counts as wrong. So any two scores compare.
+        """
+        header = model.header
+        if header.features.signature == "power":
+            return None
+        x, names = self._validation_set(header, read_blob)
+        classes = {name_key(name): index for index, name in enumerate(header.vocabulary)}
+        if not (rows := [row for row, name in enumerate(names) if name in classes]):
+            return None
+        probabilities = learner_for(model, lambda name: read_blob(header.files[name])).predict(x[rows], {})
+        if not np.isfinite(probabilities).all():
+            raise DataError("its answers are not finite")
+        right = predictions(probabilities) == [classes[names[row]] for row in rows]
+        return float(right.sum() / len(self.reference.validation))
+
+    def below_shipped(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> str:
+        """Return how a model that stands in for the shipped head is worse than that; otherwise nothing.
+
+        They are compared on the validation set if it is real, and else on stand-ins for the head's own examples.
+        """
+        learner, prior = self._with_prior(model, read_blob)
+        if prior is None:
+            return ""
+        if self.simulated:
+            if (key := (learner.supply, prior.features.key)) not in self._stand_ins:
+                self._stand_ins[key] = StandIns(prior, learner.supply)
+            return self._stand_ins[key].objection(lambda x: learner.predict(x, {}), model.header.vocabulary)
+        if (new := self.score(model, read_blob)) is None or new >= (old := self.shipped_score(model, read_blob)):
+            return ""
+        return f"it scores {new:.3f} in validation, and the shipped head scores {old:.3f}"
+
+    def shipped_score(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> float:
+        """Return what `score` would be for the head that a model began as, or else for the shipped model."""
+        if (prior := self._with_prior(model, read_blob)[1]) is None:
+            return self._untaught_score
+        vocabulary, (x, names) = model.header.vocabulary, self._validation_set(model.header, read_blob)
+        said = np.array([*map(name_key, vocabulary), ""])[shipped_names(prior, x, vocabulary)]
+        return float(np.sum(said == names) / len(self.reference.validation))
+
+    def ceiling(self, vocabulary: Sequence[str]) -> float:
+        """Return the highest score that a model with this vocabulary could have."""
+        names = set(map(name_key, vocabulary))
+        return float(np.mean([name_key(each.appliance) in names for each in self.reference.validation]))
+
+    @property
+    def simulated(self) -> bool:
+        """Whether scores come from simulated data, which shows only gross failures."""
+        return self.reference.simulated
+
+    @cached_property
+    def _untaught_score(self) -> float:
+        examples = self.reference.validation
+        guesses = shipped_classifier().guess([each.observation for each in examples])
+        return float(
+            np.mean([name_key(g.likeliest) == name_key(e.appliance) for g, e in zip(guesses, examples, strict=True)])
+        )
+
+    def _with_prior(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> tuple[Learner[Any], Prior | None]:
+        learner = learner_for(model, lambda name: read_blob(model.header.files[name]))
+        return learner, self.prior(
+            learner.supply, model.header.features.origin
+        ) if self.prior and learner.supply else None
+
+    def _validation_set(self, header: ModelHeader, read_blob: Callable[[BlobRef], bytes]) -> tuple[Array, list[str]]:
+        """Return the features and the names of the examples that a model can read."""
+        if header.features.key not in self._validation:
+            encoder = partial(read_blob, header.files["encoder"]) if "encoder" in header.files else None
+            mapping = feature_map(header.features, encoder)
+            usable = [each for each in self.reference.validation if mapping.accepts(each.observation)]
+            x = mapping([each.observation for each in usable]) if usable else np.zeros(0)
+            self._validation[header.features.key] = x, [name_key(each.appliance) for each in usable]
+        return self._validation[header.features.key]
+
+    def _observations(self, public: BlobRef | None) -> Sequence[Observation]:
+        return [] if public is None else unpack_observations(self._store.blobs.get(public))
+
+    def _map(self, spec: FeatureSpec, encoder: BlobRef | None) -> FeatureMap:
+        return feature_map(spec, None if encoder is None else self._store.blobs.get(encoder))
+
+    def _student(self, signature: str) -> tuple[FeatureSpec, bytes | None]:
+        if (version := self._store.registry.current(STUDENT)) is None:
+            raise SettingError("there is no student yet to use as an encoder; `fedcoord distill` makes one")
+        header = self._store.registry.model(version, STUDENT).header
+        if signature != header.features.signature:
+            raise SettingError(f"the student is an encoder for {header.features.signature}, not for {signature}")
+        return header.features, self._store.blobs.get(header.files["encoder"])
