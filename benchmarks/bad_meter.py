@@ -10,9 +10,10 @@ import numpy as np
 
 from benchmarks.data import real
 from benchmarks.homes import Homes, WatchedLink
-from coordinator.research.shipped import Material, fit_priors
 from coordinator.research.simulation.embedded import EmbeddedFleet, GivenExamples
 from coordinator.research.simulation.fleet import SimulatedMeter
+from coordinator.training.shipped.fitting import fit_priors
+from coordinator.training.shipped.material import Material
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.scores import predictions
 from edge_sdk.core.sums import SCORE, SCORES, WORSE, Request

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import real
-from coordinator.research.shipped import Material, fit_classifier
-from coordinator.research.shipped.scoring import Score
+from coordinator.research.shipped import Score
+from coordinator.training.shipped.fitting import fit_classifier
+from coordinator.training.shipped.material import Material
 from edge_sdk import open_dataset
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.observation import Labelled

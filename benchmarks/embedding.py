@@ -11,13 +11,14 @@ import torchvision
 from torch import nn
 
 from benchmarks.devices import race
-from coordinator.encoders import EncoderSettings, provision
-from coordinator.encoders.imagenet import Frozen
-from coordinator.encoders.weights import pretrained
+from coordinator.config.encoders import EncoderSettings
 from coordinator.training.distill.embedding import BatchedMap
+from coordinator.training.encoders import provision
+from coordinator.training.encoders.imagenet import Frozen
 from edge_sdk import Observation
 from edge_sdk.features.encoders.images import image_of, power_code
 from edge_sdk.features.encoders.quantities import power_features
+from edge_sdk.learning.pretrained import pretrained
 from edge_sdk.learning.tensors import best_device
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles

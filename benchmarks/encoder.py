@@ -7,11 +7,12 @@ from torch import nn
 from torch.fx.experimental.optimization import fuse
 
 from benchmarks.timing import median_s
-from coordinator.encoders import EncoderSettings, provision
-from coordinator.encoders.imagenet import Frozen
-from coordinator.encoders.weights import pretrained
+from coordinator.config.encoders import EncoderSettings
+from coordinator.training.encoders import provision
+from coordinator.training.encoders.imagenet import Frozen
 from edge_sdk.features.encoders.images import image_of
 from edge_sdk.features.encoders.onnx import OnnxEncoder
+from edge_sdk.learning.pretrained import pretrained
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 

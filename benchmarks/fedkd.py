@@ -15,11 +15,12 @@ from torch.nn import functional
 
 from benchmarks.encoder import eager_resnet18
 from benchmarks.timing import median_s
+from coordinator.config.encoders import EncoderSettings
 from coordinator.config.settings import FleetSettings, Rules
-from coordinator.encoders import EncoderSettings, provision
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.training.catalogue import Catalogue
+from coordinator.training.encoders import provision
 from coordinator.training.reference import Reference
 from edge_sdk import MeterStore, Observation, Profile
 from edge_sdk.core.observation import Labelled

@@ -14,9 +14,9 @@ from benchmarks import distill, embedding, whole_network
 from benchmarks.devices import device_name
 from benchmarks.student import compare
 from coordinator.config.distill import DistillSettings
-from coordinator.encoders import EncoderSettings, provision
-from coordinator.encoders.weights import pretrained_arrays
+from coordinator.config.encoders import EncoderSettings
 from coordinator.training.distill.embedding import BatchedMap, batched_map
+from coordinator.training.encoders import provision
 from edge_sdk.core.arrays import Array
 from edge_sdk.features.encoders import onnx
 from edge_sdk.features.encoders.images import ImageMap
@@ -24,6 +24,7 @@ from edge_sdk.learning.extractors import Extractor, extractor_type
 from edge_sdk.learning.imagenet import FineTuner
 from edge_sdk.learning.networks import CYCLE_NETWORKS, Network, NetworkSettings
 from edge_sdk.learning.passes import can_record
+from edge_sdk.learning.pretrained import pretrained_arrays
 from edge_sdk.learning.tensors import best_device, has_bfloat16
 from edge_sdk.methods.fedtp import training
 from edge_sdk.methods.fedtp.settings import WINDOW_STEP, FedTPSettings

@@ -11,8 +11,9 @@ import numpy as np
 from benchmarks.data import default_public, real
 from coordinator.methods.base import Fleet, Group
 from coordinator.research.experiment.plain import PlainFleet
-from coordinator.research.shipped import Material, fit_classifier, fit_priors
 from coordinator.research.simulation.embedded import Holder
+from coordinator.training.shipped.fitting import fit_classifier, fit_priors
+from coordinator.training.shipped.material import Material
 from edge_sdk import MeterStore, Profile, open_dataset
 from edge_sdk.core.model import Model
 from edge_sdk.core.observation import Labelled

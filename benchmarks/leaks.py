@@ -33,9 +33,10 @@ from coordinator.methods import METHODS, aggregator_for
 from coordinator.methods.base import Fleet, Group
 from coordinator.methods.series import SeriesAggregator
 from coordinator.research.experiment.plain import PlainFleet
-from coordinator.research.shipped import Material, fit_priors
 from coordinator.research.simulation.embedded import Holder
 from coordinator.summing import noise
+from coordinator.training.shipped.fitting import fit_priors
+from coordinator.training.shipped.material import Material
 from edge_sdk import Meter, MeterStore, Profile, open_dataset, register
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.profile import FeatureSpec

@@ -17,14 +17,13 @@ from benchmarks.privacy import Trial
 from coordinator.config.settings import FleetSettings
 from coordinator.methods.base import Fleet, Group, Sum
 from coordinator.research.experiment.plain import PlainFleet
-from coordinator.research.shipped import Material
-from coordinator.research.shipped.material import RECORDED
 from coordinator.research.simulation.embedded import Holder
 from coordinator.store import FleetStore
 from coordinator.store.registry import Version
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.publishing import publish
 from coordinator.training.reference import Reference, load_reference
+from coordinator.training.shipped.material import RECORDED, Material
 from edge_sdk import Profile
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.model import Model

@@ -17,14 +17,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import default_public, real
-from coordinator.encoders import EncoderSettings, provision
+from coordinator.config.encoders import EncoderSettings
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import CLEAR, Fleet, Group
 from coordinator.research.experiment.plain import PlainFleet
-from coordinator.research.shipped import Material, fit_classifier, fit_priors
-from coordinator.research.shipped.material import RECORDED, REMEASURED
 from coordinator.research.simulation.embedded import Holder
 from coordinator.summing.noise import signal_share
+from coordinator.training.encoders import provision
+from coordinator.training.shipped.fitting import fit_classifier, fit_priors
+from coordinator.training.shipped.material import RECORDED, REMEASURED, Material
 from edge_sdk import MeterStore, Profile
 from edge_sdk.core.model import Model
 from edge_sdk.features.encoders import feature_map

@@ -11,12 +11,12 @@ import numpy as np
 
 from benchmarks.data import default_public, real
 from coordinator.config.settings import FleetSettings, PrivacySettings
-from coordinator.research.shipped import Material, fit_classifier, fit_priors
-from coordinator.research.shipped.material import RECORDED
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.reference import Reference
+from coordinator.training.shipped.fitting import fit_classifier, fit_priors
+from coordinator.training.shipped.material import RECORDED, Material
 from edge_sdk import MeterStore, Profile
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.household.naming.recogniser import Recogniser

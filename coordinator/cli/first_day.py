@@ -33,9 +33,10 @@ def first_day() -> None:
 @click.option("--without-appliance", "appliances", multiple=True, metavar="NAME", help="Leave a type out. Repeatable.")
 def build(plaid: str, out: Path, signature: str, houses: tuple[str, ...], appliances: tuple[str, ...]) -> None:
     """Fit the model on PLAID and simulated appliances."""
-    from coordinator.research import shipped
+    from coordinator.training.shipped import fitting
+    from coordinator.training.shipped.material import Material
 
-    classifier = shipped.build(shipped.Material.gather(plaid, signature).without(houses, appliances), out)
+    classifier = fitting.build(Material.gather(plaid, signature).without(houses, appliances), out)
     click.echo(f"Wrote the model to {out}. It names {', '.join(classifier.vocabulary[:-1])}.")
 
 
@@ -45,7 +46,7 @@ def build(plaid: str, out: Path, signature: str, houses: tuple[str, ...], applia
 def encoder(plaid: str, out: Path) -> None:
     """Distil the built-in image encoder from ImageNet networks, on PLAID's waveforms and simulated appliances."""
     with naming_extras():
-        from coordinator.research.shipped.encoder import Recipe, train_encoder
+        from coordinator.training.shipped.encoder import Recipe, train_encoder
 
     out.parent.mkdir(parents=True, exist_ok=True)
     click.echo("Training takes about three minutes.", err=True)
@@ -72,16 +73,16 @@ def score(
     plaid: str, tests: tuple[str, ...], signature: str, folds: int | None, same: dict[str, str], as_json: bool
 ) -> None:
     """Score the model beside one fitted on PLAID alone: on the data sets TESTS, or else on PLAID's houses in turn."""
-    from coordinator.research.shipped import Material, scoring
+    from coordinator.research import shipped
 
     if tests and folds:
         raise click.UsageError("--folds divides PLAID's own houses, so it cannot go with TESTS")
-    material = Material.gather(plaid, signature)
+    material = shipped.Material.gather(plaid, signature)
     if tests:
-        scores = scoring.score_elsewhere(material, tests, same)
+        scores = shipped.score_elsewhere(material, tests, same)
     else:
         with click.progressbar(material.real_houses, label="Leaving houses out", file=sys.stderr) as bar:
-            scores = scoring.score_unseen_houses(material, folds, bar.update)
+            scores = shipped.score_unseen_houses(material, folds, bar.update)
     if as_json:
         click.echo(json.dumps([*map(asdict, scores)], indent=2))
         return
@@ -111,7 +112,7 @@ def separator(
 
     DATA are power series with submeters, and .npz files of single appliances at ten seconds.
     """
-    from coordinator.research.shipped.separator.training import train
+    from coordinator.training.shipped.separator.training import train
     from edge_sdk.methods.separator.network import SHIPPED
 
     if start and afresh:

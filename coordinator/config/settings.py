@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from coordinator.config.distill import DistillSettings
+from coordinator.config.encoders import EncoderSettings
 from coordinator.config.toml_files import assigned, overlay, read_toml
-from coordinator.encoders.settings import EncoderSettings
 from coordinator.methods import METHODS, PLUGINS_METHOD, USUAL_METHODS, aggregator_for, aggregator_type, is_method
 from coordinator.methods.base import Aggregator
 from edge_sdk.core.profile import Profile

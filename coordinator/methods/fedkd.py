@@ -95,7 +95,7 @@ class FedKD(GradientAggregator[FedKDSettings]):
     def _first_weights(self, group: Group, seed: int) -> Arrays:
         if "network" in (parameters := group.features.parameters):
             with naming_extras():
-                from coordinator.encoders.weights import pretrained_arrays
+                from edge_sdk.learning.pretrained import pretrained_arrays
 
             return pretrained_arrays(parameters["network"], parameters["weights"])
         kind: str = self.settings.network

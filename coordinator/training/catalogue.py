@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from coordinator.config.settings import FleetSettings
-from coordinator.encoders import provision
 from coordinator.methods import aggregator_type
 from coordinator.store import FleetStore
 from coordinator.store.registry import STUDENT
 from coordinator.store.tracks import GroupEntry
+from coordinator.training.encoders import provision
 from coordinator.training.forgetting import StandIns, shipped_names
 from coordinator.training.reference import Reference, load_reference
 from edge_sdk.core.arrays import Array

@@ -18,6 +18,8 @@ from firmware_bridge.core.errors import SettingError
 
 Shapes = dict[str, tuple[int, ...]]
 
+IMAGENET_NETWORKS = {"resnet18": 512, "resnet34": 512, "resnet50": 2048, "vgg16": 4096}
+"""The ImageNet networks, with the size of each one's embedding."""
 IMAGE_SIDE = 32
 """The convolutional networks first pool any image to this side."""
 RESNET_BLOCKS = (64, 64, 128, 128, 256, 256, 512, 512)

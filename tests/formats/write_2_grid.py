@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.encoders import EncoderSettings, provision
+from coordinator.config.encoders import EncoderSettings
+from coordinator.training.encoders import provision
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.plugin import _fixed_observation
 

@@ -10,9 +10,10 @@ import pytest
 import torch
 from torch import nn
 
-from coordinator.encoders import EncoderSettings, provision
-from coordinator.encoders.export import export, quantise
+from coordinator.config.encoders import EncoderSettings
 from coordinator.training.distill.embedding import BatchedMap, batched_map
+from coordinator.training.encoders import provision
+from coordinator.training.encoders.export import export, quantise
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.images import image_of
 from edge_sdk.sensing.replay import observe

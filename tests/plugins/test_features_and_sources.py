@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from coordinator import Plan, run_experiment
-from coordinator.encoders import EncoderSettings, provision
+from coordinator.config.encoders import EncoderSettings
 from coordinator.research.experiment.features import Features
+from coordinator.training.encoders import provision
 from edge_sdk import Adc, Profile, Refusal, register
 from edge_sdk.app.plugins import KINDS
 from edge_sdk.features.encoders import feature_map

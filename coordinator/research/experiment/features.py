@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from coordinator.encoders import EncoderSettings, provision
+from coordinator.config.encoders import EncoderSettings
 from coordinator.research.experiment.cache import Cache, cache_key, code_digest
 from coordinator.research.experiment.pins import plugin_digest
 from coordinator.research.experiment.study import Runner
+from coordinator.training.encoders import provision
 from edge_sdk.core.arrays import Array, pack_arrays, unpack_arrays
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.observation import Observation, pack_observations

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from coordinator.config.encoders import EncoderSettings
 from coordinator.config.toml_files import overlay
-from coordinator.encoders import EncoderSettings
 from coordinator.methods import USUAL_METHODS
 from coordinator.research.experiment.plan import Entry, Plan
 from edge_sdk.core.profile import SIGNATURE_PLUGINS, Profile

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from coordinator.config.distill import DistillSettings
-from coordinator.encoders.builtin import BuiltinEncoder
 from coordinator.training.distill.variations import vary
+from coordinator.training.encoders.builtin import BuiltinEncoder
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.observation import Observation
 from edge_sdk.features.encoders import feature_map

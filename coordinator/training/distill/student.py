@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from coordinator.config.distill import DistillSettings
-from coordinator.encoders.export import ExportError, export
 from coordinator.store import FleetStore
 from coordinator.store.registry import STUDENT, Version
 from coordinator.training.catalogue import Catalogue
@@ -18,6 +17,7 @@ from coordinator.training.distill.embedding import batched_map
 from coordinator.training.distill.network import EMBEDDING, SIDE, Student, train
 from coordinator.training.distill.teachers import Ensemble, normalised
 from coordinator.training.distill.variations import vary
+from coordinator.training.encoders.export import ExportError, export
 from coordinator.training.publishing import publish
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import BlobRef, Model, ModelHeader

@@ -43,7 +43,7 @@ def _extracted(extractor: Extractor, x: Value, example: Array) -> Value:
         for layer in range(len(weights) // 2):
             h = (h @ weights[f"mlp.{layer}.weight"].T + weights[f"mlp.{layer}.bias"]).then("Relu")
         return h
-    from coordinator.encoders.export import export
+    from coordinator.training.encoders.export import export
     from edge_sdk.learning.convolutions import TorchExtractor
 
     assert isinstance(extractor, TorchExtractor)

@@ -1,4 +1,4 @@
-"""The trained network, in ONNX. `coordinator.research.shipped.separator` has its definition and its training."""
+"""The trained network, in ONNX. `coordinator.training.shipped.separator` has its definition and its training."""
 
 import functools
 from dataclasses import dataclass

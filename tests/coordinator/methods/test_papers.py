@@ -8,13 +8,14 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from coordinator.encoders import EncoderSettings, provision
+from coordinator.config.encoders import EncoderSettings
 from coordinator.methods.fedfd import FedFDSettings, distil_features
 from coordinator.research.experiment.config import read_plans
 from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.naming import NamingStudy
 from coordinator.research.experiment.plan import Plan
 from coordinator.research.experiment.study import Runner, Trial
+from coordinator.training.encoders import provision
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.learning.drawn_images import recurrence_graph
 from edge_sdk.learning.extractors import extractor_type

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from coordinator.config.settings import FleetSettings, PrivacySettings
-from coordinator.research.shipped import Material, fit_prior
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.store import FleetStore
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.reference import Reference
+from coordinator.training.shipped.fitting import fit_prior
+from coordinator.training.shipped.material import Material
 from edge_sdk import MeterStore, Observation, Profile
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.fleet.membership import Limits

@@ -10,11 +10,11 @@ from benchmarks.poison import campaigns, in_plaid
 from benchmarks.privacy import Trial
 from coordinator.config.settings import FleetSettings
 from coordinator.methods.heads import Heads
-from coordinator.research.shipped import Material
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.reference import load_reference
+from coordinator.training.shipped.material import Material
 from edge_sdk import MeterStore, Profile
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.blocks import blocks_spec

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from coordinator.encoders.export import export, quantise
+from coordinator.training.encoders.export import export, quantise
 from edge_sdk.features.encoders import tensorrt
 from edge_sdk.features.encoders.onnx import PROVIDERS, OnnxEncoder, open_session
 

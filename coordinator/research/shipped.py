@@ -7,15 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.research.shipped.fitting import fit_classifier
-from coordinator.research.shipped.material import RECORDED, Material
-from coordinator.research.shipped.measuring import calibrated
+from coordinator.training.shipped.fitting import fit_classifier
+from coordinator.training.shipped.material import RECORDED, Material
+from coordinator.training.shipped.measuring import calibrated
 from edge_sdk.core.observation import Labelled
 from edge_sdk.methods.shipped import SUPPLIES, Guess, ShippedClassifier
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.names import name_key
 from firmware_bridge.datasets import open_dataset
+
+__all__ = ["Material", "fit_classifier"]
 
 SHIPPED, CONTROL = "shipped", "PLAID only"
 

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field, replace
 
 from edge_sdk.core.profile import Profile
 from edge_sdk.core.settings import require_range
+from edge_sdk.learning.networks import IMAGENET_NETWORKS
 from firmware_bridge.core.errors import SettingError
 
-NETWORKS = {"resnet18": 512, "resnet34": 512, "resnet50": 2048, "vgg16": 4096}
-"""The ImageNet networks, with the size of each one's embedding."""
-
-_OFFERED = ("builtin", "raw", *(name + form for name in NETWORKS for form in ("", "-float", "-paper", "-whole")))
+_OFFERED = (
+    "builtin",
+    "raw",
+    *(name + form for name in IMAGENET_NETWORKS for form in ("", "-float", "-paper", "-whole")),
+)
 
 
 @dataclass(frozen=True)

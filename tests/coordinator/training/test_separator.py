@@ -6,7 +6,7 @@ import torch
 from click.testing import CliRunner
 
 from coordinator.cli.first_day import first_day
-from coordinator.research.shipped.separator import files, houses
+from coordinator.training.shipped.separator import files, houses
 from edge_sdk.methods.separator.network import SHIPPED, SIDE, Network, shipped_network
 from edge_sdk.methods.separator.summary import summarise
 from tests.home_bench import house

@@ -8,11 +8,11 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from coordinator.encoders.settings import NETWORKS
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.learning.averaging import nest
 from edge_sdk.learning.head import new_head
 from edge_sdk.learning.imagenet import headless
+from edge_sdk.learning.networks import IMAGENET_NETWORKS
 from edge_sdk.learning.tensors import to_arrays
 from firmware_bridge.core.errors import DataError
 
@@ -48,7 +48,9 @@ def pretrained_arrays(network: str, source: str) -> Arrays:
     """Return a network as `FineTuner` trains it, under a head for no classes yet."""
     module = pretrained(network, source)
     weights = {f"cnn.{name}": array for name, array in to_arrays(dict(module.named_parameters())).items()}
-    return weights | nest("statistics", to_arrays(dict(module.named_buffers()))) | new_head(0, NETWORKS[network])
+    return (
+        weights | nest("statistics", to_arrays(dict(module.named_buffers()))) | new_head(0, IMAGENET_NETWORKS[network])
+    )
 
 
 def _fetch(network: str, source: str) -> dict[str, Tensor]:

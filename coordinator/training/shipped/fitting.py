@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.research.shipped.material import RECORDED, Material
+from coordinator.training.shipped.material import RECORDED, Material
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.methods.shipped import SUPPLIES, Prior, Priors, ShippedClassifier

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from coordinator.encoders import EncoderSettings, provision
-from coordinator.encoders.builtin import BuiltinEncoder
-from coordinator.research.shipped.encoder import Recipe, train_encoder
-from coordinator.research.shipped.measuring import measured
-from coordinator.research.shipped.simulated import simulated_house
+from coordinator.config.encoders import EncoderSettings
+from coordinator.training.encoders import provision
+from coordinator.training.encoders.builtin import BuiltinEncoder
+from coordinator.training.shipped.encoder import Recipe, train_encoder
+from coordinator.training.shipped.measuring import measured
+from coordinator.training.shipped.simulated import simulated_house
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.features.encoders.builtin import SIDE, builtin_file

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from coordinator.research.shipped.separator import files
-from coordinator.research.shipped.separator.bank import Bank, fill_bank, read_submeters
-from coordinator.research.shipped.separator.houses import Batch, draw
-from coordinator.research.shipped.separator.network import WIDTH, Separator
+from coordinator.training.shipped.separator import files
+from coordinator.training.shipped.separator.bank import Bank, fill_bank, read_submeters
+from coordinator.training.shipped.separator.houses import Batch, draw
+from coordinator.training.shipped.separator.network import WIDTH, Separator
 from firmware_bridge.core.errors import Refusal
 
 _SIZES = {"cuda": (44_000, 192), "cpu": (1500, 8)}

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.encoders import EncoderSettings, provision
-from coordinator.research.shipped.measuring import measured, narrowed, remeasured
-from coordinator.research.shipped.simulated import NAMED, simulated_house, simulated_run
+from coordinator.config.encoders import EncoderSettings
+from coordinator.training.encoders import provision
+from coordinator.training.shipped.measuring import measured, narrowed, remeasured
+from coordinator.training.shipped.simulated import NAMED, simulated_house, simulated_run
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.observation import Labelled, Observation
 from edge_sdk.core.profile import FeatureSpec

@@ -9,22 +9,23 @@ from torch import nn
 
 from benchmarks.student import compare
 from coordinator.config.distill import DistillSettings
+from coordinator.config.encoders import EncoderSettings
 from coordinator.config.settings import FleetSettings, PrivacySettings
-from coordinator.encoders import EncoderSettings, provision
-from coordinator.encoders.export import export
-from coordinator.encoders.weights import pretrained
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.distill.embedding import BatchedMap, batched_map
 from coordinator.training.distill.student import distill
 from coordinator.training.distill.teachers import Ensemble
+from coordinator.training.encoders import provision
+from coordinator.training.encoders.export import export
 from coordinator.training.reference import Reference
 from edge_sdk import MeterStore, Profile, open_dataset
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.images import ImageMap
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.learning.imagenet import headless
+from edge_sdk.learning.pretrained import pretrained
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.core.errors import DataError, Refusal
@@ -35,7 +36,7 @@ SEEN = [each.observation for each in observe(simulate_cycles(1))]
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("coordinator.encoders.imagenet.Path.home", lambda: tmp_path)
+    monkeypatch.setattr("coordinator.training.encoders.imagenet.Path.home", lambda: tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
@@ -51,7 +52,9 @@ def test_resnet18_in_int8_stays_close_to_float():
 def test_an_encoder_that_is_exported_needs_neither_the_hub_nor_its_weights(monkeypatch):
     fetched, settings = [], EncoderSettings(side=32)
     network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 512))
-    monkeypatch.setattr("coordinator.encoders.imagenet.pretrained", lambda *place: fetched.append(place) or network)
+    monkeypatch.setattr(
+        "coordinator.training.encoders.imagenet.pretrained", lambda *place: fetched.append(place) or network
+    )
     first, second = (provision("vi", "resnet18-float", SEEN, settings) for _ in range(2))
     assert first == second and fetched == [("resnet18", "hub")]
 

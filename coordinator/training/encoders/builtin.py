@@ -5,7 +5,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from coordinator.encoders.export import export
+from coordinator.training.encoders.export import export
 from edge_sdk.features.encoders.builtin import SIDE, SIZE, builtin_file
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coordinator.research.shipped.measuring import distortion
+from coordinator.training.shipped.measuring import distortion
 from edge_sdk.methods.shipped import OTHER
 from edge_sdk.sensing.waveform.cycles import POINTS
 from firmware_bridge.simulation import circuits, mains

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from coordinator.research.shipped.separator.appliances import MINUTES
-from coordinator.research.shipped.separator.bank import KEPT_USES, LEEWAY, Bank
+from coordinator.training.shipped.separator.appliances import MINUTES
+from coordinator.training.shipped.separator.bank import KEPT_USES, LEEWAY, Bank
 from edge_sdk.methods.separator.network import DAY, MOST_NO, MOST_YES, SIDE
 from edge_sdk.methods.separator.summary import TICKS
 from edge_sdk.methods.separator.types import TYPES

@@ -15,14 +15,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from coordinator.encoders.builtin import BuiltinEncoder
-from coordinator.encoders.imagenet import Frozen
-from coordinator.encoders.weights import pretrained
-from coordinator.research.shipped.measuring import measured, remeasured
-from coordinator.research.shipped.simulated import DESIGNS, NO_DESIGN, Load, simulated_house
+from coordinator.training.encoders.builtin import BuiltinEncoder
+from coordinator.training.encoders.imagenet import Frozen
+from coordinator.training.shipped.measuring import measured, remeasured
+from coordinator.training.shipped.simulated import DESIGNS, NO_DESIGN, Load, simulated_house
 from edge_sdk.core.observation import Observation
 from edge_sdk.features.encoders.builtin import SIDE, SIZE
 from edge_sdk.features.encoders.images import IMAGES, image_of
+from edge_sdk.learning.pretrained import pretrained
 from edge_sdk.sensing.replay import observe
 from edge_sdk.sensing.waveform.events import OBSERVED_CYCLES
 from firmware_bridge.core.errors import DataError

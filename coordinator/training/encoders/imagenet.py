@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor, nn
 
-from coordinator.encoders.export import export, quantise
-from coordinator.encoders.settings import EncoderSettings
-from coordinator.encoders.weights import PUBLISHED, pretrained
+from coordinator.config.encoders import EncoderSettings
+from coordinator.training.encoders.export import export, quantise
 from edge_sdk.core.observation import Observation
 from edge_sdk.features.encoders.images import image_of
 from edge_sdk.learning.imagenet import normalised
+from edge_sdk.learning.pretrained import PUBLISHED, pretrained
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 

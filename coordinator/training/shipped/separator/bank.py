@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coordinator.research.shipped.separator.appliances import MINUTES, random_appliance
+from coordinator.training.shipped.separator.appliances import MINUTES, random_appliance
 from edge_sdk.core.arrays import Array
 from edge_sdk.methods.fedtp.series import resampled
 from edge_sdk.methods.separator.network import DAY

@@ -8,11 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from coordinator.cli.first_day import first_day
-from coordinator.research.shipped import Material, build, fit_prior
-from coordinator.research.shipped.fitting import left_out_scores
-from coordinator.research.shipped.material import RECORDED
-from coordinator.research.shipped.measuring import calibrated, narrowed, remeasured
-from coordinator.research.shipped.scoring import Score, score_elsewhere, score_unseen_houses
+from coordinator.research.shipped import Score, score_elsewhere, score_unseen_houses
+from coordinator.training.shipped.fitting import build, fit_prior, left_out_scores
+from coordinator.training.shipped.material import RECORDED, Material
+from coordinator.training.shipped.measuring import calibrated, narrowed, remeasured
 from edge_sdk.core.observation import Observation
 from edge_sdk.features.encoders.quantities import STANDARD_COLUMNS, standard_features
 from edge_sdk.features.signatures import harmonics

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from coordinator.encoders.own import read_own
-from coordinator.encoders.settings import NETWORKS, EncoderSettings
+from coordinator.config.encoders import EncoderSettings
+from coordinator.training.encoders.own import read_own
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.observation import Observation
 from edge_sdk.core.profile import SIGNATURES, FeatureSpec
@@ -14,10 +14,8 @@ from edge_sdk.features.encoders.builtin import builtin_file, builtin_parameters
 from edge_sdk.features.encoders.images import is_image
 from edge_sdk.features.encoders.plugin import ENCODER_PLUGINS, MARKS, encoder_plugin, signature_plugin
 from edge_sdk.features.encoders.quantities import quantity_spec
-from edge_sdk.learning.networks import IMAGE_SIDE
+from edge_sdk.learning.networks import IMAGE_SIDE, IMAGENET_NETWORKS
 from firmware_bridge.core.errors import SettingError
-
-__all__ = ["EncoderSettings", "provision"]
 
 
 def provision(
@@ -79,10 +77,10 @@ def _built_in(
         return FeatureSpec(signature, "raw", parameters | {"side": side} | settings.scaling), None
     else:
         with naming_extras():
-            from coordinator.encoders.imagenet import exported
+            from coordinator.training.encoders.imagenet import exported
 
             model = exported(network, signature, None if form else public, settings)
-        side, size = settings.side, NETWORKS[network]
+        side, size = settings.side, IMAGENET_NETWORKS[network]
     digest = hashlib.sha256(model).hexdigest()
     parameters = {"side": side, "size": size, "power": settings.power, "digest": digest}
     return FeatureSpec(signature, encoder, parameters | settings.scaling), model
