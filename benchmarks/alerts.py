@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.data import real
 from edge_sdk import Meter, MeterStore
-from edge_sdk.household.alerts import HISTORY_MIN, KINDS, alerts, alerts_in
+from edge_sdk.app.alerts import HISTORY_MIN, KINDS, alerts, alerts_in
 from firmware_bridge import open_dataset
 from firmware_bridge.core.recorded import PowerSeries, PowerSet
 
@@ -43,8 +43,8 @@ def _metered(series: PowerSeries) -> Meter:
 
 def _raised(series: PowerSeries) -> Counter[str]:
     meter, first = _metered(series), int(series.start_s // 60) - HISTORY_MIN
-    stop, kind_of = first + HISTORY_MIN + len(series.aggregate_w), meter.booking.appliances().kind_of
-    minutes = meter.booking.minutes.read(first, stop)
+    stop, kind_of = first + HISTORY_MIN + len(series.aggregate_w), meter.estimates.appliances().kind_of
+    minutes = meter.estimates.minutes.read(first, stop)
     watts = {name: (kind_of(name), each) for name, each in meter.appliances_w(first, stop).items()}
     count, before = Counter[str](), set[tuple[str, str]]()
     for end in range(HISTORY_MIN + _DAY, len(minutes), 60):

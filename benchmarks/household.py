@@ -19,10 +19,10 @@ from edge_sdk.core.model import Model
 from edge_sdk.core.observation import Labelled
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.blocks import blocks_spec
-from edge_sdk.household.naming.recogniser import Naming, Recogniser
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.shipped import SUPPLIES, Priors
 from edge_sdk.methods.shipped.classifier import supply_of
+from edge_sdk.nilm.naming.recogniser import Naming, Recogniser
 from edge_sdk.sensing.replay import observe
 
 FOLDS = 10

@@ -106,7 +106,7 @@ def taught_meter(series: PowerSeries, labels: Sequence[Stretch], store: MeterSto
     list(meter.replay_series(_start(replace(series, appliances_w={}), _TEACHING_S)))
     for label in labels:
         with suppress(SettingError):
-            meter.labels.stretch(label.from_s, label.to_s, label.appliance)
+            meter.labels.interval(label.from_s, label.to_s, label.appliance)
     return meter
 
 

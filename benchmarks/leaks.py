@@ -218,7 +218,7 @@ def _summaries() -> tuple[Fleet, list[Examples], list[Examples]]:
     def summaries(days: Examples) -> Examples:
         meter = Meter(MeterStore())
         list(meter.replay_series(PowerSeries("", 0.0, 60.0, days.x, dict(zip(names, days.y.T, strict=True)))))
-        return meter.booking.appliances().summaries()
+        return meter.estimates.appliances().summaries()
 
     others, homes = ([home for home in map(summaries, part) if len(home) > 1] for part in parts)
     return fleet, others, homes

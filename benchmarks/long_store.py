@@ -12,10 +12,10 @@ from urllib.request import urlopen
 
 from benchmarks.data import real
 from edge_sdk import Meter, MeterStore
+from edge_sdk.app.household import open_household
 from edge_sdk.app.page import serve_page
-from edge_sdk.household.energy.tariffs import Rate, Tariff, Tariffs
-from edge_sdk.household.household import open_household
-from edge_sdk.household.zone import keep_zone
+from edge_sdk.io.store.zone import keep_zone
+from edge_sdk.ledger.tariffs import Rate, Tariff, Tariffs
 from firmware_bridge import open_dataset
 from firmware_bridge.core.recorded import PowerSet
 

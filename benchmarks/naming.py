@@ -11,8 +11,8 @@ from benchmarks.encoder import eager_resnet18
 from benchmarks.household import fleet_model
 from benchmarks.timing import median_s
 from edge_sdk import MeterStore, Observation, mtf_image
-from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.methods.shipped import shipped_priors
+from edge_sdk.nilm.naming.recogniser import Recogniser
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 

@@ -29,9 +29,9 @@ from coordinator.training.shipped.material import RECORDED, REMEASURED, Material
 from edge_sdk import MeterStore, Profile
 from edge_sdk.core.model import Model
 from edge_sdk.features.encoders import feature_map
-from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.shipped import SUPPLIES, Priors, ShippedClassifier
+from edge_sdk.nilm.naming.recogniser import Recogniser
 
 SIZES = (5, 20, 200, 1000)
 TESTED, PUBLIC, TRIALS = 16, 8, 8

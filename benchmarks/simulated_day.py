@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from edge_sdk import Meter, MeterStore
-from edge_sdk.household.clock import Clock
+from edge_sdk.nilm.records.clock import MeterClock
 from firmware_bridge import Recording, SimulatedHome
 from firmware_bridge.simulation.home import HOUSEHOLD
 
@@ -42,7 +42,7 @@ def energy_right(home: SimulatedHome) -> float:
         for example in lesson.store.examples.labels():
             if seen := lesson.store.examples.observation(example):
                 store.examples.add(seen, appliance, taught=True)
-    meter = Meter(store, Clock(lambda: 1_800_000_000 + played_s, lambda: played_s))
+    meter = Meter(store, MeterClock(lambda: 1_800_000_000 + played_s, lambda: played_s))
     right, before = 0.0, (Counter[str](), Counter[str]())
 
     def judge(until_s: float) -> None:

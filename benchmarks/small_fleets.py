@@ -19,11 +19,11 @@ from coordinator.training.shipped.fitting import fit_classifier, fit_priors
 from coordinator.training.shipped.material import RECORDED, Material
 from edge_sdk import MeterStore, Profile
 from edge_sdk.fleet.examples import StoredExamples
-from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.learning.head import WEIGHT
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedkd import ridge_head
 from edge_sdk.methods.shipped import SUPPLIES, Priors
+from edge_sdk.nilm.naming.recogniser import Recogniser
 
 SIZES = (5, 20)
 LABELS, TESTED, HOLDERS = 25, 10, 3

@@ -28,7 +28,7 @@ def run() -> dict[str, Any]:
     """The ratio is the mean match in the unseen houses with a fleet of 1,000, over that with no fleet."""
     houses = {name: house(name, 10 * _DAY_S) for name in (*UNSEEN, *TRAINED_ON) if name not in _TOO_SPARSE}
     holders = {
-        name: Holder(_PROFILE.group, taught_meter(series, stretches(series)).booking.appliances().summaries())
+        name: Holder(_PROFILE.group, taught_meter(series, stretches(series)).estimates.appliances().summaries())
         for name, series in houses.items()
     }
     group = Group(_PROFILE, FeatureSpec(_PROFILE.signature, _PROFILE.encoder), (), lambda: np.zeros(0))

@@ -15,8 +15,8 @@ from benchmarks.houses import house, stretches, taught_meter
 from benchmarks.processes import mosquitto, process_status, running, wait_for
 from coordinator.service.broker.embedded import free_port
 from edge_sdk import Meter, MeterStore, Reading
-from edge_sdk.household.clock import Clock
 from edge_sdk.io.mqtt import BrokerAddress, Connection
+from edge_sdk.nilm.records.clock import MeterClock
 from firmware_bridge.core.recorded import PowerSeries
 
 _DAY_S = 86_400
@@ -33,7 +33,7 @@ def run() -> dict[str, Any]:
     month, meter = house("power/refit-2", 31 * _DAY_S), Meter(MeterStore())
     list(meter.replay_series(replace(month, appliances_w={})))
     label, began_s = stretches(month)[0], time.process_time()
-    Meter(meter.store).labels.stretch(label.from_s, label.to_s, label.appliance)
+    Meter(meter.store).labels.interval(label.from_s, label.to_s, label.appliance)
     found["label_s"] = time.process_time() - began_s
 
     with tempfile.TemporaryDirectory() as folder:
@@ -57,7 +57,7 @@ def _metering_share(store: MeterStore, week: PowerSeries) -> float:
                 yield Reading(number * week.period_s, week.period_s, watts, 0, 0, 0)
 
     began_s, ahead_s = time.process_time(), 20 * 365 * _DAY_S  # A clock that reads 2011 would be taken for wrong.
-    list(Meter(store, Clock(lambda: now_s + ahead_s, lambda: now_s)).watch_watts(readings()))
+    list(Meter(store, MeterClock(lambda: now_s + ahead_s, lambda: now_s)).watch_watts(readings()))
     return (time.process_time() - began_s) / _LIVE_S
 
 

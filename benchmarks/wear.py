@@ -10,9 +10,9 @@ from typing import Any
 
 from benchmarks.processes import process_status
 from edge_sdk import Event, Meter, MeterStore, Reading
-from edge_sdk.household.clock import Clock
-from edge_sdk.household.runs.waveforms import WaveformTracker
-from edge_sdk.household.waveform_pipeline import WaveformPipeline
+from edge_sdk.app.from_waveforms import WaveformPipeline
+from edge_sdk.nilm.records.clock import MeterClock
+from edge_sdk.nilm.waveform.tracker import WaveformTracker
 from edge_sdk.sensing.replay import analyse
 from firmware_bridge import SimulatedHome
 
@@ -30,7 +30,7 @@ def run() -> dict[str, Any]:
     day = list(analyse(SimulatedHome(sample_rate=RATE_HZ)))
     played_s, written_mb, store_mb, memory_mb = 0.0, [], [], []
     with tempfile.TemporaryDirectory(dir=".") as folder, closing(MeterStore(Path(folder))) as store:
-        meter = Meter(store, Clock(lambda: START_S + played_s, lambda: played_s))
+        meter = Meter(store, MeterClock(lambda: START_S + played_s, lambda: played_s))
         pipeline = WaveformPipeline(
             meter, meter.recogniser, WaveformTracker(meter.recogniser, None, store.examples), meter.clock
         )
@@ -66,7 +66,7 @@ def _watts_day_mb(day: Sequence[Reading | Event]) -> float:
                 yield item
 
     with tempfile.TemporaryDirectory(dir=".") as folder, closing(MeterStore(Path(folder))) as store:
-        meter, before = Meter(store, Clock(lambda: START_S + played_s, lambda: played_s)), _written_bytes()
+        meter, before = Meter(store, MeterClock(lambda: START_S + played_s, lambda: played_s)), _written_bytes()
         list(meter.watch_watts(readings()))
         return (_written_bytes() - before) / 1e6
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from firmware_bridge.core.lazy import on_demand
 
 if TYPE_CHECKING:
+    from edge_sdk.app.meter import Meter
     from edge_sdk.app.plugins import register
     from edge_sdk.core.arrays import Array, Arrays
     from edge_sdk.core.observation import Labelled, Observation
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from edge_sdk.features.signatures import harmonics, mtf, mtf_image, vi_image
     from edge_sdk.fleet.client import FleetClient
     from edge_sdk.fleet.joining import join
-    from edge_sdk.household.meter import Meter
     from edge_sdk.io.store.meter import MeterStore
     from edge_sdk.methods.alone import train_head
     from edge_sdk.methods.classifier import Classifier
@@ -62,7 +62,7 @@ if not TYPE_CHECKING:
             "Event": "edge_sdk.sensing.waveform",
             "FleetClient": "edge_sdk.fleet.client",
             "Labelled": "edge_sdk.core.observation",
-            "Meter": "edge_sdk.household.meter",
+            "Meter": "edge_sdk.app.meter",
             "MeterStore": "edge_sdk.io.store.meter",
             "Method": "edge_sdk.methods.plugin",
             "Observation": "edge_sdk.core.observation",

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_sdk.app.meter import Meter
 from edge_sdk.core.observation import Observation
-from edge_sdk.household.clock import Clock
-from edge_sdk.household.energy.flows import flows_w
-from edge_sdk.household.meter import Meter
+from edge_sdk.ledger.flows import flows_w
+from edge_sdk.nilm.records.clock import MeterClock
 from firmware_bridge.core.recorded import PowerSeries
 from firmware_bridge.core.samples import Block
 
@@ -68,7 +68,7 @@ PCM_OPTIONS = "rate=2000,volts_full_scale=400,amps_full_scale=30"
 
 
 def meter_on(store, circuit, start_s=NOON_S):
-    return Meter(store, Clock(lambda: start_s + circuit.played_s, lambda: circuit.played_s))
+    return Meter(store, MeterClock(lambda: start_s + circuit.played_s, lambda: circuit.played_s))
 
 
 def kwh(watts, seconds):

@@ -11,8 +11,8 @@ from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.deal import Deal
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.summing.sizing import graph_for
-from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.methods.fedkd import SOFT_LABELS
+from edge_sdk.nilm.naming.recogniser import Recogniser
 from firmware_bridge.core.names import name_key
 
 _MOST_TESTED = 150  # Held-out examples that each meter is asked to name.

@@ -7,14 +7,14 @@ import secrets
 from datetime import datetime
 from typing import Any
 
+from edge_sdk.app.household import Household
 from edge_sdk.app.news import News
 from edge_sdk.app.status import is_current
 from edge_sdk.core.names import CHARGED, EXPORTED, GENERATED, IMPORTED, REMAINDER, TOTAL
-from edge_sdk.household.energy.periods import day_around
-from edge_sdk.household.energy.tariffs import Tariffs
-from edge_sdk.household.household import Household
-from edge_sdk.household.zone import house_zone
 from edge_sdk.io.mqtt import Connection
+from edge_sdk.io.store.zone import house_zone
+from edge_sdk.ledger.periods import day_around
+from edge_sdk.ledger.tariffs import Tariffs
 from firmware_bridge.core.names import name_key
 
 BIRTH_TOPIC = "homeassistant/status"
@@ -93,7 +93,7 @@ class Assistant:
             connection: To the household's broker.
             steady_s: A monotonic clock, in seconds.
         """
-        on = set(self._household.present.appliances_w)
+        on = set(self._household.latest.appliances_w)
         if self._sent and on == self._told_on and steady_s - self._told_s < _EVERY_S:
             return
         self._told_s, self._told_on = steady_s, on
@@ -140,7 +140,7 @@ class Assistant:
 
     def _states(self) -> dict[tuple[str, str], dict[str, Any]]:
         household = self._household
-        present = household.present
+        present = household.latest
         usage = household.ledger.published([*household.history.appliances(), *present.appliances_w])
         fresh = is_current(household, present)
         watts = {name_key(name): amount for name, amount in present.appliances_w.items()}

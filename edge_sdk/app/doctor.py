@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from edge_sdk.app.household import Household
+from edge_sdk.app.running import LIBRARY
 from edge_sdk.app.service import TRIAL
 from edge_sdk.app.status import status
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.fleet.standing import standing
-from edge_sdk.household.household import Household
-from edge_sdk.household.running import LIBRARY
-from edge_sdk.household.zone import kept_zone
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.database import in_use
 from edge_sdk.io.store.meter import METER_FILE, MeterStore
+from edge_sdk.io.store.zone import kept_zone
 from edge_sdk.sensing.feeds import Feed, is_feed
 from edge_sdk.sensing.files import open_replay
 from edge_sdk.sensing.live_watts import examine_feed
@@ -100,7 +100,7 @@ def _source(
 
 
 def _metered(store: MeterStore, source: str) -> Finding:
-    present = Household(store).present
+    present = Household(store).latest
     if not present.fresh(time.time()):
         return Finding("warning", "source", f"the running meter has saved no recent reading of {source}")
     if not present.voltage_v:

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from edge_sdk.app.assistant import Assistant
+from edge_sdk.app.household import Household
 from edge_sdk.app.price_link import PriceLink
 from edge_sdk.fleet.standing import standing
-from edge_sdk.household.household import Household
-from edge_sdk.household.teaching.plugs import Plug
-from edge_sdk.household.teaching.switches import Switch
 from edge_sdk.io.mqtt import BrokerAddress, Connection
+from edge_sdk.nilm.labels.plugs import Plug
+from edge_sdk.nilm.labels.switches import Switch
 from edge_sdk.sensing.feeds import Feed
 from firmware_bridge.core.errors import Refusal, SettingError
 

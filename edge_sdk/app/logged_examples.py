@@ -4,14 +4,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from edge_sdk.app.household import Household
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import ModelHeader
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.fleet.examples import ExampleSource
-from edge_sdk.household.household import Household
-from edge_sdk.household.naming.aliases import Aliases
-from edge_sdk.household.naming.table import PERSON
-from edge_sdk.household.series.minutes import separable
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedtp.learner import FedTPLearner
@@ -21,6 +18,9 @@ from edge_sdk.methods.separator.learner import METHOD, SHIFT, SeparatorLearner
 from edge_sdk.methods.separator.network import DAY, shipped_vectors
 from edge_sdk.methods.separator.summary import MEAN
 from edge_sdk.methods.separator.types import OTHER, TYPES
+from edge_sdk.nilm.naming.aliases import Aliases
+from edge_sdk.nilm.naming.table import PERSON
+from edge_sdk.nilm.records.minutes import separable
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.names import name_key
 from firmware_bridge.core.recorded import PowerSeries
@@ -32,7 +32,7 @@ class LoggedExamples(ExampleSource):
     """For `fedtp`, an appliance with no smart plug has its booked watts within a day of each label, and no others."""
 
     def __init__(self, household: Household) -> None:
-        self._home, self._submeters = household, household.booking.minutes.submeters
+        self._home, self._submeters = household, household.estimates.minutes.submeters
 
     def revision(self) -> int:
         labels = self._home.store.db.execute("SELECT count(*), total(id) FROM labels WHERE given_by = ?", PERSON)[0]
@@ -40,13 +40,13 @@ class LoggedExamples(ExampleSource):
 
     def available(self, header: ModelHeader) -> Collection[int]:
         if header.method == METHOD:
-            return [TYPES.index(kind) for kind in self._home.booking.appliances().kinds.values() if kind != OTHER]
+            return [TYPES.index(kind) for kind in self._home.estimates.appliances().kinds.values() if kind != OTHER]
         outputs, names = from_mapping(FedTPSettings, header.settings, strict=False).outputs, self._submeters.keys()
         return [n for n, each in enumerate(outputs) if self._named(each, [*names, *self._home.history.labelled()])]
 
     def examples(self, classifier: Classifier) -> Examples:
         if classifier.header.method == METHOD:
-            return self._home.booking.appliances().summaries()
+            return self._home.estimates.appliances().summaries()
         return self.for_settings(classifier.learner.settings)
 
     def for_settings(self, settings: FedTPSettings) -> Examples:
@@ -56,13 +56,13 @@ class LoggedExamples(ExampleSource):
             first_s, last_s = home.span() or (0, 0)
             stop = int(last_s // 60) + 1
             start = max(int(first_s // 60), stop - _YEAR)
-            plugs_w, marks, watts = self._submeters.read(start, stop), home.booking.appliances().marks, {}
+            plugs_w, marks, watts = self._submeters.read(start, stop), home.estimates.appliances().marks, {}
             for output in settings.outputs:
                 if name := self._named(output, plugs_w):
                     watts[output.name] = plugs_w[name]
                 elif name := self._named(output, [mark.appliance for mark in marks]):
                     watts[output.name] = self._near(name, [m.start for m in marks if m.appliance == name], start, stop)
-            total_w = separable(home.booking.minutes.read(start, stop))[:, MEAN]
+            total_w = separable(home.estimates.minutes.read(start, stop))[:, MEAN]
         return examples_of(PowerSeries("", 60.0 * start, 60.0, total_w, watts), settings)
 
     def try_out(self, classifier: Classifier) -> None:

@@ -2,9 +2,9 @@
 
 import math
 
-from edge_sdk.household.alerts import Alert, alerts
-from edge_sdk.household.household import Household
-from edge_sdk.household.uses import DAY_MIN, Use, newest_first
+from edge_sdk.app.alerts import Alert, alerts
+from edge_sdk.app.household import Household
+from edge_sdk.app.uses import DAY_MIN, Use, newest_first
 from firmware_bridge.core.names import name_key
 
 _USES_EVERY_S, _ALERTS_EVERY_S = 30.0, 600.0

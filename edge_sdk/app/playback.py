@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from edge_sdk.app.meter import PART_S, Meter
 from edge_sdk.core.names import UNKNOWN
 from edge_sdk.features.signatures import harmonics
-from edge_sdk.household.meter import PART_S, Meter
 from edge_sdk.methods.shipped import shipped_classifier
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.core.errors import SettingError

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from edge_sdk.household.energy.tariffs import Tariffs
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.database import Database
 from edge_sdk.io.store.series import QUARTER_S
+from edge_sdk.ledger.tariffs import Tariffs
 from edge_sdk.sensing.feeds.prices import PriceFeed
 
 _LOOK_EVERY_S = 5.0

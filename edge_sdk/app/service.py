@@ -13,17 +13,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from edge_sdk.app.household import Household
+from edge_sdk.app.meter import Meter
 from edge_sdk.app.page import serve_page
 from edge_sdk.app.playback import Playback, Replay
 from edge_sdk.core.profile import Profile
 from edge_sdk.fleet.client import FleetClient
 from edge_sdk.fleet.standing import standing
-from edge_sdk.household.household import Household
-from edge_sdk.household.meter import Meter
-from edge_sdk.household.zone import house_zone, keep_zone, kept_zone
 from edge_sdk.io.mqtt import BrokerAddress
 from edge_sdk.io.store.database import sole_use
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.io.store.zone import house_zone, keep_zone, kept_zone
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.sensing.feeds import is_feed
 from edge_sdk.sensing.live_watts import TOTAL, Feeds
@@ -58,7 +58,7 @@ class Outlets:
 
 
 @dataclass(frozen=True)
-class Service:
+class MeterService:
     """What `edge-sdk run` was asked to do."""
 
     folder: Path
@@ -95,7 +95,7 @@ class Service:
             store.db.set("service", {"source": self.source, "power_only": watts_only} | reading)
             meter = Meter(store, model=self._model(watts_only=watts_only))
             stack.enter_context(self._open(meter))
-            stack.enter_context(meter.booking.in_background())
+            stack.enter_context(meter.estimates.in_background())
             client = stack.enter_context(self._fleet(meter, watts_only or self.profile.signature == "power"))
             if playback and client:
                 client.catch_up(stop)

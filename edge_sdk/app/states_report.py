@@ -11,14 +11,14 @@ import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.names import EXPORTED, REMAINDER, TOTAL
-from edge_sdk.household.energy.export import inert
-from edge_sdk.household.series.appliances import Appliances
-from edge_sdk.household.series.booking import Booking
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.ledger.export import inert
 from edge_sdk.methods.fedtp.inference import Estimate, infer
 from edge_sdk.methods.fedtp.learner import FedTPLearner
 from edge_sdk.methods.fedtp.series import resampled
 from edge_sdk.methods.separator.types import on_watts
+from edge_sdk.nilm.watts.appliances import Appliances
+from edge_sdk.nilm.watts.estimates import Estimates
 from edge_sdk.sensing.recorded_watts import series_parts
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSeries
 from firmware_bridge.core.zones import wall_times, zone_of
@@ -177,13 +177,13 @@ class Report:
 
 def _separated(series: PowerSeries, used_w: Array, appliances: Appliances | None) -> tuple[list[str], Estimate]:
     """Book a series as a new meter would. Its rows are taken for the minutes in which they begin."""
-    booking, first = Booking(MeterStore()), int(series.start_s // 60)
-    appliances = appliances or booking.appliances()
+    estimates, first = Estimates(MeterStore()), int(series.start_s // 60)
+    appliances = appliances or estimates.appliances()
     on_the_minute = replace(series, start_s=60.0 * first, appliances_w={})
     for readings, _ in series_parts(on_the_minute, _PART_S):
-        booking.minutes.add(readings, max(series.period_s, series.spacing_s))
-    booking.catch_up(appliances=appliances)
-    found = booking.watts(first, first + len(used_w))
+        estimates.minutes.add(readings, max(series.period_s, series.spacing_s))
+    estimates.catch_up(appliances=appliances)
+    found = estimates.watts(first, first + len(used_w))
     names = sorted(found, key=lambda name: -found[name].sum())
     watts = np.array([found[name] for name in names]).reshape(len(names), len(used_w)).T
     on = watts > [on_watts(appliances.kind_of(name)) for name in names]

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from edge_sdk.app.household import Household
 from edge_sdk.core.names import spellings
 from edge_sdk.fleet.standing import FleetStanding, standing
-from edge_sdk.household.history import History
-from edge_sdk.household.household import Household
-from edge_sdk.household.naming.aliases import Aliases
-from edge_sdk.household.present import Present
+from edge_sdk.nilm.naming.aliases import Aliases
+from edge_sdk.nilm.records.history import History
+from edge_sdk.nilm.records.latest import LatestReading
 from edge_sdk.sensing.live_watts import feed_hints
 from edge_sdk.sensing.sources import source_faults
 from firmware_bridge.core.names import name_key
@@ -27,10 +27,10 @@ def status(household: Household, *, running: bool) -> dict[str, Any]:
         running: Whether a process is metering. If not, `now` is None however fresh the last reading.
     """
     store, history, ledger = household.store, household.history, household.ledger
-    present, now_s, fleet = household.present, household.now(), standing(store)
+    present, now_s, fleet = household.latest, household.now(), standing(store)
     service = store.db.get("service", {})
     live = present if running and is_current(household, present) else None
-    last = present if present.at_s else Present.saved(store)
+    last = present if present.at_s else LatestReading.saved(store)
     examples = history.appliances()
     shared = spellings(fleet.vocabulary)
     models = {slot: entry[0] for slot in ("model", "student") if (entry := store.installed(slot))}
@@ -67,7 +67,7 @@ def status(household: Household, *, running: bool) -> dict[str, Any]:
     }
 
 
-def is_current(household: Household, present: Present) -> bool:
+def is_current(household: Household, present: LatestReading) -> bool:
     """Whether a reading still holds. A device's ends as soon as it or its broker is known to be away."""
     store = household.store
     return present.fresh(household.now()) and not (
@@ -75,7 +75,7 @@ def is_current(household: Household, present: Present) -> bool:
     )
 
 
-def _aged(last: Present, now_s: float) -> dict[str, Any]:
+def _aged(last: LatestReading, now_s: float) -> dict[str, Any]:
     at_s = last.at_s - last.age_s
     return {"at_s": at_s, "age_s": max(now_s - at_s, 0.0), "power_w": last.power_w, "generation_w": last.generation_w}
 
@@ -87,12 +87,12 @@ def _summary(fleet: FleetStanding, models: dict[str, int]) -> str:
     return ", ".join(["Fleet connected" if fleet.connected else "Fleet out of reach", *versions])
 
 
-def _watts_hints(live: Present | None) -> Iterator[str]:
+def _watts_hints(live: LatestReading | None) -> Iterator[str]:
     if live is None:
         yield "No readings are arriving. Check that the device and its broker are running, or run `edge-sdk doctor`."
 
 
-def _reading_hints(live: Present | None) -> Iterator[str]:
+def _reading_hints(live: LatestReading | None) -> Iterator[str]:
     if live is None:
         yield "No readings are arriving. Check that the device is plugged in, and the voltage reference too."
     elif live.voltage_v < _LEAST_V:
@@ -101,7 +101,7 @@ def _reading_hints(live: Present | None) -> Iterator[str]:
         yield "No power is flowing. If something is on, check that the clamp is closed round one wire only."
 
 
-def _naming_hints(history: History, fleet: FleetStanding, taught: bool, live: Present | None) -> Iterator[str]:
+def _naming_hints(history: History, fleet: FleetStanding, taught: bool, live: LatestReading | None) -> Iterator[str]:
     recent = history.recent(_RECENT)
     if not taught:
         coming = f" The fleet has sent no model: {fleet.waiting_for}." if fleet.joined and fleet.waiting_for else ""

@@ -7,13 +7,13 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from edge_sdk.app.household import open_household
+from edge_sdk.app.meter import Meter
 from edge_sdk.core.names import clean_name
 from edge_sdk.features.signatures import harmonics
-from edge_sdk.household.household import open_household
-from edge_sdk.household.meter import Meter
-from edge_sdk.household.teaching.lesson import Lesson, LessonFailed
 from edge_sdk.io.store.database import in_use, sole_use
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.nilm.labels.demonstration import Demonstration, TeachingFailed
 from edge_sdk.sensing.feeds import is_feed
 from edge_sdk.sensing.replay import observe
 from edge_sdk.sensing.sources import live_source
@@ -40,7 +40,7 @@ def teach(folder: Path, appliance: str, source: str | None, timeout_s: float, sa
     if source is None:
         return _through_meter(folder, appliance, timeout_s, say)
     if is_feed(source):
-        raise LessonFailed(f"start `edge-sdk run --source {source}` first, and then teach without --source")
+        raise TeachingFailed(f"start `edge-sdk run --source {source}` first, and then teach without --source")
     if is_live(source):
         return _from_wire(folder, appliance, source, timeout_s, say)
     return _from_recording(folder, appliance, source)
@@ -48,12 +48,12 @@ def teach(folder: Path, appliance: str, source: str | None, timeout_s: float, sa
 
 def _through_meter(folder: Path, appliance: str, timeout_s: float, say: Say) -> Taught:
     if not in_use(folder):
-        raise LessonFailed(f"no meter is running in {folder}; start `edge-sdk run`, or give --source")
+        raise TeachingFailed(f"no meter is running in {folder}; start `edge-sdk run`, or give --source")
     with open_household(folder) as household:
         service = household.store.db.get("service", {})
         if service.get("idle"):
-            raise LessonFailed("the meter's replay has ended; `edge-sdk label` names its past events")
-        lesson = Lesson(household.labels, appliance)
+            raise TeachingFailed("the meter's replay has ended; `edge-sdk label` names its past events")
+        lesson = Demonstration(household.labels, appliance)
         return _hold(lesson, timeout_s, lambda: in_use(folder), say)
 
 
@@ -61,7 +61,7 @@ def _from_wire(folder: Path, appliance: str, spec: str, timeout_s: float, say: S
     stop = threading.Event()
     with sole_use(folder), closing(MeterStore(folder)) as store, live_source(store, spec) as source:
         meter = Meter(store)
-        lesson = Lesson(meter.labels, appliance)
+        lesson = Demonstration(meter.labels, appliance)
         with ThreadPoolExecutor(1) as pool:
             metering = pool.submit(list, meter.watch(source, stop))
             try:
@@ -71,7 +71,7 @@ def _from_wire(folder: Path, appliance: str, spec: str, timeout_s: float, say: S
                 metering.result()  # A failed source is the cause to report, not the lesson that it spoilt.
 
 
-def _hold(lesson: Lesson, timeout_s: float, alive: Callable[[], bool], say: Say) -> Taught:
+def _hold(lesson: Demonstration, timeout_s: float, alive: Callable[[], bool], say: Say) -> Taught:
     say(f"Switch {lesson.appliance} on, wait until it is seen, and switch it off.")
     for entry in lesson.follow(timeout_s, alive):
         say(f"  seen: {'on' if entry.delta_w > 0 else 'off'}, {abs(entry.delta_w):.0f} W")
@@ -87,7 +87,7 @@ def _from_recording(folder: Path, appliance: str, path: str) -> Taught:
     """A recording is not the household's own use, so it leaves no events and no energy."""
     dataset = open_dataset(path)
     if isinstance(dataset, PowerSet):
-        raise LessonFailed(
+        raise TeachingFailed(
             f"{path} holds watts; give it to `edge-sdk run`, and then use `edge-sdk label --from TIME --to TIME NAME`"
         )
     if (
@@ -95,11 +95,11 @@ def _from_recording(folder: Path, appliance: str, path: str) -> Taught:
         or any(recording.marks for recording in dataset.recordings)
         or len({name_key(recording.appliance) for recording in dataset.recordings}) > 1
     ):
-        raise LessonFailed(f"{path} is not a recording of one appliance; `edge-sdk run` learns from data sets")
+        raise TeachingFailed(f"{path} is not a recording of one appliance; `edge-sdk run` learns from data sets")
     recordings = tuple(replace(recording, appliance=appliance) for recording in dataset.recordings)
     observations = [seen.observation for seen in observe(replace(dataset, recordings=recordings))]
     if not observations:
-        raise LessonFailed(f"nothing draws power in {path}, so {appliance} was not taught")
+        raise TeachingFailed(f"nothing draws power in {path}, so {appliance} was not taught")
     with closing(MeterStore(folder)) as store, store.db.transaction():
         name = store.examples.spelling(appliance)
         for observation in observations:

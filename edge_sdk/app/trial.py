@@ -4,8 +4,8 @@ import itertools
 import threading
 from collections.abc import Iterator
 
+from edge_sdk.app.meter import Meter
 from edge_sdk.app.playback import paced
-from edge_sdk.household.meter import Meter
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.core.recorded import Recording, RecordingSet
 from firmware_bridge.core.samples import Block

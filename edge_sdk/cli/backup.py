@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from edge_sdk.app.household import open_household
 from edge_sdk.cli.options import state_option
 from edge_sdk.fleet.budget import back_up
-from edge_sdk.household.household import open_household
 
 
 @click.command(short_help="Copy the meter's state, while it runs.")

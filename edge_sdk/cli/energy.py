@@ -6,13 +6,13 @@ from typing import BinaryIO
 
 import click
 
+from edge_sdk.app.household import open_household
 from edge_sdk.cli.options import state_option
 from edge_sdk.core.names import ALWAYS_ON, CHARGED, EXPORTED, GENERATED, IMPORTED, REMAINDER, TOTAL
-from edge_sdk.household.energy.export import energy_csv
-from edge_sdk.household.energy.periods import PERIODS
-from edge_sdk.household.energy.usage import Usage
-from edge_sdk.household.household import open_household
 from edge_sdk.io.store.database import in_use
+from edge_sdk.ledger.export import energy_csv
+from edge_sdk.ledger.periods import PERIODS
+from edge_sdk.ledger.usage import Usage
 
 
 @click.command()
@@ -26,7 +26,7 @@ def energy(state: Path, table: BinaryIO | None, by: str | None, as_json: bool) -
     """Show or export the kWh of each appliance, and their cost if a tariff is set."""
     with open_household(state) as household:
         ledger = household.ledger
-        household.booking.catch_up(changed=not in_use(state))
+        household.estimates.catch_up(changed=not in_use(state))
         with household.store.db.transaction():
             today, lifetime = ledger.today(household.now()), ledger.lifetime()
             periods = ledger.by_period(by or "day") if table is not None or as_json or by else {}

@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 from dateutil.parser import isoparse
 
+from edge_sdk.app.household import Household, open_household
 from edge_sdk.cli.options import state_option
-from edge_sdk.household.household import Household, open_household
-from edge_sdk.household.runs.events import Entry
-from edge_sdk.household.teaching.labels import Label
-from edge_sdk.household.zone import house_zone
+from edge_sdk.io.store.zone import house_zone
+from edge_sdk.nilm.labels.labels import Label
+from edge_sdk.nilm.records.events import StoredEvent
 
 
 def _time(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
@@ -72,7 +72,7 @@ def label(
                 click.echo(f"{undone.appliance} is back, with its labels and its energy.")
         elif start is not None and end is not None:
             from_s, to_s = (each.replace(tzinfo=each.tzinfo or zone).timestamp() for each in (start, end))
-            given = labels.stretch(from_s, to_s, " ".join(words))
+            given = labels.interval(from_s, to_s, " ".join(words))
             click.echo(
                 f"{given.appliance} ran from {_when(from_s, zone)} to {_when(to_s, zone)}. {_effect(household, given)}"
             )
@@ -111,7 +111,7 @@ def _list(household: Household, last: int, zone: tzinfo) -> None:
         click.echo(f"{_row(group.entry, zone)}, {group.count} in all, {group.kwh:.3f} kWh")
 
 
-def _row(entry: Entry, zone: tzinfo) -> str:
+def _row(entry: StoredEvent, zone: tzinfo) -> str:
     return f"{entry.id:>6}  {_when(entry.at_s, zone)} {entry.delta_w:+7.0f} W  {entry.title}"
 
 

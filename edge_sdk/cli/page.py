@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
+from edge_sdk.app.household import open_household
 from edge_sdk.app.page import serve_page
 from edge_sdk.cli.options import state_option
 from edge_sdk.cli.signals import stop_on_signals
-from edge_sdk.household.household import open_household
-from edge_sdk.household.zone import keep_zone
+from edge_sdk.io.store.zone import keep_zone
 
 
 @click.command(short_help="Serve the page of a meter that is not running.")
@@ -20,5 +20,5 @@ def page(state: Path, address: str | None, timezone: str) -> None:
     with open_household(state, create=True) as household:
         if timezone:
             keep_zone(household.store.db, timezone)
-        with serve_page(household, address), household.booking.in_background():
+        with serve_page(household, address), household.estimates.in_background():
             stop_on_signals().wait()

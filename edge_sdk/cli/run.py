@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from edge_sdk.app.playback import Replay
-from edge_sdk.app.service import Outlets, Service
+from edge_sdk.app.service import MeterService, Outlets
 from edge_sdk.cli.options import file_options, state_option
 from edge_sdk.cli.signals import stop_on_signals
 from edge_sdk.core.profile import SIGNATURES, Profile
@@ -70,7 +70,7 @@ def run(
       a plug-in's    NAME:TARGET; `edge-sdk plugins` lists them
       a trial home   simulated:home
     """
-    service = Service(
+    service = MeterService(
         state,
         source,
         Profile(signature, encoder, width),

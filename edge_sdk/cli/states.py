@@ -6,17 +6,17 @@ from pathlib import Path
 import click
 import numpy as np
 
+from edge_sdk.app.household import open_household
 from edge_sdk.app.states_report import OWN_GENERATION, Report
 from edge_sdk.cli.options import file_options
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.extras import MissingExtra, naming_extras
 from edge_sdk.core.names import EXPORTED
-from edge_sdk.household.household import open_household
-from edge_sdk.household.series.appliances import Appliances
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedtp.learner import FedTPLearner
 from edge_sdk.methods.fedtp.model_file import read_model
 from edge_sdk.methods.fedtp.series import chosen_house
+from edge_sdk.nilm.watts.appliances import Appliances
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSet
 from firmware_bridge.datasets import Calendar, Selection, open_dataset
@@ -74,6 +74,6 @@ def _model(path: Path | None) -> tuple[FedTPLearner | Appliances | None, Arrays]
     with open_household(path) as household:
         classifier = Classifier.installed(household.store)
         if classifier is None or not isinstance(classifier.learner, FedTPLearner):
-            return household.booking.appliances(), {}
+            return household.estimates.appliances(), {}
         _ = classifier.learner.trunk  # It is read from the store, which is about to close.
         return classifier.learner, household.store.personal(classifier.header)

@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 from edge_sdk.app import status as meter
+from edge_sdk.app.alerts import alerts
+from edge_sdk.app.household import open_household
 from edge_sdk.app.page import page_url
 from edge_sdk.cli.options import state_option
-from edge_sdk.household.alerts import alerts
-from edge_sdk.household.household import open_household
-from edge_sdk.household.zone import house_zone
 from edge_sdk.io.store.database import in_use
+from edge_sdk.io.store.zone import house_zone
 
 _CURRENT_S = 10.0
 

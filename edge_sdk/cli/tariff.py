@@ -10,9 +10,9 @@ from typing import Literal
 import click
 
 from edge_sdk.cli.options import state_option
-from edge_sdk.household.energy.tariffs import EXPORT, IMPORT, Rate, Tariff, Tariffs, amount, changed
-from edge_sdk.household.zone import house_zone, kept_zone
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.io.store.zone import house_zone, kept_zone
+from edge_sdk.ledger.tariffs import EXPORT, IMPORT, Rate, Tariff, Tariffs, amount, changed
 from edge_sdk.sensing.feeds.prices import PriceFeed
 from firmware_bridge.datasets import Calendar
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import click
 
+from edge_sdk.app.household import open_household
+from edge_sdk.app.uses import newest_first
 from edge_sdk.cli.options import state_option
-from edge_sdk.household.household import open_household
-from edge_sdk.household.uses import newest_first
-from edge_sdk.household.zone import house_zone
 from edge_sdk.io.store.database import in_use
+from edge_sdk.io.store.zone import house_zone
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.names import name_key
 
@@ -25,7 +25,7 @@ from firmware_bridge.core.names import name_key
 def uses(appliance: str, state: Path, days: int | None, as_json: bool) -> None:
     """List each use of APPLIANCE, or of every appliance, oldest first."""
     with open_household(state) as household:
-        household.booking.catch_up(changed=not in_use(state))
+        household.estimates.catch_up(changed=not in_use(state))
         known, zone = household.ledger.appliances(), house_zone(household.store.db)
         if appliance and name_key(appliance) not in map(name_key, known):
             raise SettingError(f"this meter has no appliance {appliance!r}; it knows {', '.join(known) or 'none'}")

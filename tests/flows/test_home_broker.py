@@ -11,12 +11,12 @@ from benchmarks.processes import wait_for
 from coordinator.service.broker.embedded import EmbeddedBroker, free_port
 from edge_sdk import Meter, MeterStore
 from edge_sdk.app.assistant import object_id
+from edge_sdk.app.household import Household
 from edge_sdk.app.link import home_link
-from edge_sdk.household.clock import Clock
-from edge_sdk.household.energy.tariffs import Tariff, Tariffs
-from edge_sdk.household.household import Household
-from edge_sdk.household.teaching import plugs
 from edge_sdk.io.mqtt import BrokerAddress, Connection
+from edge_sdk.ledger.tariffs import Tariff, Tariffs
+from edge_sdk.nilm.labels import plugs
+from edge_sdk.nilm.records.clock import MeterClock
 from edge_sdk.sensing.live_watts import Feeds
 from firmware_bridge.core.errors import SettingError
 from tests.fleet_bench import Deployment, cli
@@ -96,7 +96,7 @@ def test_a_binary_sensor_teaches_and_home_assistant_hears_of_a_use_at_the_topics
     monkeypatch.setattr("edge_sdk.app.news._USES_EVERY_S", 0.0)
     monkeypatch.setattr("edge_sdk.app.assistant._EVERY_S", 0.2)
     now_s, heard, watts = [NOON_S + 86_400.0], [], sum(house().values())
-    meter = Meter(MeterStore(), Clock(lambda: now_s[0], lambda: now_s[0]))
+    meter = Meter(MeterStore(), MeterClock(lambda: now_s[0], lambda: now_s[0]))
     tariffs = Tariffs(meter.store.db)
     tariffs.put(Tariff(0.3, topic="price"), "€")
 

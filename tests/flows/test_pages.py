@@ -16,13 +16,13 @@ from benchmarks.processes import wait_for
 from coordinator.service.dashboard import serve_dashboard
 from coordinator.store.rounds import FAILED, RoundKey
 from edge_sdk import Meter, MeterStore
+from edge_sdk.app.household import open_household
 from edge_sdk.app.page import serve_page
-from edge_sdk.household.clock import Clock
-from edge_sdk.household.household import open_household
-from edge_sdk.household.uses import newest_first
-from edge_sdk.household.zone import keep_zone
+from edge_sdk.app.uses import newest_first
+from edge_sdk.io.store.zone import keep_zone
 from edge_sdk.io.web.messages import Reply, Route
 from edge_sdk.io.web.server import serve
+from edge_sdk.nilm.records.clock import MeterClock
 from edge_sdk.sensing.waveform import Reading
 from tests.fleet_bench import Deployment, cli
 from tests.home_bench import AWKWARD_NAMES, FRIDGE, KETTLE, NOON_S, Circuit, as_series, house, kwh, meter_on, series
@@ -217,7 +217,7 @@ def test_the_page_asks_about_its_guesses_and_offers_to_correct_earlier_uses(page
         expect(page.locator("#questions li").first).to_contain_text("dishwasher?")
         page.get_by_label("Yes, that was dishwasher").tap()
         expect(page.locator("main")).not_to_contain_text(re.compile(r"dishwasher(\?| \(a guess)"))
-        meter.labels.stretch(LONG_AGO_S + 3 * HOUR, LONG_AGO_S + 3 * HOUR + 180, "Toaster")
+        meter.labels.interval(LONG_AGO_S + 3 * HOUR, LONG_AGO_S + 3 * HOUR + 180, "Toaster")
         page.locator("#events button", has_text="Toaster").first.click()
         save(page, "Urn")
         press(page, "Correct those too")
@@ -271,7 +271,7 @@ def test_a_dropped_week_gives_appliances_and_the_cost_of_a_use_at_a_night_rate(p
 
 def test_a_figure_is_current_or_shows_its_age(page):
     now_s = [NOON_S]
-    meter = Meter(MeterStore(), Clock(lambda: now_s[0], lambda: now_s[0]))
+    meter = Meter(MeterStore(), MeterClock(lambda: now_s[0], lambda: now_s[0]))
     meter.store.db.set("service", {"power_only": True})
     list(meter.watch_watts([Reading(0.0, 1.0, 2150.0, 0.0, 0.0, 0.0, age_s=5.0)]))
     with serve_page(meter, "127.0.0.1:0") as url:

@@ -19,8 +19,8 @@ from coordinator.service.broker.embedded import EmbeddedBroker, free_port
 from edge_sdk import MeterStore
 from edge_sdk.fleet.membership import Membership
 from edge_sdk.fleet.standing import broker_of
-from edge_sdk.household.energy.ledger import Ledger
 from edge_sdk.io.mqtt import BrokerAddress, Connection
+from edge_sdk.ledger.ledger import Ledger
 from edge_sdk.protocol.frames import topic
 from edge_sdk.protocol.invite import Invite
 from firmware_bridge import open_dataset

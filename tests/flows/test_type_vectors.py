@@ -23,7 +23,7 @@ def test_labels_move_their_types_vector_alone_and_a_meter_books_with_it(site):
         site.run(name, file)
     with closing(MeterStore(site.folder / "one")) as store:
         shift = wait_for(lambda: Classifier.installed(store)).learner.arrays[SHIFT]
-        after = Meter(store).booking.appliances()
-    kettle, before = TYPES.index("kettle"), Meter(MeterStore()).booking.appliances()
+        after = Meter(store).estimates.appliances()
+    kettle, before = TYPES.index("kettle"), Meter(MeterStore()).estimates.appliances()
     assert shift[kettle] == pytest.approx(after.summaries().x[0] / 4, abs=0.01) and np.abs(shift[kettle]).max() > 0.1
     assert np.abs(np.delete(shift, kettle, axis=0)).max() < 1e-3 and after.vectors_digest != before.vectors_digest

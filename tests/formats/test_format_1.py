@@ -93,7 +93,7 @@ def stored(value):
 
 
 def logged_w(store):
-    minutes = Meter(store).booking.minutes
+    minutes = Meter(store).estimates.minutes
     span = minute_pages(store.db).span()
     plugs = {name_key(name): watts for name, watts in minutes.submeters.read(*span).items()}
     return {"total": minutes.read(*span)["summary"][:, 0], **plugs}

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgpack
 
 from edge_sdk import MeterStore
-from edge_sdk.household.energy.tariffs import Tariff, Tariffs
-from edge_sdk.household.zone import kept_zone
+from edge_sdk.io.store.zone import kept_zone
+from edge_sdk.ledger.tariffs import Tariff, Tariffs
 from tests.formats.bench import unpack
 
 

@@ -39,7 +39,7 @@ def assert_hours_as_released(site, name, meter):
 @pytest.mark.parametrize("name", ["watts", "waveform"])
 def test_every_hour_and_counter_keeps_its_energy(site, name):
     meter = Meter(MeterStore(site / name))
-    meter.booking.catch_up()
+    meter.estimates.catch_up()
     assert_hours_as_released(site, name, meter)
     assert flat(meter.ledger.lifetime().plain()) == pytest.approx(
         flat(json.loads((site / f"{name}.json").read_text())["lifetime"])

@@ -170,7 +170,7 @@ def test_a_converter_that_fails_is_opened_again_and_one_in_volts_is_refused(rest
 def test_a_meter_that_names_no_plugin_never_looks_for_one():
     script = """
 import sys
-from edge_sdk.cli.run import Profile, Service
+from edge_sdk.cli.run import Profile, MeterService
 from edge_sdk.methods import learner_type
 from firmware_bridge.capture import is_live
 from firmware_bridge.capture.spec import Spec

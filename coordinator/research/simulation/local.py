@@ -12,11 +12,11 @@ from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.store.registry import STUDENT
 from coordinator.training.catalogue import Catalogue
+from edge_sdk.app.meter import Meter
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.names import spellings
 from edge_sdk.core.profile import Profile
 from edge_sdk.fleet.examples import StoredExamples
-from edge_sdk.household.meter import Meter
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods.classifier import Classifier
 from firmware_bridge.core.errors import Refusal, SettingError

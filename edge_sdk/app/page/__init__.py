@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib import resources
 
+from edge_sdk.app.household import Household
+from edge_sdk.app.meter import Meter
 from edge_sdk.app.page import static
 from edge_sdk.app.page.changes import Changes
 from edge_sdk.app.page.costs import Costs
 from edge_sdk.app.page.dropped import MOST_BYTES, Dropped
 from edge_sdk.app.page.overview import Overview
 from edge_sdk.app.page.past import Past
-from edge_sdk.household.household import Household
-from edge_sdk.household.meter import Meter
-from edge_sdk.household.zone import zone_name
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.io.store.zone import zone_name
 from edge_sdk.io.web.addresses import LOOPBACK, is_loopback, site_url, split_address
 from edge_sdk.io.web.messages import Reply, Route
 from edge_sdk.io.web.server import serve

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
-from edge_sdk.household.household import Household
-from edge_sdk.household.teaching.labels import Label
-from edge_sdk.household.zone import keep_zone, zone_name
+from edge_sdk.app.household import Household
+from edge_sdk.io.store.zone import keep_zone, zone_name
 from edge_sdk.io.web.messages import Reply, Request
+from edge_sdk.nilm.labels.labels import Label
 from firmware_bridge.core.errors import SettingError
 
 _KINDS = {"NUMBER": (int,), "SECONDS": (int, float), "NAME": (str,)}
@@ -24,7 +24,7 @@ class Changes:
         if "from_s" in request.body:
             from_s, to_s, appliance = _fields(request, from_s="SECONDS", to_s="SECONDS", appliance="NAME")
             corrects = _fields(request, corrects="NAME") if "corrects" in request.body else ()
-            return Reply.json(self._answer(self._labels.stretch(from_s, to_s, appliance, *corrects)))
+            return Reply.json(self._answer(self._labels.interval(from_s, to_s, appliance, *corrects)))
         event, appliance = _fields(request, event="NUMBER", appliance="NAME")
         made = self._labels.event(event, appliance)
         return Reply.json(self._answer(made) | {"named": self._household.history.namesakes(event)})

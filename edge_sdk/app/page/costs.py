@@ -6,11 +6,11 @@ from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
+from edge_sdk.app.household import Household
 from edge_sdk.app.page.past import query_number
-from edge_sdk.household.energy.tariffs import Rate, Tariffs, amount, changed
-from edge_sdk.household.household import Household
-from edge_sdk.household.uses import newest_first
+from edge_sdk.app.uses import newest_first
 from edge_sdk.io.web.messages import Reply, Request
+from edge_sdk.ledger.tariffs import Rate, Tariffs, amount, changed
 from edge_sdk.sensing.feeds.prices import PriceFeed
 from firmware_bridge.core.errors import SettingError
 
@@ -61,7 +61,7 @@ class Costs:
         household, appliance = self._household, request.query.get("appliance", "")
         count, kind_of = (
             int(min(max(query_number(request, "count", 50), 0), _MOST_USES)),
-            household.booking.appliances().kind_of,
+            household.estimates.appliances().kind_of,
         )
         until_s = query_number(request, "to", (household.span() or (0, 0))[1])
         since_s = query_number(request, "from", until_s - _LISTED_S)

@@ -10,10 +10,10 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from edge_sdk.household.household import Household
-from edge_sdk.household.meter import Meter
-from edge_sdk.household.zone import keep_zone, kept_zone
+from edge_sdk.app.household import Household
+from edge_sdk.app.meter import Meter
 from edge_sdk.io.store.database import in_use, sole_use
+from edge_sdk.io.store.zone import keep_zone, kept_zone
 from edge_sdk.io.web.messages import Reply, Request
 from firmware_bridge.core.errors import DataError, Refusal, SettingError
 from firmware_bridge.core.recorded import PowerSet

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+from edge_sdk.app.alerts import alerts
+from edge_sdk.app.household import Household
+from edge_sdk.app.meter import Meter
 from edge_sdk.app.page.past import plain_event
 from edge_sdk.app.status import status
 from edge_sdk.core.names import spellings
-from edge_sdk.household.alerts import alerts
-from edge_sdk.household.household import Household
-from edge_sdk.household.meter import Meter
-from edge_sdk.household.teaching.stretches import questions
-from edge_sdk.household.zone import zone_name
 from edge_sdk.io.store.database import in_use
+from edge_sdk.io.store.zone import zone_name
 from edge_sdk.io.web.messages import Reply, Request
+from edge_sdk.nilm.labels.intervals import questions
 from firmware_bridge.core.names import name_key
 
 _EVENTS = 20
@@ -38,7 +38,7 @@ class Overview:
         found = status(household, running=isinstance(household, Meter) or db.path is None or in_use(db.path.parent))
         first_s, last_s = household.span() or (now_s, now_s)
         events = history.recent(_EVENTS)
-        on = history.entries([draw.event for draw in household.present.on])
+        on = history.entries([draw.event for draw in household.latest.on])
         labels = [asdict(label) for label in household.labels.recent(_LABELS)]
         names = [*ledger.appliances(), *found["examples"], *(entry.appliance for entry in (*on, *events))]
         own = list(spellings(filter(None, names)).values())
@@ -72,7 +72,7 @@ class Overview:
                 | {"count": group.count, "kwh": group.kwh, "watts": group.watts, "length_s": group.length_s}
                 for group in self._household.runs.unknown()
             ]
-            found = {"unknown": groups, "questions": [asdict(each) for each in questions(self._household.booking)]}
+            found = {"unknown": groups, "questions": [asdict(each) for each in questions(self._household.estimates)]}
             found["alerts"] = [asdict(each) for each in alerts(self._household)]
             self._unknown = (names, time.monotonic() + _REST * (time.thread_time() - began_s), found)
         return found

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from edge_sdk.app.household import Household
 from edge_sdk.core.arrays import Array
 from edge_sdk.features.signatures import render_png
-from edge_sdk.household.energy.export import energy_csv
-from edge_sdk.household.energy.periods import PERIODS
-from edge_sdk.household.household import Household
-from edge_sdk.household.runs.events import Entry
 from edge_sdk.io.web.messages import Reply, Request
+from edge_sdk.ledger.export import energy_csv
+from edge_sdk.ledger.periods import PERIODS
+from edge_sdk.nilm.records.events import StoredEvent
 from firmware_bridge.core.errors import SettingError
 
 _EVENTS_A_PAGE = 50
@@ -20,7 +20,7 @@ _POINTS = 720
 _LARGEST = 1e11  # As a time, this is past the year 5000.
 
 
-def plain_event(household: Household, entry: Entry) -> dict[str, Any]:
+def plain_event(household: Household, entry: StoredEvent) -> dict[str, Any]:
     """Return an event for JSON, with whether `vi.png` has a picture of it."""
     observation = household.history.observation(entry.id)
     return asdict(entry) | {"waveform": observation is not None and observation.has_waveform}

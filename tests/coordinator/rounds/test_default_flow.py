@@ -20,11 +20,11 @@ from edge_sdk import MeterStore, Profile
 from edge_sdk.core.model import Model
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.fleet.examples import StoredExamples
-from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.learning.averaging import WEIGHTED, nest
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedkd import SOFT_LABELS
 from edge_sdk.methods.model_file import ModelFile
+from edge_sdk.nilm.naming.recogniser import Recogniser
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 from tests.fleet_bench import watched

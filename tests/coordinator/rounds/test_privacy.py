@@ -29,8 +29,8 @@ from edge_sdk.core.sums import Noise
 from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.fleet.membership import Limits
-from edge_sdk.household.naming.recogniser import Recogniser
 from edge_sdk.methods.shipped import shipped_prior, shipped_priors
+from edge_sdk.nilm.naming.recogniser import Recogniser
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 from tests.fleet_bench import blobs, cli, give_more, run_for, small_fleet, watched

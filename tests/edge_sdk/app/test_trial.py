@@ -4,7 +4,7 @@ from contextlib import closing
 
 from benchmarks.processes import running, wait_for
 from edge_sdk import Meter, MeterStore, Reading
-from edge_sdk.household.clock import Clock
+from edge_sdk.nilm.records.clock import MeterClock
 from tests.fleet_bench import cli
 from tests.home_bench import NOON_S
 
@@ -22,7 +22,7 @@ def test_the_trial_home_lives_on_takes_a_label_and_passes_doctor(tmp_path):
 
 def test_the_chart_shows_the_minute_in_progress_as_far_as_it_is_saved():
     now_s = NOON_S
-    meter = Meter(MeterStore(), Clock(lambda: now_s, lambda: now_s))
+    meter = Meter(MeterStore(), MeterClock(lambda: now_s, lambda: now_s))
     seen = []
 
     def readings():

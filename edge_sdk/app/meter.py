@@ -1,0 +1,249 @@
+"""The meter: readings and events in; runs named, stored and accounted."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edge_sdk.app.from_watts import WattsPipeline
+from edge_sdk.app.from_waveforms import WaveformPipeline
+from edge_sdk.app.household import Household
+from edge_sdk.app.running import running
+from edge_sdk.core.observation import Labelled
+from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.methods.classifier import Classifier
+from edge_sdk.nilm.naming.recogniser import Recogniser
+from edge_sdk.nilm.records.clock import MeterClock
+from edge_sdk.nilm.records.latest import LatestReading, Switching
+from edge_sdk.nilm.waveform.tracker import WaveformTracker
+from edge_sdk.sensing.own_driver import Given, OwnDriver
+from edge_sdk.sensing.recorded_watts import series_parts
+from edge_sdk.sensing.replay import analyse, label_events, observe
+from edge_sdk.sensing.sources import CheckedSource
+from edge_sdk.sensing.waveform import Reading, Stream
+from firmware_bridge.core.errors import SettingError
+from firmware_bridge.core.recorded import PowerSeries, Recording, RecordingSet
+from firmware_bridge.core.samples import Source
+
+PART_S = 30 * 86_400.0
+"""How much of a recorded series is metered in one transaction."""
+
+
+class Meter(Household):
+    """One house's meter, for waveforms or for watts alone.
+
+    Calling `feed` drives it, as does iterating over `watch`, `replay`, `watch_watts` or `replay_series`. Meanwhile any
+    thread may read `present`, `history` and `ledger`, and give `labels`, and `edge-sdk status` shows it as running.
+
+    Args:
+        store: Where it keeps examples, runs and energy.
+        clock: Dates live readings. By default the system's.
+        sample_rate: Samples a second on each channel, for `feed` and for blocks that come from a generator.
+        model: Names events in place of any model from a fleet.
+    """
+
+    def __init__(
+        self,
+        store: MeterStore,
+        clock: MeterClock | None = None,
+        *,
+        sample_rate: float | None = None,
+        model: Classifier | None = None,
+    ) -> None:
+        super().__init__(store)
+        self.recogniser = Recogniser(store, model=model)
+        self._sample_rate = sample_rate
+        self._fed: tuple[OwnDriver, Stream, WaveformPipeline, ExitStack] | None = None
+        self.clock = clock or MeterClock()
+        self.clock.resume(LatestReading.saved(store).at_s)
+        self.submeters: Callable[[], Mapping[str, float]] = dict
+        """Gives smart plugs' present watts by appliance, which are kept beside the total."""
+        self._pipeline: WaveformPipeline | WattsPipeline | None = None
+
+    @property
+    def latest(self) -> LatestReading:
+        """The latest reading, and what is on."""
+        return self._pipeline.latest if self._pipeline else LatestReading()
+
+    def now(self) -> float:
+        """Return the best guess of Unix time."""
+        return self.clock.now()
+
+    def feed(self, voltage: ArrayLike, current: ArrayLike) -> list[Switching]:
+        """Meter the next samples of a live waveform. What was on before a restart stays on, if the power agrees.
+
+        Args:
+            voltage: Volts, as floats of shape (n,). Any n will do, and it may change from call to call.
+            current: Amps at the same instants, positive while the house imports.
+
+        Returns:
+            The switching events that these samples complete, about a second after each happened.
+
+        Raises:
+            Refusal: The meter has no `sample_rate`, another process is metering into its folder, or the first samples
+                show swapped channels, a wrong rate or raw ADC counts. Any later fault is logged.
+        """
+        if self._fed is None:
+            with ExitStack() as stack:
+                rate = self._given_rate()
+                stream, pipeline = Stream(rate), stack.enter_context(self._metering(self._resumed()))
+                driver = OwnDriver(self.store, rate)
+                stack.callback(driver.checks.end)
+                self._fed = driver, stream, pipeline, stack.pop_all()
+            self.store.on_close.callback(self.flush)
+        driver, stream, pipeline, _ = self._fed
+        return list(pipeline.take(stream.feed(driver.block((voltage, current)))))
+
+    def flush(self) -> list[Switching]:
+        """End the waveform that was fed, save it, and return its last events. Closing the store does so too."""
+        if self._fed is None:
+            return []
+        (_, stream, pipeline, stack), self._fed = self._fed, None
+        with stack:
+            return list(pipeline.take(stream.flush()))
+
+    def watch(self, source: Source | Iterable[Given], stop: threading.Event | None = None) -> Iterator[Switching]:
+        """Meter a live waveform, with the checks of `feed`.
+
+        Args:
+            source: A `Source`, or a generator of `Block`s or of pairs of volts and amps at the meter's `sample_rate`.
+            stop: Ends the metering once it is set.
+
+        Yields:
+            Each switching event, as soon as it is named.
+        """
+        rate = self._given_rate() if isinstance(source, Iterable) else source.sample_rate
+        with self._metering(self._resumed()) as pipeline, ExitStack() as stack:
+            if isinstance(source, CheckedSource):
+                blocks = source.blocks()
+            else:
+                driver = OwnDriver(self.store, rate)
+                stack.callback(driver.checks.end)
+                blocks = map(driver.block, source if isinstance(source, Iterable) else source.blocks())
+            wanted = takewhile(lambda _: stop is None or not stop.is_set(), blocks)
+            yield from pipeline.take(analyse(Recording("", rate, lambda: wanted)))
+
+    def replay(self, recording: Recording, *, labels: bool = True) -> Iterator[Switching]:
+        """Meter a recorded waveform, dated by the clock.
+
+        Args:
+            recording: It starts with nothing known to be on.
+            labels: Whether its labels make examples of its events, once all of those have been named.
+
+        Yields:
+            Each switching event, with the name that it had before any label.
+        """
+        labels = labels and bool(recording.appliance or recording.marks)
+        found = []
+        with running(self.store, power_only=False):
+            try:
+                with self._metering(WaveformTracker(self.recogniser, None, self.store.examples)) as pipeline:
+                    for switching in pipeline.take(analyse(recording)):
+                        if labels:
+                            found.append(switching)
+                        yield switching
+            finally:
+                self.store.db.set(WaveformTracker.fact, None)
+        if any(names := label_events(recording, [each.event for each in found])):
+            self._label(found, names)
+        elif labels and recording.appliance:  # It may have been on from the start.
+            self.learn(observe(RecordingSet(recording.file, (recording,))))
+
+    def watch_watts(self, readings: Iterable[Reading]) -> Iterator[Switching]:
+        """Meter live readings of watts alone.
+
+        Args:
+            readings: One every second to every five minutes, with `time_s` counted from the start. Gaps are left out.
+
+        Yields:
+            Each switching event, by the second reading that shows it.
+        """
+        with running(self.store, power_only=True):
+            self._pipeline = pipeline = WattsPipeline(self)
+            yield from pipeline.watch(readings, self.clock, self.submeters)
+
+    def replay_series(
+        self,
+        series: PowerSeries,
+        *,
+        labels: bool = True,
+        part_s: float = PART_S,
+        wait: Callable[[float], bool] = lambda _: True,
+    ) -> Iterator[Switching]:
+        """Meter a recorded series of watts, on its own clock. Each minute keeps the best data that it is given.
+
+        Args:
+            series: If it begins where the last one ended, what was on stays on.
+            labels: Whether its submeters become labels, and are kept for the fleet's rounds.
+            part_s: How many of its seconds are metered at once, in whole minutes.
+            wait: Is called with each part's seconds before that part, and returns whether to go on.
+
+        Yields:
+            Each switching event.
+        """
+        period_s = max(series.period_s, series.spacing_s)
+        with running(self.store, power_only=True):
+            self._pipeline = pipeline = WattsPipeline(self)
+            for readings, submeters_w in series_parts(series, part_s):
+                if not wait(part_s):
+                    break
+                slots = np.rint((readings.time_s - series.start_s) / series.period_s).astype(int)
+                periods_s = period_s if series.spacings_s is None else series.spacings_s[slots].clip(period_s)
+                yield from pipeline.replay(readings, submeters_w if labels else {}, periods_s)
+
+    def examples(self) -> list[Labelled]:
+        """Return the labelled observations that it has, oldest first: for `train_head`, `vi_image` or `mtf_image`."""
+        kept = self.store.examples
+        found = ((kept.observation(example), name) for example, name in kept.labels().items())
+        return [Labelled(observation, name) for observation, name in found if observation is not None]
+
+    def learn(self, examples: Sequence[Labelled]) -> None:
+        """Keep the examples of a set of cycles or a feature table, unless they were given before."""
+        named = [example for example in examples if example.appliance]
+        with self.store.db.transaction():
+            if self._first_time(example.observation.pack() for example in named):
+                for example in named:
+                    self.store.examples.add(example.observation, self.labels.own_name(example.appliance))
+
+    def _label(self, found: Sequence[Switching], names: Sequence[str]) -> None:
+        named = [(rise, name) for rise, name in zip(found, names, strict=True) if name]
+        with self.store.db.transaction():
+            if self._first_time(rise.event.observation.pack() for rise, _ in named):
+                recent = {}
+                for rise, name in named:
+                    if (kept := self.history.observation(rise.entry.id)) is not None and kept.has_waveform:
+                        recent[rise.entry.id] = name
+                    else:  # A long recording has pushed its waveform out.
+                        self.store.examples.add(rise.event.observation, self.labels.own_name(name))
+                self.labels.measured(recent, "dataset")
+
+    def _first_time(self, packed: Iterable[bytes]) -> bool:
+        """The store would know most repeats by itself, but not those that it has dropped to make room."""
+        digest = hashlib.sha256()
+        for observation in packed:
+            digest.update(observation)
+        fact = f"replayed/{digest.hexdigest()[:32]}"
+        before = self.store.db.get(fact)
+        self.store.db.set(fact, True)
+        return not before
+
+    def _given_rate(self) -> float:
+        if self._sample_rate is None:
+            raise SettingError("the meter must know the samples' rate, as in Meter(store, sample_rate=8000)")
+        return self._sample_rate
+
+    def _resumed(self) -> WaveformTracker:
+        return WaveformTracker(self.recogniser, self.store.db.get(WaveformTracker.fact), self.store.examples)
+
+    @contextmanager
+    def _metering(self, tracker: WaveformTracker) -> Iterator[WaveformPipeline]:
+        with running(self.store, power_only=False):
+            self._pipeline = pipeline = WaveformPipeline(self, self.recogniser, tracker, self.clock, self.submeters)
+            try:
+                yield pipeline
+            finally:
+                pipeline.settle()

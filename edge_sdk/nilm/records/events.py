@@ -1,0 +1,221 @@
+"""Switching events, grouped by likeness. Each is a step of one run."""
+
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from edge_sdk.core.arrays import Array
+from edge_sdk.core.names import UNKNOWN
+from edge_sdk.core.observation import STEP, Observation
+from edge_sdk.features.encoders.blocks import PERIOD, RUN
+from edge_sdk.features.encoders.quantities import STANDARD_COLUMNS
+from edge_sdk.features.signatures import harmonics
+from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.nilm.naming.similarity import SAME_UNIT, Fingerprints, distances, pack_fingerprint, unpack_fingerprints
+from edge_sdk.nilm.naming.table import PERSON
+
+KEPT_EVENTS = 200_000
+"""Older runs make room, unless a person labelled them. Their energy keeps the name that it had."""
+KEPT_WAVEFORMS = 1000
+"""An older event keeps only the quantities by which it is named, so a label on it still teaches."""
+
+AMONG = "IN (SELECT value FROM json_each(?))"
+"""SQL for any number of ids, which are given as one JSON list."""
+_STEP_SIZES = 0.1  # Steps in watts alone are grouped by their logarithm, rounded to this.
+_LOOK_BACK = 2000  # Events among which a run's last repeat is sought: some days' worth.
+_SELECT = "SELECT id, at_s, delta_w, appliance, named_by, event_group, ended_by FROM events"
+
+
+@dataclass(frozen=True)
+class StoredEvent:
+    """An event as the meter remembers it."""
+
+    id: int
+    at_s: float
+    """Unix time."""
+    delta_w: float
+    appliance: str
+    """Empty for an unknown appliance."""
+    by: str
+    """A label (person, plug, dataset) or a guess (example, model, student, shipped, group, pair, state)."""
+    group: int
+    """Repeats of one appliance share it."""
+    ended_by: int | None = None
+    """The switch-off that was paired with this switch-on."""
+
+    @property
+    def title(self) -> str:
+        """What to call it: `Kettle`, or `unknown 3` for the third group of repeats."""
+        return self.appliance or f"{UNKNOWN} {self.group}"
+
+
+class Events:
+    """The meter writes them; any process may read them meanwhile."""
+
+    def __init__(self, store: MeterStore) -> None:
+        self._db = store.db
+        self._sizes: dict[int, tuple[int, bytes]] = {}
+        """The group and the fingerprint of each size of step in watts alone."""
+
+    @property
+    def last_id(self) -> int:
+        """The newest event's number, or 0."""
+        return int(self._db.one("SELECT max(id) FROM events") or 0)
+
+    def add(
+        self,
+        at_s: float,
+        delta_w: float,
+        observation: Observation,
+        appliance: str,
+        by: str,
+        ends: Sequence[int] = (),
+        *,
+        run: int = 0,
+        start_s: float | None = None,
+    ) -> StoredEvent:
+        """Keep an event, and return it.
+
+        Args:
+            at_s: Its Unix time.
+            delta_w: Its step in power.
+            observation: What switched.
+            appliance: Its first name, or nothing.
+            by: The grounds for that name.
+            ends: The runs that a switch-off ends.
+            run: The run that it is a step of. By default the first that it ends or, failing that, a new one.
+            start_s: When a new run starts in metered time, if that is not `at_s`.
+        """
+        fingerprint, db = Fingerprints()([observation])[0], self._db
+        with db.transaction():
+            begun = self.entries([run] if run else ends)
+            group, run = (begun[0].group, begun[0].id) if begun else (self._group(fingerprint), 0)
+            looks = (group, pack_fingerprint(fingerprint))
+            entry = self._insert(at_s, delta_w, appliance, by if appliance else "", *looks, ends, run, start_s or at_s)
+            db.execute("INSERT INTO event_waveforms VALUES (?, ?)", entry.id, observation.pack())
+        return entry
+
+    def add_step(self, at_s: float, delta_w: float, ends: Sequence[int]) -> StoredEvent:
+        """Keep a step in watts alone. A fall is a step of the first run that it `ends`, and takes its name."""
+        db, size = self._db, round(math.log(abs(delta_w)) / _STEP_SIZES)
+        if size not in self._sizes or not db.one("SELECT 1 FROM event_groups WHERE id = ?", self._sizes[size][0]):
+            fingerprint = Fingerprints()([Observation(quantities={STEP: math.exp(size * _STEP_SIZES)})])[0]
+            self._sizes[size] = (self._group(fingerprint), pack_fingerprint(fingerprint))
+        name = self.names(ends[:1]).get(ends[0], "") if ends else ""
+        entry = self._insert(
+            at_s, delta_w, name, name and "pair", *self._sizes[size], ends, ends[0] if ends else 0, at_s
+        )
+        if delta_w > 0:
+            db.execute("UPDATE runs SET is_on = 1 WHERE id = ?", entry.id)
+        return entry
+
+    def rename(self, runs: Sequence[tuple[int, str, str]]) -> None:
+        """Give the steps of some runs a name. Each run comes with its appliance, and the grounds for that."""
+        self._db.execute_many(
+            "UPDATE events SET appliance = ?2, named_by = CASE WHEN ?2 = '' THEN '' WHEN id = ?1 THEN ?3 "
+            "WHEN example IS NULL THEN 'pair' ELSE named_by END WHERE id IN (SELECT event FROM steps WHERE run = ?1)",
+            runs,
+        )
+
+    def revise(self, event: int, delta_w: float, observation: Observation) -> None:
+        """Replace what an event was taken for, now that a part of it has turned out to be something else."""
+        fingerprint = Fingerprints()([observation])[0]
+        with self._db.transaction():
+            sql = "UPDATE events SET delta_w = ?, event_group = ?, fingerprint = ? WHERE id = ?"
+            self._db.execute(sql, delta_w, self._group(fingerprint), pack_fingerprint(fingerprint), event)
+            self._db.execute("UPDATE event_waveforms SET observation = ? WHERE event = ?", observation.pack(), event)
+
+    def note_timing(self, run: int, stop_s: float) -> Observation | None:
+        """Add to a run's observation how long it lasted, and how long after its last repeat it began; return that.
+
+        `stop_s` is in metered time. The two are the block `run` of the signature `blocks`.
+        """
+        if (seen := self.observation(run)) is None:
+            return None
+        sql = (
+            "SELECT start_s FROM runs JOIN events USING (id) WHERE id BETWEEN ?1 - ?2 AND ?1 AND delta_w > 0 "
+            "AND event_group = (SELECT event_group FROM events WHERE id = ?1) ORDER BY id DESC LIMIT 2"
+        )
+        times_s = [stop_s, *(start_s for (start_s,) in self._db.execute(sql, run, _LOOK_BACK))]
+        spans_s = (round(later_s - earlier_s) for later_s, earlier_s in itertools.pairwise(times_s))
+        seen = replace(seen, quantities={**seen.quantities, **dict(zip((RUN, PERIOD), spans_s, strict=False))})
+        self._db.execute("UPDATE event_waveforms SET observation = ? WHERE event = ?", seen.pack(), run)
+        return seen
+
+    def entries(self, events: Sequence[int]) -> list[StoredEvent]:
+        """Return those of the events that are still kept, oldest first."""
+        return self._select(f"WHERE id {AMONG} ORDER BY id", json.dumps(list(events))) if events else []
+
+    def names(self, events: Sequence[int]) -> dict[int, str]:
+        """Return the appliance of each of these events that is still kept."""
+        return dict(self._db.execute(f"SELECT id, appliance FROM events WHERE id {AMONG}", json.dumps(list(events))))
+
+    def recent(self, count: int, before: int | None = None) -> list[StoredEvent]:
+        """Return the last events, or the last before one, newest first."""
+        return self._select("WHERE id < ? ORDER BY id DESC LIMIT ?", before or self.last_id + 1, count)
+
+    def after(self, event: int) -> list[StoredEvent]:
+        """Return the events since one, oldest first."""
+        return self._select("WHERE id > ? ORDER BY id", event)
+
+    def between(self, start_s: float, end_s: float) -> list[StoredEvent]:
+        """Return the events of a span of time, oldest first."""
+        return self._select("WHERE at_s BETWEEN ? AND ? ORDER BY id", start_s, end_s)
+
+    def observation(self, event: int) -> Observation | None:
+        """Return what switched, if that is still kept. Only a recent event of a waveform meter has a waveform."""
+        packed = self._db.one("SELECT observation FROM event_waveforms WHERE event = ?", event)
+        return None if packed is None else Observation.unpack(packed)
+
+    def redate(self, after: int, step_s: float) -> None:
+        """Move the events since one, because the clock was wrong when they were dated."""
+        self._db.execute("UPDATE events SET at_s = at_s + ? WHERE id > ?", step_s, after)
+        self._db.execute("UPDATE runs SET end_at_s = end_at_s + ? WHERE id > ?", step_s, after)
+
+    def _insert(
+        self,
+        at_s: float,
+        delta_w: float,
+        appliance: str,
+        by: str,
+        group: int,
+        fingerprint: bytes,
+        ends: Sequence[int],
+        run: int,
+        start_s: float,
+    ) -> StoredEvent:
+        db, row = self._db, (at_s, delta_w, appliance, by, group)
+        event = db.insert("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, NULL, NULL, ?)", *row, fingerprint)
+        db.execute("INSERT INTO steps VALUES (?, ?)", event, run or event)
+        if not run:
+            db.execute("INSERT INTO runs (id, end_at_s, start_s, stop_s) VALUES (?1, ?2, ?3, ?3)", event, at_s, start_s)
+        for on in ends:
+            db.execute("UPDATE events SET ended_by = ? WHERE id = ?", event, on)
+        self._make_room(event)
+        return StoredEvent(event, *row)
+
+    def _select(self, clause: str, *parameters: object) -> list[StoredEvent]:
+        return [StoredEvent(*row) for row in self._db.execute(f"{_SELECT} {clause}", *parameters)]
+
+    def _group(self, fingerprint: Array) -> int:
+        if groups := self._db.execute("SELECT id, fingerprint FROM event_groups"):
+            apart = distances(fingerprint, unpack_fingerprints(packed for _, packed in groups))
+            if apart.min() <= SAME_UNIT:
+                return int(groups[int(apart.argmin())][0])
+        return self._db.insert("INSERT INTO event_groups VALUES (NULL, ?)", pack_fingerprint(fingerprint))
+
+    def _make_room(self, newest: int) -> None:
+        db, old = self._db, newest - KEPT_EVENTS
+        if (seen := self.observation(newest - KEPT_WAVEFORMS)) is not None and seen.has_waveform:
+            found = harmonics(seen)
+            kept = {
+                name: found[name] for name in (*STANDARD_COLUMNS, "inrush_ratio", *seen.quantities) if name in found
+            }
+            sql = "UPDATE event_waveforms SET observation = ? WHERE event = ?"
+            db.execute(sql, Observation(mains_hz=seen.mains_hz, quantities=kept).pack(), newest - KEPT_WAVEFORMS)
+        if old > 0 and (oldest := self._select("WHERE id = ? AND named_by != ?", old, PERSON)):
+            db.execute("DELETE FROM events WHERE id IN (SELECT event FROM steps WHERE run = ?)", old)
+            sql = "DELETE FROM event_groups WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM events WHERE event_group = ?1)"
+            db.execute(sql, oldest[0].group)
