@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from benchmarks.recorded_homes import RecordedHome
 from edge_sdk import Meter, MeterStore
 from firmware_bridge import Block, Recording, SimulatedHome
-from firmware_bridge.simulation import KINDS
+from firmware_bridge.simulation.kinds import KINDS
 
 RATE = 2000.0
 TOLERANCE = 0.15

@@ -16,15 +16,4 @@ if TYPE_CHECKING:
 __all__ = ["FleetSettings", "LocalFleet", "Plan", "Runner", "Service", "as_text", "run_experiment"]
 
 if not TYPE_CHECKING:
-    __getattr__ = on_demand(
-        __name__,
-        {
-            "FleetSettings": "coordinator.config.settings",
-            "LocalFleet": "coordinator.research.simulation.local",
-            "Plan": "coordinator.research.experiment.plan",
-            "Runner": "coordinator.research.experiment.study",
-            "as_text": "coordinator.research.experiment.text",
-            "Service": "coordinator.service.process",
-            "run_experiment": "coordinator.research.experiment.run",
-        },
-    )
+    __getattr__ = on_demand(__name__, __file__)

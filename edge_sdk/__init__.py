@@ -51,32 +51,4 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    __getattr__ = on_demand(
-        __name__,
-        {
-            "Adc": "firmware_bridge.capture.adc",
-            "Array": "edge_sdk.core.arrays",
-            "Arrays": "edge_sdk.core.arrays",
-            "Block": "firmware_bridge.core.samples",
-            "Classifier": "edge_sdk.methods.classifier",
-            "Event": "edge_sdk.sensing.waveform",
-            "FleetClient": "edge_sdk.fleet.client",
-            "Labelled": "edge_sdk.core.observation",
-            "Meter": "edge_sdk.app.meter",
-            "MeterStore": "edge_sdk.io.store.meter",
-            "Method": "edge_sdk.methods.plugin",
-            "Observation": "edge_sdk.core.observation",
-            "Profile": "edge_sdk.core.profile",
-            "Reading": "edge_sdk.sensing.waveform",
-            "Refusal": "firmware_bridge.core.errors",
-            "Stream": "edge_sdk.sensing.waveform",
-            "harmonics": "edge_sdk.features.signatures",
-            "join": "edge_sdk.fleet.joining",
-            "mtf": "edge_sdk.features.signatures",
-            "mtf_image": "edge_sdk.features.signatures",
-            "open_dataset": "firmware_bridge.datasets",
-            "register": "edge_sdk.app.plugins",
-            "train_head": "edge_sdk.methods.alone",
-            "vi_image": "edge_sdk.features.signatures",
-        },
-    )
+    __getattr__ = on_demand(__name__, __file__)

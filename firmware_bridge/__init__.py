@@ -1,42 +1,23 @@
-"""Samples in, calibrated volts and amps out: live sources, recorded data sets and simulated homes."""
+"""Samples in, calibrated volts and amps out. The meter (`edge_sdk`) is built on this package.
+
+Read its folders in this order. Each imports only from those before it.
+
+1. `core`: the `Block` of samples that every source delivers, the shapes of a data set, and errors.
+2. `simulation`: homes made of circuit models, whose true consumption is known.
+3. `capture`: live converters, their calibration, and checks of their wiring.
+4. `datasets`: recordings and meter readings in files.
+"""
 
 from typing import TYPE_CHECKING
 
 from firmware_bridge.core.lazy import on_demand
 
 if TYPE_CHECKING:
-    from firmware_bridge.core.errors import Refusal
-    from firmware_bridge.core.recorded import CycleSet, FeatureTable, PowerSet, Recording, RecordingSet
-    from firmware_bridge.core.samples import Block, Source
-    from firmware_bridge.datasets import open_dataset
-    from firmware_bridge.simulation import SimulatedHome
+    from firmware_bridge.core.recorded import Recording, RecordingSet
+    from firmware_bridge.core.samples import Block
+    from firmware_bridge.datasets.opening import open_dataset
+    from firmware_bridge.simulation.home import SimulatedHome
+else:
+    __getattr__ = on_demand(__name__, __file__)
 
-__all__ = [
-    "Block",
-    "CycleSet",
-    "FeatureTable",
-    "PowerSet",
-    "Recording",
-    "RecordingSet",
-    "Refusal",
-    "SimulatedHome",
-    "Source",
-    "open_dataset",
-]
-
-if not TYPE_CHECKING:
-    __getattr__ = on_demand(
-        __name__,
-        {
-            "Block": "firmware_bridge.core.samples",
-            "CycleSet": "firmware_bridge.core.recorded",
-            "FeatureTable": "firmware_bridge.core.recorded",
-            "PowerSet": "firmware_bridge.core.recorded",
-            "Recording": "firmware_bridge.core.recorded",
-            "RecordingSet": "firmware_bridge.core.recorded",
-            "Refusal": "firmware_bridge.core.errors",
-            "SimulatedHome": "firmware_bridge.simulation",
-            "Source": "firmware_bridge.core.samples",
-            "open_dataset": "firmware_bridge.datasets",
-        },
-    )
+__all__ = ["Block", "Recording", "RecordingSet", "SimulatedHome", "open_dataset"]

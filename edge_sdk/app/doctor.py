@@ -17,21 +17,22 @@ from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.database import in_use
 from edge_sdk.io.store.meter import METER_FILE, MeterStore
 from edge_sdk.io.store.zone import kept_zone
-from edge_sdk.sensing.feeds import Feed, is_feed
+from edge_sdk.sensing.feeds.feed import Feed
+from edge_sdk.sensing.feeds.spec import is_feed
 from edge_sdk.sensing.files import open_replay
 from edge_sdk.sensing.live_watts import examine_feed
 from edge_sdk.sensing.sources import calibration_of, source_faults, source_findings, uncalibrated
-from firmware_bridge.capture import Calibration, LiveSource, is_live
+from firmware_bridge.capture.calibration import Calibration
 from firmware_bridge.capture.checkup import Checkup
-from firmware_bridge.capture.direction import Directions
+from firmware_bridge.capture.direction import DirectionCheck
 from firmware_bridge.capture.faults import Finding
-from firmware_bridge.capture.limit import first_seconds
-from firmware_bridge.capture.spec import Spec
+from firmware_bridge.capture.live import LiveSource, first_seconds
+from firmware_bridge.capture.spec import Spec, is_live
 from firmware_bridge.core.errors import Refusal, SourceError
 from firmware_bridge.core.recorded import Dataset, PowerSet, RecordingSet
 from firmware_bridge.core.samples import Source
 from firmware_bridge.datasets import Calendar, Selection, open_dataset
-from firmware_bridge.datasets.wired import WiredRecording
+from firmware_bridge.datasets.waveforms.wired import WiredRecording
 
 _BROKER_PATIENCE_S = 10.0
 _RECORDING_S = 60.0
@@ -116,7 +117,7 @@ def _live(store: MeterStore, spec: Spec, seconds: float) -> Iterator[Finding]:
         calibration = None
         yield Finding("fault", "calibration", str(error))
     with LiveSource(spec, calibration or Calibration()) as source:
-        checkup = Checkup(source.sample_rate, 0.0, spec.layout, Directions(measured=not uncalibrated(store, spec)))
+        checkup = Checkup(source.sample_rate, 0.0, spec.layout, DirectionCheck(measured=not uncalibrated(store, spec)))
         findings = _listen(checkup, source, seconds, calibrated=calibration is not None)
         if source.trouble:
             yield Finding("fault", "device", f"{spec} went away: {source.trouble}")

@@ -15,7 +15,7 @@ from edge_sdk.fleet.standing import standing
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.nilm.labels.plugs import Plug
 from edge_sdk.nilm.labels.switches import Switch
-from edge_sdk.sensing.feeds import Feed
+from edge_sdk.sensing.feeds.feed import Feed
 from firmware_bridge.core.errors import Refusal, SettingError
 
 log = logging.getLogger(__name__)

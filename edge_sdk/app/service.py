@@ -25,10 +25,10 @@ from edge_sdk.io.store.database import sole_use
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.store.zone import house_zone, keep_zone, kept_zone
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.sensing.feeds import is_feed
+from edge_sdk.sensing.feeds.spec import is_feed
 from edge_sdk.sensing.live_watts import TOTAL, Feeds
 from edge_sdk.sensing.sources import live_source
-from firmware_bridge.capture import is_live
+from firmware_bridge.capture.spec import is_live
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.recorded import Dataset, PowerSet
 from firmware_bridge.datasets import Calendar, Selection

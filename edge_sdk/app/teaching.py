@@ -14,10 +14,10 @@ from edge_sdk.features.signatures import harmonics
 from edge_sdk.io.store.database import in_use, sole_use
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.nilm.labels.demonstration import Demonstration, TeachingFailed
-from edge_sdk.sensing.feeds import is_feed
+from edge_sdk.sensing.feeds.spec import is_feed
 from edge_sdk.sensing.replay import observe
 from edge_sdk.sensing.sources import live_source
-from firmware_bridge.capture import is_live
+from firmware_bridge.capture.spec import is_live
 from firmware_bridge.core.names import name_key
 from firmware_bridge.core.recorded import PowerSet, RecordingSet
 from firmware_bridge.datasets import open_dataset

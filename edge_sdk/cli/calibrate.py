@@ -10,13 +10,13 @@ from edge_sdk.cli.options import state_option
 from edge_sdk.io.store.database import sole_use
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.sensing.sources import keep_calibration, uncalibrated
-from firmware_bridge.capture import Calibration, LiveSource, is_live
-from firmware_bridge.capture.known_load import KnownLoad, Measured, measure_clamps
-from firmware_bridge.capture.spec import FILE, Spec
+from firmware_bridge.capture.calibration import Calibration
+from firmware_bridge.capture.known_load import KnownLoad, MeasuredCalibration, measure_clamps
+from firmware_bridge.capture.live import LiveSource
+from firmware_bridge.capture.spec import FILE, Spec, is_live, split_options
 from firmware_bridge.core.errors import SettingError, SourceError
 from firmware_bridge.core.samples import Source
-from firmware_bridge.datasets import audio
-from firmware_bridge.datasets.with_options import split_options
+from firmware_bridge.datasets.waveforms import audio
 
 
 @click.command(short_help="Measure gain, offset, phase and polarity against a known load.")
@@ -85,7 +85,7 @@ def _raw(spec: Spec) -> Iterator[Source]:
             yield live
 
 
-def _worded(measured: Measured) -> str:
+def _worded(measured: MeasuredCalibration) -> str:
     found = measured.calibration
     return (
         f"Full scale  {found.volts_full_scale:.1f} V, {abs(found.amps_full_scale):.2f} A\n"

@@ -9,7 +9,7 @@ from edge_sdk.cli.options import state_option
 from edge_sdk.cli.signals import stop_on_signals
 from edge_sdk.io.store.meter import METER_FILE, MeterStore
 from edge_sdk.sensing.sources import calibration_of
-from firmware_bridge.capture import LiveSource
+from firmware_bridge.capture.live import LiveSource
 from firmware_bridge.capture.recorder import MAX_SECONDS, Recorder
 from firmware_bridge.capture.spec import Spec
 

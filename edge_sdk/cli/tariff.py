@@ -77,7 +77,7 @@ def tariff(
             tariffs.drop_prices()
         for flow, path in ((IMPORT, file), (EXPORT, export_file)):
             if path:
-                from firmware_bridge.datasets.prices import read_prices
+                from firmware_bridge.datasets.readings.prices import read_prices
 
                 found = read_prices(path, Calendar(dates or "", kept_zone(store.db)), column)
                 tariffs.add_prices(*found, flow)

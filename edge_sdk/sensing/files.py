@@ -8,7 +8,7 @@ from edge_sdk.sensing.sources import calibration_of, uncalibrated
 from firmware_bridge.capture.spec import refuse_unknown_kind, without_options
 from firmware_bridge.core.recorded import Dataset, RecordingSet
 from firmware_bridge.datasets import open_dataset
-from firmware_bridge.datasets.audio import UnknownScale, read_channels
+from firmware_bridge.datasets.waveforms.audio import UnknownScale, read_channels
 
 
 def open_replay(store: MeterStore, source: str, open_plainly: Callable[[str], Dataset] = open_dataset) -> Dataset:

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.meter import MeterStore
-from edge_sdk.sensing.feeds import SILENCE_S, Feed
+from edge_sdk.sensing.feeds.feed import SILENCE_S, Feed
 from edge_sdk.sensing.feeds.spec import FeedSpec
 from edge_sdk.sensing.waveform import Reading
 from firmware_bridge.capture.faults import Finding

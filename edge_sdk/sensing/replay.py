@@ -8,9 +8,9 @@ import numpy as np
 
 from edge_sdk.core.arrays import mean_of
 from edge_sdk.core.observation import Labelled, Observation
-from edge_sdk.sensing.waveform import SMALLEST_STEP_W, Event, Reading, Stream
+from edge_sdk.sensing.waveform import Event, Reading, Stream
 from edge_sdk.sensing.waveform.cycles import NO_CYCLES, Cutter, Tape, channels_of, whole_cycles
-from edge_sdk.sensing.waveform.events import OBSERVED_CYCLES, observe_difference
+from edge_sdk.sensing.waveform.events import OBSERVED_CYCLES, SMALLEST_STEP_W, observe_difference
 from edge_sdk.sensing.waveform.plateaus import STEADY
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import CycleSet, Dataset, FeatureTable, Mark, Recording, RecordingSet

@@ -7,11 +7,12 @@ from dataclasses import asdict
 
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.meter import MeterStore
-from firmware_bridge.capture import Calibration, LiveSource
+from firmware_bridge.capture.calibration import Calibration
 from firmware_bridge.capture.checkup import Checkup
-from firmware_bridge.capture.direction import Directions
+from firmware_bridge.capture.direction import DirectionCheck
 from firmware_bridge.capture.faults import Finding
 from firmware_bridge.capture.layout import Clamp, Layout
+from firmware_bridge.capture.live import LiveSource
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.core.errors import SourceError
 from firmware_bridge.core.samples import Block, Source
@@ -94,7 +95,7 @@ class Checks:
         self, store: MeterStore, sample_rate: float, layout: Layout | None = None, *, measured: bool = False
     ) -> None:
         self._store, self._sample_rate, self._layout = store, sample_rate, layout
-        self._directions = Directions(measured=measured, patient=True)
+        self._directions = DirectionCheck(measured=measured, patient=True)
         self._checkup, self._heard_s = Checkup(sample_rate, 0.0, layout, self._directions), 0.0
         self._findings: list[Finding] = []
         self._noted: list[tuple[str, str]] = []

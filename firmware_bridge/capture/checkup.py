@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
-from firmware_bridge.capture.direction import Directions, Moments
+from firmware_bridge.capture.direction import DirectionCheck, Moments
 from firmware_bridge.capture.faults import DEAD_VOLTAGE, NO_CURRENT, Finding, find_faults
 from firmware_bridge.capture.layout import Layout
 from firmware_bridge.capture.snapshots import SNAPSHOT_S, Snapshot, Snapshots
@@ -33,12 +33,12 @@ class Checkup:
         sample_rate: float,
         every_s: float = 0.0,
         layout: Layout | None = None,
-        directions: Directions | None = None,
+        directions: DirectionCheck | None = None,
     ) -> None:
         self.snapshots: list[tuple[Snapshot, ...]] = []
         """For each moment, one of each clamp."""
         self._layout, self._named = layout or Layout.in_pairs(1), layout is not None
-        self._directions = directions or Directions()
+        self._directions = directions or DirectionCheck()
         self._sample_rate = sample_rate
         self._taker = Snapshots(sample_rate, every_s=every_s)
         self._slow_taker = Snapshots(sample_rate, _SLOW_S)

@@ -25,7 +25,7 @@ Moments = Sequence[Sequence[Snapshot]]
 
 
 @dataclass
-class Directions:
+class DirectionCheck:
     """Judges the direction of each leg. A running meter keeps one, so that what it has seen is not forgotten."""
 
     measured: bool = False

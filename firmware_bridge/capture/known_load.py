@@ -15,7 +15,7 @@ from firmware_bridge.capture.calibration import Calibration
 from firmware_bridge.capture.checkup import Checkup
 from firmware_bridge.capture.faults import DEAD_CURRENT, MAINS_V, Finding, find_faults
 from firmware_bridge.capture.layout import Layout
-from firmware_bridge.capture.limit import first_seconds
+from firmware_bridge.capture.live import first_seconds
 from firmware_bridge.capture.snapshots import Snapshot
 from firmware_bridge.core.errors import SettingError, SourceError
 from firmware_bridge.core.samples import Source
@@ -44,7 +44,7 @@ class KnownLoad:
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredCalibration:
     """A calibration, and how far to trust it."""
 
     calibration: Calibration
@@ -108,7 +108,7 @@ class _Watch:
         )
 
 
-def measure_load(source: Source, load: KnownLoad, say: Callable[[str], None], patience_s: float) -> Measured:
+def measure_load(source: Source, load: KnownLoad, say: Callable[[str], None], patience_s: float) -> MeasuredCalibration:
     """Guide a person through switching the load, and return the calibration for the first clamp's raw samples."""
     return next(measure_clamps(source, load, say, patience_s, [0]))[1]
 
@@ -120,7 +120,7 @@ def measure_clamps(
     patience_s: float,
     wanted: Collection[int],
     layout: Layout | None = None,
-) -> Iterator[tuple[int, Measured]]:
+) -> Iterator[tuple[int, MeasuredCalibration]]:
     """Guide a person through switching the load where each clamp sees it, in any order.
 
     Args:
@@ -202,7 +202,7 @@ def _share(load: KnownLoad, sharing: int, legs: int) -> KnownLoad:
     )
 
 
-def _solve(on: _Step, off: _Step, load: KnownLoad, sample_rate: float) -> Measured:
+def _solve(on: _Step, off: _Step, load: KnownLoad, sample_rate: float) -> MeasuredCalibration:
     loaded, unloaded = [*on.after, *off.before], [*on.before, *off.after]
     _refuse(find_faults(loaded, sample_rate, calibrated=False))
     admittance = (on.admittance - off.admittance) / 2
@@ -225,7 +225,7 @@ def _solve(on: _Step, off: _Step, load: KnownLoad, sample_rate: float) -> Measur
         current_offset=fmean(snapshot.current.offset for snapshot in unloaded),
         current_lead_s=phase / (2 * math.pi * fmean(snapshot.mains_hz for snapshot in loaded)),
     )
-    return Measured(calibration, math.degrees(phase), abs((on.admittance + off.admittance) / admittance))
+    return MeasuredCalibration(calibration, math.degrees(phase), abs((on.admittance + off.admittance) / admittance))
 
 
 def _admittance(snapshots: Sequence[Snapshot]) -> complex:

@@ -17,7 +17,7 @@ from firmware_bridge.capture.backlog import Backlog
 from firmware_bridge.capture.calibration import Calibration, calibrated
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.core.errors import SourceError
-from firmware_bridge.core.samples import Block
+from firmware_bridge.core.samples import Block, Source
 
 if TYPE_CHECKING:  # Devices need Unix, and reading a recording must not.
     from firmware_bridge.capture.device import Device
@@ -173,6 +173,21 @@ class LiveSource:
             log.info("%s is back; %.1f s were lost.", self.spec, lost_s)
             return device, [replace(first[0], lost_s=lost_s), *first[1:]]
         raise EOFError
+
+
+def first_seconds(source: Source, seconds: float) -> Iterator[Block]:
+    """Yield blocks until that long has passed, gaps included. A source that has gone silent ends too."""
+    left, heard_s = round(seconds * source.sample_rate), time.monotonic()
+    for block in source.blocks():
+        if (left := left - round(block.lost_s * source.sample_rate)) <= 0:
+            return
+        yield block[:left]
+        if (left := left - len(block.voltage)) <= 0:
+            return
+        if len(block.voltage):
+            heard_s = time.monotonic()
+        elif time.monotonic() - heard_s > max(left / source.sample_rate, SILENCE_S):
+            return
 
 
 def _explain(error: Exception) -> str:

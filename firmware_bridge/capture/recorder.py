@@ -13,7 +13,7 @@ import numpy as np
 from firmware_bridge.capture.checkup import Checkup
 from firmware_bridge.capture.faults import Finding
 from firmware_bridge.capture.layout import Layout
-from firmware_bridge.capture.limit import first_seconds
+from firmware_bridge.capture.live import first_seconds
 from firmware_bridge.core.errors import DataError, SettingError, SourceError
 from firmware_bridge.core.samples import Source
 

@@ -58,6 +58,14 @@ def without_options(text: str) -> str:
     return _BEFORE_OPTION.split(text, 1)[0]
 
 
+def split_options(text: str) -> tuple[Path, str]:
+    """Return the path and the options after it. A file that really has such a name has no options."""
+    name = without_options(text)
+    if (path := Path(name).expanduser()).is_file() and not Path(text).expanduser().exists():
+        return path, text[len(name) + 1 :].strip()
+    return Path(text).expanduser(), ""
+
+
 @dataclass(frozen=True)
 class Spec:
     """A source's name, taken apart, with the defaults filled in."""

@@ -1,4 +1,13 @@
-"""Recorded data sets, recognised by what they hold. docs/data-formats.md describes each."""
+"""Data sets in files, recognised by what they hold. docs/sources.md describes each format.
+
+Start at `opening`, which tells the kinds apart and hands each to its reader:
+
+- `waveforms/`: sampled voltage and current, in audio files, COMTRADE records or text.
+- `readings/`: a house's watts or kWh over time, as meters and portals export them.
+- `examples`: single cycles and tables of features, labelled by appliance.
+
+All of them read tables through `text/`. `selection` holds what a user says of a file that cannot say it itself.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -7,8 +16,7 @@ from firmware_bridge.datasets.selection import Calendar, Selection
 
 if TYPE_CHECKING:
     from firmware_bridge.datasets.opening import open_dataset
+else:  # A live meter is spared the readers.
+    __getattr__ = on_demand(__name__, __file__)
 
 __all__ = ["Calendar", "Selection", "open_dataset"]
-
-if not TYPE_CHECKING:  # A live meter is spared the readers.
-    __getattr__ = on_demand(__name__, {"open_dataset": "firmware_bridge.datasets.opening"})

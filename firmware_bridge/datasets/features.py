@@ -8,9 +8,9 @@ import numpy as np
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.names import name_key
 from firmware_bridge.core.recorded import FeatureTable, left_out_note
-from firmware_bridge.datasets.headings import column_key
 from firmware_bridge.datasets.readings.clock import is_time_name
-from firmware_bridge.datasets.table import Table
+from firmware_bridge.datasets.text.headings import column_key
+from firmware_bridge.datasets.text.table import Table
 
 _LABELS = ("appliance", "label", "type", "class")
 _NUMBERING = ("", "id", "index", "row", "no", "unnamed0", "file", "filename")

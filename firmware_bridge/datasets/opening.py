@@ -4,27 +4,18 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from firmware_bridge.capture.spec import split_options
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Dataset, PowerSet, RecordingSet
-from firmware_bridge.datasets import (
-    audio,
-    comtrade,
-    conversions,
-    cooll,
-    folders,
-    manifest,
-    plaid,
-    power,
-    power_channels,
-    whited,
-)
 from firmware_bridge.datasets.arrays import read_cycles
 from firmware_bridge.datasets.features import is_feature_header, read_features
-from firmware_bridge.datasets.headings import column_key
-from firmware_bridge.datasets.samples import holds_samples, is_samples_header, read_samples
+from firmware_bridge.datasets.readings import conversions, folders, power_channels
+from firmware_bridge.datasets.readings import house as power
 from firmware_bridge.datasets.selection import Calendar, Selection
-from firmware_bridge.datasets.table import Table
-from firmware_bridge.datasets.with_options import read_with_options, split_options
+from firmware_bridge.datasets.text.headings import column_key
+from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.waveforms import audio, comtrade, cooll, manifest, plaid, whited
+from firmware_bridge.datasets.waveforms.samples import holds_samples, is_samples_header, read_samples
 
 _TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
 _READINGS = (*_TABLES, *conversions.ENDINGS)
@@ -52,7 +43,7 @@ def open_dataset(path: str | Path, calendar: Calendar | None = None, selection: 
         DataError: It cannot be read, or could be read in more than one way. The message says what to do.
     """
     if simulated := re.fullmatch(r"simulated(?::(\d{1,9}))?", str(path)):
-        from firmware_bridge.simulation import simulate_houses
+        from firmware_bridge.simulation.houses import simulate_houses
 
         return simulate_houses(int(simulated[1])) if simulated[1] else simulate_houses()
     path, options = split_options(str(path))
@@ -178,3 +169,12 @@ def _holds_readings(path: Path) -> bool:
         return True
     table.ends_at = power.is_worded_header
     return not is_feature_header([column_key(column) for column in table.columns]) and not holds_samples(table)
+
+
+def read_with_options(path: Path, options: str) -> RecordingSet:
+    """Return an audio file or a COMTRADE record. Raises DataError for any other kind of file."""
+    if path.suffix.lower() in audio.ENDINGS:
+        return RecordingSet(path.name, (audio.read_audio(path, path.name, options=options),))
+    if comtrade.is_record(path):
+        return RecordingSet(path.name, (comtrade.read_comtrade(path, options),))
+    raise DataError(f"{path} takes no options such as {options}; only audio files and COMTRADE records do")

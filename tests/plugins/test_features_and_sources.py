@@ -15,7 +15,7 @@ from edge_sdk.features.encoders import feature_map
 from edge_sdk.protocol import messages
 from edge_sdk.sensing.feeds import spec as feeds
 from edge_sdk.sensing.replay import observe
-from firmware_bridge.capture import open_source
+from firmware_bridge.capture.live import open_source
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.simulation import simulate_cycles
 from tests.capture_bench import SCALES, circuit, take
@@ -172,7 +172,7 @@ def test_a_meter_that_names_no_plugin_never_looks_for_one():
 import sys
 from edge_sdk.cli.run import Profile, MeterService
 from edge_sdk.methods import learner_type
-from firmware_bridge.capture import is_live
+from firmware_bridge.capture.spec import is_live
 from firmware_bridge.capture.spec import Spec
 Profile("vi", "resnet18"), learner_type("ridge"), Spec.parse("pcm:-").wiring
 assert not any(map(is_live, ("simulated:home", "mqtt:a", "shelly:b", "data/take 10:30.flac")))

@@ -14,8 +14,8 @@ import numpy as np
 from edge_sdk.sensing.feeds.payloads import NoPower
 from edge_sdk.sensing.feeds.spec import FeedSpec
 from firmware_bridge.core import plausible
-from firmware_bridge.datasets.headings import heading
 from firmware_bridge.datasets.readings.meaning import meaning_of
+from firmware_bridge.datasets.text.headings import heading
 
 _WINDOW = 120
 _IN_WATTS = ("ENERGY.Power", "act_power", "apower")  # Tasmota's and Shelly's own fields.

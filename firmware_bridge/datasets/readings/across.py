@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from firmware_bridge.datasets.preamble import time_columns
-from firmware_bridge.datasets.rows import Rows
-from firmware_bridge.datasets.table import MAX_BYTES, Table
+from firmware_bridge.datasets.text.preamble import time_columns
+from firmware_bridge.datasets.text.rows import Rows
+from firmware_bridge.datasets.text.table import MAX_BYTES, Table
 
 
 class Across(Table):

@@ -7,9 +7,9 @@ import numpy as np
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.plausible import keeps_rising
-from firmware_bridge.datasets.headings import column_key, heading, unit_of
 from firmware_bridge.datasets.readings.series import Series
 from firmware_bridge.datasets.selection import Selection
+from firmware_bridge.datasets.text.headings import column_key, heading, unit_of
 
 _SUREST_NAMES = ("aggregate", "total", "mains", "totalpower", "activepower")
 _LISTED = 30

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.zones import moments, zone_of
-from firmware_bridge.datasets.headings import column_key, words
-from firmware_bridge.datasets.numbers import readings
-from firmware_bridge.datasets.preamble import CLOCK, is_dated, tidy
-from firmware_bridge.datasets.rows import Numbers, Rows
 from firmware_bridge.datasets.selection import Calendar
-from firmware_bridge.datasets.times import LAST_S, TimeReader
+from firmware_bridge.datasets.text.cells import readings
+from firmware_bridge.datasets.text.headings import column_key, words
+from firmware_bridge.datasets.text.preamble import CLOCK, is_dated, tidy
+from firmware_bridge.datasets.text.rows import Numbers, Rows
+from firmware_bridge.datasets.text.times import LAST_S, TimeReader
 
 _TIME = re.compile(
     r"(?:unix|epoch)(?:time(?:stamp)?|ts)?(?:s|ms)?|(?:utc|local)?(?:time(?:stamp)?|date(?:time)?|datum|"

@@ -18,11 +18,11 @@ from firmware_bridge.core.plausible import (
     signed,
 )
 from firmware_bridge.core.zones import wall_times, zone_of
-from firmware_bridge.datasets.headings import Unit
 from firmware_bridge.datasets.readings.series import Series
 from firmware_bridge.datasets.readings.spans import Spans, counted_in_thousands, held, intervals, rises
-from firmware_bridge.datasets.rows import Numbers
-from firmware_bridge.datasets.times import LAST_S
+from firmware_bridge.datasets.text.headings import Unit
+from firmware_bridge.datasets.text.rows import Numbers
+from firmware_bridge.datasets.text.times import LAST_S
 
 Kind = Literal["power", "energy in each interval", "a counter"]
 WATTS = Unit("W", "power")

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from firmware_bridge.datasets.headings import Unit, words
+from firmware_bridge.datasets.text.headings import Unit, words
 
 Role = Literal["total", "import", "export", "generation", "battery", "extreme", "foreign", ""]
 

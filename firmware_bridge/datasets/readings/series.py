@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.names import name_key
-from firmware_bridge.datasets.headings import Unit, column_key, heading, unit_of, words
-from firmware_bridge.datasets.numbers import readings
-from firmware_bridge.datasets.preamble import tidy
 from firmware_bridge.datasets.readings.clock import Clock, Timeline, find_clock
 from firmware_bridge.datasets.readings.meaning import Meaning, is_plain_value, meaning_of
-from firmware_bridge.datasets.rows import Numbers, Rows
 from firmware_bridge.datasets.selection import Calendar
-from firmware_bridge.datasets.table import Table
+from firmware_bridge.datasets.text.cells import readings
+from firmware_bridge.datasets.text.headings import Unit, column_key, heading, unit_of, words
+from firmware_bridge.datasets.text.preamble import tidy
+from firmware_bridge.datasets.text.rows import Numbers, Rows
+from firmware_bridge.datasets.text.table import Table
 
 MAX_SERIES = 4096
 _NAMING = (

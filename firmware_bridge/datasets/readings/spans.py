@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_bridge.datasets.rows import Numbers
+from firmware_bridge.datasets.text.rows import Numbers
 
 LONGEST_HOLD_S = 6 * 3600.0
 """For how long a series that is logged on change keeps its last value."""

@@ -14,7 +14,7 @@ from coordinator.research.experiment import cluster
 from coordinator.research.experiment.results import as_json
 from coordinator.research.experiment.study import Runner
 from coordinator.service.broker.embedded import free_port
-from firmware_bridge import Refusal
+from firmware_bridge.core.errors import Refusal
 from tests.fleet_bench import cli
 
 

@@ -11,7 +11,7 @@ from edge_sdk.app.doctor import examine
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.sensing.files import open_replay
 from edge_sdk.sensing.sources import calibration_of, live_source, source_findings
-from firmware_bridge.capture import open_source
+from firmware_bridge.capture.live import open_source
 from firmware_bridge.capture.spec import Spec
 from tests.capture_bench import SCALES, mean_watts, pcm_file, power, supply
 from tests.fleet_bench import cli

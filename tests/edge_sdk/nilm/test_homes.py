@@ -9,7 +9,7 @@ from benchmarks.waveform_homes import booked
 from edge_sdk import Meter, MeterStore
 from firmware_bridge import Block, Recording, SimulatedHome
 from firmware_bridge.core.recorded import Mark
-from firmware_bridge.simulation import Generation
+from firmware_bridge.simulation.generation import Generation
 from tests.fleet_bench import cli
 from tests.home_bench import FRIDGE, KETTLE, NOON_S, PCM_OPTIONS, VACUUM, Appliance, Circuit, kwh, meter_on
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge_sdk.io.mqtt import BrokerAddress, Retained
-from edge_sdk.sensing.feeds import Feed
+from edge_sdk.sensing.feeds.feed import Feed
 from firmware_bridge.core.errors import SettingError
 
 

@@ -5,7 +5,8 @@ import struct
 import numpy as np
 import pytest
 
-from firmware_bridge.capture import iio, live, open_source
+from firmware_bridge.capture import iio, live
+from firmware_bridge.capture.live import open_source
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.core.errors import SourceError
 from tests.capture_bench import gaps, joined, take, wait_until

@@ -5,15 +5,15 @@ import pytest
 import soundfile
 
 from firmware_bridge import open_dataset
-from firmware_bridge.capture import Calibration, open_source
-from firmware_bridge.capture.calibration import Corrector
+from firmware_bridge.capture.calibration import Calibration, Corrector
 from firmware_bridge.capture.known_load import KnownLoad, measure_load
+from firmware_bridge.capture.live import open_source
 from firmware_bridge.capture.recorder import Recorder
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.capture.turning import turned
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.samples import Block, Leg
-from firmware_bridge.datasets.audio import read_audio
+from firmware_bridge.datasets.waveforms.audio import read_audio
 from tests.capture_bench import SCALES, mean_watts, pcm_file, power, supply
 
 LOADS = [power((2, watts)) for watts in (500, 1000 - 800j, 2000)]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from firmware_bridge.capture import open_source
+from firmware_bridge.capture.live import open_source
 from firmware_bridge.core.errors import SourceError
 from tests.capture_bench import PARTS, compile_c, gaps, joined, mean_watts, take
 

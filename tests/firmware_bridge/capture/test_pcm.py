@@ -7,9 +7,10 @@ import threading
 import numpy as np
 import pytest
 
-from firmware_bridge.capture import is_live, live, open_source
+from firmware_bridge.capture import live
+from firmware_bridge.capture.live import open_source
 from firmware_bridge.capture.pcm import SoundCard
-from firmware_bridge.capture.spec import Spec
+from firmware_bridge.capture.spec import Spec, is_live
 from firmware_bridge.core.errors import SourceError
 from tests.capture_bench import AMPS, VOLTS, circuit, gaps, joined, pcm_file, s16, take, wait_until
 
@@ -43,7 +44,7 @@ def test_each_format_is_read_from_a_pipe_however_it_is_cut(fifo, name):
 
 def test_standard_input_ends_the_source_and_loses_nothing():
     program = (
-        "from firmware_bridge.capture import open_source\n"
+        "from firmware_bridge.capture.live import open_source\n"
         "blocks = list(open_source('pcm:-').blocks())\n"
         "print(sum(len(b.voltage) for b in blocks), sum(b.lost_s for b in blocks))"
     )

@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import firmware_bridge
-from firmware_bridge.capture import live, open_source
+from firmware_bridge.capture import live
 from firmware_bridge.capture.frames import SYNC, FrameDecoder
+from firmware_bridge.capture.live import open_source
 from firmware_bridge.core.errors import SourceError
 from tests.capture_bench import PARTS, compile_c, gaps, joined, s16, take, wait_until
 

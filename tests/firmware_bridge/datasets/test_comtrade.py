@@ -3,7 +3,7 @@ import pytest
 
 from edge_sdk.sensing.replay import analyse
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.datasets.comtrade import read_comtrade
+from firmware_bridge.datasets.waveforms.comtrade import read_comtrade
 from tests.capture_bench import gaps, joined, mean_watts
 
 COUNT = 400

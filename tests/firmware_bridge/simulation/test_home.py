@@ -5,7 +5,9 @@ import pytest
 
 from firmware_bridge import SimulatedHome
 from firmware_bridge.core.errors import SettingError
-from firmware_bridge.simulation import APPLIANCES, KINDS, Generation
+from firmware_bridge.simulation import APPLIANCES
+from firmware_bridge.simulation.generation import Generation
+from firmware_bridge.simulation.kinds import KINDS
 
 
 def kwh(home, legs_of):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import RecordingSet, left_out_note
-from firmware_bridge.datasets.audio import read_audio
+from firmware_bridge.datasets.waveforms.audio import read_audio
 
 KITS = {"1": (1033.64, 61.4835), "2": (861.15, 60.200), "3": (988.926, 60.9562)}
 """Volts and amps at full scale."""

@@ -11,7 +11,7 @@ from typing import Any
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Mark, Recording, RecordingSet, missing_note
 from firmware_bridge.core.samples import Block
-from firmware_bridge.datasets.samples import PLAID_RATE, open_samples, read_samples
+from firmware_bridge.datasets.waveforms.samples import PLAID_RATE, open_samples, read_samples
 
 _LARGEST_BYTES = 64 << 20
 # Each release numbers its records from 1, so a metadata file belongs to folders by their names.

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TextIO
 
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.datasets.headings import column_key, heading, unit_of
-from firmware_bridge.datasets.numbers import readings
-from firmware_bridge.datasets.preamble import are_units, find_start, records, split
-from firmware_bridge.datasets.rows import Columns, Rows
+from firmware_bridge.datasets.text.cells import readings
+from firmware_bridge.datasets.text.headings import column_key, heading, unit_of
+from firmware_bridge.datasets.text.preamble import are_units, find_start, records, split
+from firmware_bridge.datasets.text.rows import Columns, Rows
 
 MAX_BYTES = 1 << 34
 MAX_LINE = 1 << 16

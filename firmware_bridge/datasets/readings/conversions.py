@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.datasets.table import MAX_COLUMNS, Table
+from firmware_bridge.datasets.text.table import MAX_COLUMNS, Table
 
 ENDINGS = (".xlsx", ".xlsm", ".xml")
 MAX_BYTES = 200 << 20

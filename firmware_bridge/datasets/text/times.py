@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.zones import abbreviated_offset_s
-from firmware_bridge.datasets.preamble import MONTH, tidy
-from firmware_bridge.datasets.rows import Numbers, Rows
+from firmware_bridge.datasets.text.preamble import MONTH, tidy
+from firmware_bridge.datasets.text.rows import Numbers, Rows
 
 _CLOCK = re.compile(
     r"(?i)(?:^|(?<=\d)t|[\s,_]+)(?:at )?(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"

@@ -11,14 +11,14 @@ from firmware_bridge.capture.layout import MAX_LEGS
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Recording
 from firmware_bridge.core.samples import Block, Leg
-from firmware_bridge.datasets import scope
-from firmware_bridge.datasets.headings import column_key
-from firmware_bridge.datasets.numbers import readings
-from firmware_bridge.datasets.preamble import CLOCK, is_dated
-from firmware_bridge.datasets.rows import Numbers, Rows
-from firmware_bridge.datasets.scope import Channel
-from firmware_bridge.datasets.table import Table
-from firmware_bridge.datasets.times import TimeReader
+from firmware_bridge.datasets.text.cells import readings
+from firmware_bridge.datasets.text.headings import column_key
+from firmware_bridge.datasets.text.preamble import CLOCK, is_dated
+from firmware_bridge.datasets.text.rows import Numbers, Rows
+from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.text.times import TimeReader
+from firmware_bridge.datasets.waveforms import scope
+from firmware_bridge.datasets.waveforms.scope import Channel
 
 PLAID_RATE = 30_000.0
 _SLOWEST_RATE = 100.0

@@ -11,8 +11,8 @@ import numpy as np
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Recording, RecordingSet, left_out_note, missing_note
 from firmware_bridge.core.samples import Block
-from firmware_bridge.datasets.audio import frames, opened
-from firmware_bridge.datasets.table import Table
+from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.waveforms.audio import frames, opened
 
 _SCALES, _LABELS = "scaleFactors.txt", "appliances_and_action_delays.txt"
 _AUDIO = re.compile(r"scenario([cv])1_(\d+)\.flac")

@@ -12,20 +12,20 @@ from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.plausible import HIGHEST_HOUSE_W, LONGEST_EXPORT_S, only_exports
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSeries, PowerSet, left_out_note
 from firmware_bridge.core.samples import Samples
-from firmware_bridge.datasets import conversions, refit
-from firmware_bridge.datasets.flows import Columns, Flows, balance
-from firmware_bridge.datasets.grid import Grid
-from firmware_bridge.datasets.headings import column_key, heading, unit_of
-from firmware_bridge.datasets.numbers import readings
-from firmware_bridge.datasets.preamble import time_columns
+from firmware_bridge.datasets.readings import conversions, refit
 from firmware_bridge.datasets.readings.across import Across
 from firmware_bridge.datasets.readings.choice import Total, choose_total, whole_of
 from firmware_bridge.datasets.readings.clock import find_clock, is_time_name
+from firmware_bridge.datasets.readings.flows import Columns, Flows, balance
+from firmware_bridge.datasets.readings.grid import Grid
 from firmware_bridge.datasets.readings.kinds import WATTS, Measured, ask_unit, measure
 from firmware_bridge.datasets.readings.meaning import CHARGING, DISCHARGING
 from firmware_bridge.datasets.readings.series import Series, read_series
 from firmware_bridge.datasets.selection import Calendar, Selection
-from firmware_bridge.datasets.table import Table
+from firmware_bridge.datasets.text.cells import readings
+from firmware_bridge.datasets.text.headings import column_key, heading, unit_of
+from firmware_bridge.datasets.text.preamble import time_columns
+from firmware_bridge.datasets.text.table import Table
 
 _MISSPELT = {"dishwaser": "dishwasher"}  # In REDD's labels, and in tables made from them.
 _LEAST_MEAN_W = 2.0

@@ -15,8 +15,8 @@ from firmware_bridge.capture.calibration import Calibration
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.samples import Samples
-from firmware_bridge.datasets.comtrade_phases import Analog, layout_of
-from firmware_bridge.datasets.wired import Part, WiredRecording, wired
+from firmware_bridge.datasets.waveforms.comtrade_phases import Analog, layout_of
+from firmware_bridge.datasets.waveforms.wired import Part, WiredRecording, wired
 
 ENDINGS = (".cfg", ".cff")
 MAX_BYTES = 256 << 20

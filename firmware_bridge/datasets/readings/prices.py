@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.datasets.headings import column_key, words
-from firmware_bridge.datasets.power import all_series
+from firmware_bridge.datasets.readings.house import all_series
 from firmware_bridge.datasets.readings.series import Series
 from firmware_bridge.datasets.readings.spans import intervals
-from firmware_bridge.datasets.rows import Numbers
 from firmware_bridge.datasets.selection import Calendar
+from firmware_bridge.datasets.text.headings import column_key, words
+from firmware_bridge.datasets.text.rows import Numbers
 
 _PRICE = {"price", "rate", "preis", "prijs", "prix", "precio", "prezzo", "pris", "hinta", "tariff"}
 _HUNDREDTHS = re.compile(r"(?i)(?<![a-z])(?:p|pence|c|ct|cents?|[øö]re|rp|snt|¢)[ _]?(?:/|per|(?=kwh)|\)|$)")

@@ -6,8 +6,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
-from firmware_bridge.datasets.headings import unit_of
-from firmware_bridge.datasets.numbers import amount, readings
+from firmware_bridge.datasets.text.cells import amount, readings
+from firmware_bridge.datasets.text.headings import unit_of
 
 SEPARATORS = ";\t|, "
 """The comma comes late, because it may be a decimal mark."""

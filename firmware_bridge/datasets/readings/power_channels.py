@@ -9,11 +9,11 @@ import numpy as np
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import PowerSeries, PowerSet, missing_note
-from firmware_bridge.datasets.grid import Grid
-from firmware_bridge.datasets.power import respelt
+from firmware_bridge.datasets.readings.grid import Grid
+from firmware_bridge.datasets.readings.house import respelt
 from firmware_bridge.datasets.readings.spans import Spans, held
-from firmware_bridge.datasets.table import Table
-from firmware_bridge.datasets.times import LAST_S
+from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.text.times import LAST_S
 
 LABELS = "labels.dat"
 _TOTALS = ("aggregate", "mains")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Recording, RecordingSet, missing_note
-from firmware_bridge.datasets import audio, comtrade
-from firmware_bridge.datasets.rows import Rows
-from firmware_bridge.datasets.samples import open_samples, read_samples
-from firmware_bridge.datasets.table import Table
+from firmware_bridge.datasets.text.rows import Rows
+from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.waveforms import audio, comtrade
+from firmware_bridge.datasets.waveforms.samples import open_samples, read_samples
 
 NAME = "recordings.csv"
 _LARGEST_BYTES = 1 << 28

@@ -17,7 +17,7 @@ from firmware_bridge.capture.snapshots import Snapshots
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.samples import Block, Samples
-from firmware_bridge.datasets.wired import WiredRecording, wired
+from firmware_bridge.datasets.waveforms.wired import WiredRecording, wired
 
 ENDINGS = (".flac", ".wav", ".w64", ".rf64", ".aif", ".aiff", ".caf")
 _BLOCK_SAMPLES = 1 << 15

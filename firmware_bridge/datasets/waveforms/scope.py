@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from firmware_bridge.datasets.headings import Unit, column_key, heading, unit_of, words
-from firmware_bridge.datasets.numbers import readings
-from firmware_bridge.datasets.preamble import split
-from firmware_bridge.datasets.table import Table
+from firmware_bridge.datasets.text.cells import readings
+from firmware_bridge.datasets.text.headings import Unit, column_key, heading, unit_of, words
+from firmware_bridge.datasets.text.preamble import split
+from firmware_bridge.datasets.text.table import Table
 
 _VOLTAGE = re.compile(r"(?:mains|line|ac)?(?:voltage|volts?|spannung|tension|[vu])(?:ac)?(?:(?:phase|l)?[abc123]n?)?")
 _CURRENT = re.compile(r"(?:mains|line|load|ac)?(?:current|amps?|strom|courant|i)(?:ac)?(?:(?:phase|l)?[abc123])?")

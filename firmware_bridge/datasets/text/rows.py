@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.datasets.headings import Unit, column_key, heading, unit_of
-from firmware_bridge.datasets.numbers import amount, decimal_mark, readings
-from firmware_bridge.datasets.preamble import is_wording, tidy
+from firmware_bridge.datasets.text.cells import amount, decimal_mark, readings
+from firmware_bridge.datasets.text.headings import Unit, column_key, heading, unit_of
+from firmware_bridge.datasets.text.preamble import is_wording, tidy
 
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 _ANNOTATIONS = ("#group", "#datatype", "#default")  # InfluxDB writes these above each of its tables.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S
 from firmware_bridge.datasets.readings.spans import LONGEST_HOLD_S, Spans
-from firmware_bridge.datasets.rows import Numbers
+from firmware_bridge.datasets.text.rows import Numbers
 
 LONGEST_PERIOD_S = 3600
 """Readings that are further apart are spread over slots of this length."""
