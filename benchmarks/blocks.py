@@ -53,7 +53,7 @@ def _taught(x: Array, examples: Sequence[Labelled]) -> float:
     rng, targets, accuracies = np.random.default_rng(0), np.eye(y.max() + 1)[y], []
     for _ in range(DRAWS):
         rows = np.concatenate([rng.choice(np.flatnonzero(y == kind), LABELS, replace=False) for kind in np.unique(y)])
-        likeness = x @ x[rows].T
-        scores = likeness @ np.linalg.solve(likeness[rows] + PENALTY * np.eye(len(rows)), targets[rows])
+        similarity = x @ x[rows].T
+        scores = similarity @ np.linalg.solve(similarity[rows] + PENALTY * np.eye(len(rows)), targets[rows])
         accuracies.append(np.delete(scores.argmax(axis=1) == y, rows).mean())
     return float(np.mean(accuracies))

@@ -17,7 +17,7 @@ from coordinator.training.encoders import provision
 from coordinator.training.encoders.imagenet import Frozen
 from edge_sdk import Observation
 from edge_sdk.features.encoders.images import image_of, power_code
-from edge_sdk.features.encoders.quantities import power_features
+from edge_sdk.features.encoders.quantities import quantity_table
 from edge_sdk.learning.pretrained import pretrained
 from edge_sdk.learning.tensors import best_device
 from edge_sdk.sensing.replay import observe
@@ -51,4 +51,4 @@ def _plain(network: nn.Module, public: list[Observation], side: int) -> object:
     for start in range(0, len(public), BATCH):
         images = np.array([image_of(seen, "mtf", side) for seen in public[start : start + BATCH]])
         rows.append(nn.functional.normalize(network(torch.from_numpy(images).to(device))))
-    return np.hstack([torch.cat(rows).cpu().numpy(), power_code(power_features(public))])
+    return np.hstack([torch.cat(rows).cpu().numpy(), power_code(quantity_table(public))])

@@ -1,4 +1,7 @@
-"""Named arrays, the one way they are written as bytes, and two quick statistics. Nothing is pickled."""
+"""Named arrays, the one way in which they are written as bytes, and a few small operations on arrays.
+
+Nothing is pickled, since these bytes also come from the network.
+"""
 
 import math
 from collections.abc import Mapping
@@ -26,6 +29,19 @@ def spread_of(values: Array) -> float:
     """Return the standard deviation of all the values, likewise sooner than `std`."""
     centred = values.ravel() - mean_of(values.ravel())
     return math.sqrt(centred @ centred / len(centred))
+
+
+def unit_rows(rows: Array) -> Array:
+    """Scale to length 1 along the last axis. A row of zeros stays as it is."""
+    scaled: Array = rows / np.maximum(np.sqrt((rows * rows).sum(axis=-1, keepdims=True)), 1e-12)
+    return scaled
+
+
+def forward_filled(values: Array) -> Array:
+    """Return a series with each NaN replaced by the last value before it or, at the start, by the first after it."""
+    known = ~np.isnan(values)
+    latest = np.maximum.accumulate(np.where(known, np.arange(len(values)), known.argmax()))
+    return np.asarray(values[latest])
 
 
 def pack_arrays(arrays: Mapping[str, Array]) -> bytes:

@@ -1,4 +1,4 @@
-"""Say which extra to install when an optional library is missing."""
+"""Says which extra to install when an optional library is missing, so that a light meter never shows a traceback."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +7,8 @@ from firmware_bridge.core.errors import Refusal
 
 _EXTRA_OF = {
     **dict.fromkeys(("amqtt", "cryptography", "matplotlib", "nats", "prometheus_client"), "coordinator"),
-    **dict.fromkeys(("onnx", "scipy", "threadpoolctl", "tomllib"), "coordinator"),
+    **dict.fromkeys(("onnx", "scipy", "threadpoolctl", "tomllib", "dp_accounting"), "coordinator"),
     **dict.fromkeys(("huggingface_hub", "safetensors", "torch", "torchvision"), "torch"),
-    "dp_accounting": "coordinator",
     **dict.fromkeys(("dask", "distributed"), "cluster"),
 }
 

@@ -1,4 +1,7 @@
-"""What a meter keeps of one appliance: enough to build any signature later."""
+"""What a meter keeps of one appliance: a few cycles of its own waveform, from which any signature can be built later.
+
+`sensing` makes observations from events, and `features` turns them into numbers.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field

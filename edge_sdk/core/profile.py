@@ -1,4 +1,8 @@
-"""What a meter can compute, and the feature map that the fleet gives it for that."""
+"""What a meter can compute, and the feature map that the fleet gives it for that.
+
+A meter asks with a `Profile`. The coordinator answers with a `FeatureSpec`, which fixes all that the profile left open,
+and `edge_sdk.features.encoders.feature_map` builds the `FeatureMap` from it.
+"""
 
 import hashlib
 import json

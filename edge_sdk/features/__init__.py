@@ -1,1 +1,6 @@
-"""From an observation to numbers: signatures, and the frozen encoders that read them."""
+"""From an observation to a row of numbers that a head can score. Nothing here is trained on a meter.
+
+    Observation -> `signatures` (harmonics, V-I image, MTF image) -> `encoders` (a frozen map) -> features
+
+Read `signatures` first, and then `encoders`.
+"""

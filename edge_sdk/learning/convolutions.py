@@ -1,7 +1,12 @@
-"""The convolutional extractors, in torch, on the GPU where there is one."""
+"""The convolutional extractors, in torch, on the GPU where there is one.
+
+They are functions of named weights and not `nn.Module`s, so that one definition runs at any width: `networks` gives the
+shapes. On a GPU they train in float32, with the replayed passes of `passes` and a fused optimiser.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -17,7 +22,14 @@ from edge_sdk.learning.tensors import best_device, to_arrays, to_tensors, torch_
 _ROWS_AT_ONCE = 128
 
 
-class Traced(nn.Module):
+@runtime_checkable
+class _Traceable(Protocol):
+    """Stands for an array while a model is being exported: see `coordinator.training.graph`."""
+
+    def through(self, network: nn.Module) -> Array: ...
+
+
+class FunctionModule(nn.Module):
     """A function as a module. `parts` are the modules that it calls."""
 
     def __init__(self, function: Callable[[Tensor], Tensor], *parts: nn.Module) -> None:
@@ -37,17 +49,20 @@ class TorchExtractor(Extractor):
     """Whether `_run` keeps to what `Passes` asks of a network that it records."""
 
     def __init__(self, arrays: Arrays, settings: NetworkSettings, pull: float = 0.0) -> None:
-        own = {name: array for name, array in arrays.items() if name.startswith(self.prefixes)}
         self._device, self._pull = best_device(), pull
-        self._running = to_tensors({n: own.pop(n) for n in list(own) if ".statistics." in n}, self._device)
-        self._start = to_tensors(own, self._device) if pull else {}
-        self._weights = {name: w.requires_grad_() for name, w in to_tensors(own, self._device).items()}
+        own = {name: array for name, array in arrays.items() if name.startswith(self.prefixes)}
+        tensors = to_tensors(own, self._device)
+        self._running = {name: tensor for name, tensor in tensors.items() if ".statistics." in name}
+        self._weights = {name: tensor.requires_grad_() for name, tensor in tensors.items() if name not in self._running}
+        self._start = {name: weight.detach().clone() for name, weight in self._weights.items()} if pull else {}
         self._optimiser = torch_optimiser(
             settings.optimiser, self._weights.values(), settings.image_learning_rate, settings.weight_decay
         )
         self._passes = Passes(self._weights.values(), record=self.recordable and can_record(self._device))
 
     def features(self, x: Array) -> Array:
+        if isinstance(x, _Traceable):
+            return x.through(self.frozen())
         with torch.no_grad():
             parts = [self._run(self._input(x[at : at + _ROWS_AT_ONCE])) for at in range(0, len(x), _ROWS_AT_ONCE)]
         return torch.cat(parts).cpu().numpy()
@@ -70,7 +85,7 @@ class TorchExtractor(Extractor):
         self._device = torch.device("cpu")
         self._weights = {name: weight.detach().cpu() for name, weight in self._weights.items()}
         self._running = {name: statistic.cpu() for name, statistic in self._running.items()}
-        return Traced(self._run)
+        return FunctionModule(self._run)
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.tensor(np.asarray(array, np.float32), device=self._device)

@@ -26,6 +26,7 @@ def new_gate(features: int, rng: np.random.Generator) -> Arrays:
 def context(gate: Arrays, rows: Array, heads: int) -> tuple[Array, Callable[[Array], Arrays]]:
     """Return v/‖v‖ for the personal head's `rows`, and a function from its gradient to the attention's."""
     rows = rows.copy()  # The way back is taken an epoch later, when the head has moved.
+    # Queries, keys and values are each a list, with one array of classes × its share of the features for each head.
     q, k, v = (np.array_split(rows @ gate[name], min(heads, rows.shape[1]), axis=1) for name in _ATTENTION)  # (4)
     attention = [softmax(a @ b.T / math.sqrt(a.shape[1])) for a, b in zip(q, k, strict=True)]  # (5)
     mean = np.concatenate([a.mean(0) @ values for a, values in zip(attention, v, strict=True)])  # (6)
@@ -33,6 +34,7 @@ def context(gate: Arrays, rows: Array, heads: int) -> tuple[Array, Callable[[Arr
     unit = mean / length
 
     def back(by_unit: Array) -> Arrays:
+        # `by_x` is the loss's gradient by x. Each step undoes one above, from the last to the first.
         by_mean = (by_unit - unit * (unit @ by_unit)) / length
         parts = []
         for n, (a, by_output) in enumerate(zip(attention, np.array_split(by_mean, len(q)), strict=True)):
@@ -52,12 +54,12 @@ def global_share(
     A softmax over two logits is the sigmoid of their difference, and the difference of two Gumbel draws
     is logistic: that is `noise`.
     """
-    centred = z @ gate["gate.weight"].T + gate["gate.bias"]
-    centred -= centred.mean(1, keepdims=True)
+    linear = z @ gate["gate.weight"].T + gate["gate.bias"]
+    centred = linear - linear.mean(1, keepdims=True)  # Layer normalisation.
     spread = np.sqrt(np.square(centred).mean(1, keepdims=True) + _NORM_EPSILON)
     normed = centred / spread
     a = np.maximum(normed * gate["gate.scale"] + gate["gate.shift"], 0)  # (8)
-    first, second = np.hsplit(a, 2)
+    first, second = a[:, : z.shape[1]], a[:, z.shape[1] :]
     r = 0.5 + 0.5 * np.tanh((first - second + noise) / (2 * temperature))  # (9)
 
     def back(by_r: Array) -> tuple[Array, Arrays]:

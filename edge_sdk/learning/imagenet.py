@@ -1,4 +1,7 @@
-"""The ImageNet networks in torch, and fine-tuning all their layers. Loaded on demand."""
+"""The ImageNet networks in torch, and the extractor that fine-tunes all their layers (the encoders `NAME-whole`).
+
+The definitions are torchvision's, and `pretrained` finds their weights.
+"""
 
 import math
 from typing import Any
@@ -11,7 +14,7 @@ from torch.nn import functional
 
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.learning.averaging import unnest
-from edge_sdk.learning.convolutions import ImageExtractor, Traced
+from edge_sdk.learning.convolutions import FunctionModule, ImageExtractor
 from edge_sdk.learning.networks import NetworkSettings
 from edge_sdk.learning.tensors import to_tensors
 
@@ -60,21 +63,24 @@ class FineTuner(ImageExtractor):
         self._statistics = to_tensors(unnest("statistics", arrays), self._device)
 
     def frozen(self) -> nn.Module:
-        weights = {name.removeprefix("cnn."): weight for name, weight in self._weights.items()} | self._statistics
-        counters = {name: torch.tensor(0) for name in self._module.state_dict().keys() - weights.keys()}
-        self._module.load_state_dict({n: w.detach().cpu() for n, w in weights.items()} | counters, assign=True)
-
-        def embed(images: Tensor) -> Tensor:
-            embedding: Tensor = self._module(normalised(functional.interpolate(images, self._side)))
-            return functional.normalize(embedding) if self._unit_length else embedding
-
-        return Traced(embed, self._module)
+        """A functional call cannot be traced, so the module is given the weights."""
+        state = {name: tensor.detach().cpu() for name, tensor in self._state().items()}
+        counters = {name: torch.tensor(0) for name in self._module.state_dict().keys() - state.keys()}
+        self._module.load_state_dict(state | counters, assign=True)
+        return FunctionModule(lambda images: self._scaled(self._module(self._prepared(images))), self._module)
 
     def _input(self, x: Array) -> Tensor:
-        return normalised(functional.interpolate(self._tensor(x), self._side))
+        return self._prepared(self._tensor(x))
 
     def _run(self, x: Tensor) -> Tensor:
-        weights = {name.removeprefix("cnn."): weight for name, weight in self._weights.items()}
         call = torch.func.functional_call  # type: ignore[attr-defined,unused-ignore]
-        embedding: Tensor = call(self._module, weights | self._statistics, x)
+        return self._scaled(call(self._module, self._state(), x))
+
+    def _state(self) -> dict[str, Tensor]:
+        return {name.removeprefix("cnn."): weight for name, weight in self._weights.items()} | self._statistics
+
+    def _prepared(self, images: Tensor) -> Tensor:
+        return normalised(functional.interpolate(images, self._side))
+
+    def _scaled(self, embedding: Tensor) -> Tensor:
         return functional.normalize(embedding) if self._unit_length else embedding  # As a frozen encoder's is.

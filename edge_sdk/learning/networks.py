@@ -76,17 +76,19 @@ class Network:
         """How many features the head receives."""
         if self.kind == "linear":
             return math.prod(self.input_shape)
-        return self._units(self.hidden[-1] if self.kind == "mlp" else 1024 if self.kind in CYCLE_NETWORKS else 512)
+        if self.kind == "mlp":
+            return self._units(self.hidden[-1])
+        return self._units(1024 if self.kind in CYCLE_NETWORKS else 512)
 
     def shapes(self) -> Shapes:
         """Return the shape of each of the extractor's arrays."""
         kinds = {"mlp": self._mlp, "cnn": self._cnn, "resnet18": self._resnet18, "awrg": self._awrg, "lils": self._lils}
         layers = kinds[self.kind]() if self.kind in kinds else {}
-        return {
-            f"{self.kind}.{layer}.{part}": shape if part == "weight" else shape[:1]
-            for layer, shape in layers.items()
-            for part in ("weight", "bias")
-        }
+        shapes = {}
+        for layer, shape in layers.items():
+            shapes[f"{self.kind}.{layer}.weight"] = shape
+            shapes[f"{self.kind}.{layer}.bias"] = shape[:1]
+        return shapes
 
     def initial(self, classes: int, rng: np.random.Generator) -> Arrays:
         """Return an untrained extractor, with He's initialisation, and a head."""
@@ -94,7 +96,7 @@ class Network:
         for name, shape in self.shapes().items():
             if len(shape) > 1:
                 arrays[name] = rng.normal(0, math.sqrt(2 / math.prod(shape[1:])), shape).astype(np.float32)
-            else:
+            else:  # A norm's weight starts at 1, and every bias at 0.
                 arrays[name] = np.full(shape, name.endswith(".weight"), np.float32)
         return arrays | new_head(classes, self.features)
 
@@ -118,7 +120,7 @@ class Network:
         layers: Shapes = {"stem": (before, self.input_shape[0], 3, 3), "stem.norm": (before,)}
         for block, channels in enumerate(map(self._units, RESNET_BLOCKS)):
             convolutions = {"conv1": (before, 3, 3), "conv2": (channels, 3, 3)}
-            if block in (2, 4, 6):
+            if block in (2, 4, 6):  # These halve the side.
                 convolutions["shortcut"] = (before, 1, 1)
             for name, shape in convolutions.items():
                 layers |= {f"{block}.{name}": (channels, *shape), f"{block}.{name}.norm": (channels,)}
@@ -136,10 +138,12 @@ class Network:
         before = 1
         for block, (channels, _) in enumerate(LILS_BLOCKS):
             normed |= {f"{block}.conv1": (channels, before, 5), f"{block}.conv2": (channels, channels, 5)}
-            plain |= {f"{block}.shortcut": (channels, before, 1)} if channels != before else {}
+            if channels != before:
+                plain[f"{block}.shortcut"] = (channels, before, 1)
             before = channels
         before = 1
         for layer, (channels, kernel, _) in enumerate(LILS_LAYERS):
-            normed[f"image{layer}"], before = (channels, before, kernel, kernel), channels
+            normed[f"image{layer}"] = (channels, before, kernel, kernel)
+            before = channels
         norms = {f"{name}.{part}": shape[:1] for name, shape in normed.items() for part in ("norm", "statistics")}
         return normed | norms | plain

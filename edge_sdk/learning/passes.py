@@ -1,7 +1,8 @@
 """A network's forward and backward passes. On a GPU they are recorded once, as CUDA graphs, and then replayed.
 
-Our networks are so small that a GPU finishes each kernel before Python has launched the next. A replay launches
-all the kernels of a pass at once.
+Our networks are so small that a GPU finishes each kernel before Python has launched the next. A replay launches all the
+kernels of a pass at once. A shape of input is recorded after three batches of it. If a recording fails, training logs
+one warning and goes on without. The tests have no GPU: `scripts/check-gpu` compares this with the CPU.
 """
 
 import functools

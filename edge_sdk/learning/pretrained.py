@@ -35,9 +35,10 @@ def pretrained(network: str, source: str) -> nn.Module:
         module = headless(network)
         module.load_state_dict(_matching(weights, module), assign=True)
     except Exception as error:  # The hub's client, safetensors and torch.load share no narrower base.
+        place = HUB_REPOSITORIES[network] if source == "hub" else source
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise DataError(
-            f"no ImageNet weights for {network} from {HUB_REPOSITORIES[network] if source == 'hub' else source}: "
-            f"{str(error).strip().partition(chr(10))[0].rstrip('.') or type(error).__name__}. "
+            f"no ImageNet weights for {network} from {place}: {cause}. "
             f'Set weights in [encoders] to "hub", "torchvision" or a folder that holds {network}.safetensors '
             f"or {network}.pth, or use the encoder builtin, which needs none"
         ) from error

@@ -17,8 +17,9 @@ STEP, DIRECTIONS = "step", "directions"
 
 def bounded_rows(x: Array) -> Array:
     """Return flat rows of norm 1 at most, which bounds what any one example can add."""
-    rows = np.asarray(x, np.float64).reshape(len(x), math.prod(x.shape[1:]))
-    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1))
+    rows = x.astype(np.float64, copy=False).reshape(len(x), math.prod(x.shape[1:]))
+    bounded: Array = rows / np.maximum(np.sqrt((rows * rows).sum(axis=1, keepdims=True)), 1)
+    return bounded
 
 
 def even_weights(labels: Array, held: Array) -> Array:

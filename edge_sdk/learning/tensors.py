@@ -1,10 +1,16 @@
-"""Between named arrays and torch. Import this only from modules that are loaded on demand."""
+"""Between named arrays, torch and ONNX. Import this only from modules that are loaded on demand."""
 
+import io
+import warnings
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 
 from edge_sdk.core.arrays import Array, Arrays
+
+OPSET = 17
+"""Of our ONNX files. It is old enough for every onnxruntime that a meter may have."""
 
 
 def best_device() -> torch.device:
@@ -31,5 +37,19 @@ def torch_optimiser(
     name: str, parameters: Iterable[torch.Tensor], learning_rate: float, weight_decay: float = 0.0
 ) -> torch.optim.Optimizer:
     """Return the optimiser that the setting `optimiser` names."""
-    kind, weights = torch.optim.Adam if name == "adam" else torch.optim.SGD, list(parameters)
+    kind = torch.optim.Adam if name == "adam" else torch.optim.SGD
+    weights = list(parameters)
     return kind(weights, lr=learning_rate, weight_decay=weight_decay, fused=weights[0].is_cuda or None)
+
+
+def to_onnx(module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], **options: Any) -> bytes:
+    """Trace a network on examples of its named inputs, and return its ONNX file. `options` go to torch's exporter."""
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        # The tracing exporter warns that it is the older one. The newer needs another library and far longer.
+        warnings.simplefilter("ignore")
+        examples, names = tuple(inputs.values()), list(inputs)
+        torch.onnx.export(
+            module.eval(), examples, file, input_names=names, opset_version=OPSET, dynamo=False, **options
+        )
+    return bytes(file.getvalue())

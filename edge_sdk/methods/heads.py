@@ -85,4 +85,5 @@ class HeadsLearner(Learner[HeadsSettings]):
         return np.column_stack([scores[:, hidden].max(axis=1), np.where(hidden, 0, scores)[:, 1:]])
 
     def _logits(self, rows: Array) -> Array:
-        return np.asarray(self.settings.sharpness * np.c_[rows @ self.arrays[OTHER], rows @ self.arrays[HEAD]])
+        logits: Array = self.settings.sharpness * np.hstack([rows @ self.arrays[OTHER], rows @ self.arrays[HEAD]])
+        return logits

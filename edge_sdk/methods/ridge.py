@@ -121,7 +121,8 @@ class RidgeLearner(Learner[RidgeSettings]):
         return np.asarray(np.square(x @ self.arrays[STRANGENESS].astype(np.float32)).sum(axis=1))
 
     def _logits(self, rows: Array) -> Array:
-        return np.asarray(self.settings.sharpness * (rows @ self.arrays["head"]))
+        logits: Array = self.settings.sharpness * (rows @ self.arrays["head"])
+        return logits
 
     def _step(self, examples: Examples) -> Array:
         rows, directions = bounded_rows(examples.x), unpack_arrays(self.read_file(DIRECTIONS))[DIRECTIONS]

@@ -15,7 +15,7 @@ from edge_sdk.core.model import BlobRef
 from edge_sdk.core.observation import Observation, pack_observations
 from edge_sdk.core.profile import SIGNATURE_PLUGINS, FeatureSpec, Profile
 from edge_sdk.features.encoders import feature_map
-from edge_sdk.features.encoders.plugin import ENCODER_PLUGINS, MARKS
+from edge_sdk.features.encoders.plugin import CHECKSUMS, ENCODER_PLUGINS
 from edge_sdk.features.encoders.quantities import has_standard_columns
 from firmware_bridge.core.errors import DataError
 
@@ -93,4 +93,4 @@ class Features:
 
 def _plugins(spec: FeatureSpec) -> list[str]:
     named = {"signature": (SIGNATURE_PLUGINS, spec.signature), "encoder": (ENCODER_PLUGINS, spec.encoder)}
-    return [plugin_digest(*named[kind]) for kind in spec.parameters.get(MARKS, ())]
+    return [plugin_digest(*named[kind]) for kind in spec.parameters.get(CHECKSUMS, ())]

@@ -24,7 +24,7 @@ from edge_sdk.core.model import BlobRef, Model, ModelHeader
 from edge_sdk.core.observation import Observation
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.features.encoders.images import image_of, power_code
-from edge_sdk.features.encoders.quantities import power_features
+from edge_sdk.features.encoders.quantities import quantity_table
 from edge_sdk.learning.head import BIAS, WEIGHT
 from edge_sdk.learning.tensors import best_device, to_arrays
 from edge_sdk.methods.classifier import Classifier
@@ -71,7 +71,7 @@ def distill(store: FleetStore, catalogue: Catalogue | None = None) -> Version:
 def inputs(observations: Sequence[Observation]) -> tuple[Array, Array]:
     """Return the student's two inputs."""
     images = np.array([image_of(seen, _SIGNATURE, SIDE) for seen in observations], np.float32)
-    return images, power_code(power_features(observations)).astype(np.float32)
+    return images, power_code(quantity_table(observations))
 
 
 def _lessons(

@@ -12,7 +12,7 @@ from edge_sdk.core.profile import SIGNATURES, FeatureSpec
 from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.features.encoders.builtin import builtin_file, builtin_parameters
 from edge_sdk.features.encoders.images import is_image
-from edge_sdk.features.encoders.plugin import ENCODER_PLUGINS, MARKS, encoder_plugin, signature_plugin
+from edge_sdk.features.encoders.plugin import CHECKSUMS, ENCODER_PLUGINS, encoder_plugin, signature_plugin
 from edge_sdk.features.encoders.quantities import quantity_spec
 from edge_sdk.learning.networks import IMAGE_SIDE, IMAGENET_NETWORKS
 from firmware_bridge.core.errors import SettingError
@@ -41,7 +41,7 @@ def provision(
         if encoder != "builtin":
             raise SettingError(f"the signature blocks has the encoder builtin, not {encoder!r}")
         return blocks_spec(), builtin_file()
-    marks = {} if signature in SIGNATURES else {"signature": signature_plugin(signature).mark}
+    marks = {} if signature in SIGNATURES else {"signature": signature_plugin(signature).checksum}
     if not is_image(signature):
         if encoder != "raw" or signature == "power":
             raise SettingError(f"the signature {signature} has no encoder {encoder!r}")
@@ -51,13 +51,13 @@ def provision(
     elif encoder in ENCODER_PLUGINS:
         own = encoder_plugin(encoder, settings.side)
         parameters = {"side": settings.side, "size": own.shape[0], "power": settings.power} | settings.scaling
-        spec, file, marks["encoder"] = FeatureSpec(signature, encoder, parameters), None, own.mark
+        spec, file, marks["encoder"] = FeatureSpec(signature, encoder, parameters), None, own.checksum
     else:
         raise SettingError(
             f"the encoder for {signature} must be one of {', '.join([*settings.names, *ENCODER_PLUGINS.names()])}, "
             f"not {encoder!r}; an ONNX file of your own gets its name in the table [encoders.files]"
         )
-    return replace(spec, parameters=spec.parameters | {MARKS: marks}) if marks else spec, file
+    return replace(spec, parameters=spec.parameters | {CHECKSUMS: marks}) if marks else spec, file
 
 
 def _built_in(

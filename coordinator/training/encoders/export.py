@@ -1,8 +1,6 @@
 """From torch to ONNX, checked against torch; and from float to static int8."""
 
-import io
 import tempfile
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,10 +12,9 @@ from torch import nn
 
 from edge_sdk.core.arrays import Array
 from edge_sdk.features.encoders.onnx import OnnxEncoder
+from edge_sdk.learning.tensors import to_onnx
 from firmware_bridge.core.errors import Refusal
 
-OPSET = 17
-"""Old enough for every onnxruntime that a meter may have."""
 _TOLERANCE = 1e-3
 """Of the largest output. Reordering float32 sums costs about a thousandth of this."""
 
@@ -28,29 +25,18 @@ class ExportError(Refusal):
 
 def export(module: nn.Module, examples: Mapping[str, Array]) -> bytes:
     """Return the network for one example at a time. `examples` has a few rows of each input, to check it on."""
-    inputs = tuple(torch.tensor(rows) for rows in examples.values())
-    file = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
-        # The tracing exporter warns that it is the older one. The newer needs another library and far longer.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            module.eval(),
-            tuple(rows[:1] for rows in inputs),
-            file,  # type: ignore[arg-type]
-            input_names=list(examples),
-            output_names=["embedding"],
-            opset_version=OPSET,
-            dynamo=False,
-        )
-        expected = module(*inputs).numpy()
-    encoder = OnnxEncoder(file.getvalue())
+    inputs = {name: torch.tensor(rows) for name, rows in examples.items()}
+    file = to_onnx(module, {name: rows[:1] for name, rows in inputs.items()}, output_names=["embedding"])
+    with torch.no_grad():
+        expected = module(*inputs.values()).numpy()
+    encoder = OnnxEncoder(file)
     error = np.abs(np.array([encoder(*row) for row in zip(*examples.values(), strict=True)]) - expected).max()
     if not error <= _TOLERANCE * np.abs(expected).max():
         raise ExportError(
             f"the ONNX network differs from torch's by {error:g}, so it is not used; "
             "check the weights, or upgrade torch and onnxruntime"
         )
-    return file.getvalue()
+    return file
 
 
 def quantise(model: bytes, images: Iterable[Array]) -> bytes:

@@ -1,4 +1,18 @@
-"""Feature maps: a signature followed by a frozen encoder."""
+"""Feature maps: a signature followed by a frozen encoder.
+
+A model's header holds a `FeatureSpec`, and `feature_map` turns that into the function from observations to rows. Every
+meter of a group must compute the same rows, so a spec fixes everything, down to the digest of an ONNX file.
+
+    quantities  `harmonics`: scaled quantities, raw or under the kernel of `landmarks`
+    images      `vi` and `mtf`: the image itself, or its embedding by a network (`onnx`, `tensorrt`, `builtin`)
+    blocks      `blocks`, the default: all of these side by side
+    cycle       `current`: one cycle in amps
+    plugin      signatures and encoders from other packages
+    grid        the encoder of some stored models
+
+The arithmetic on rows here is also what `coordinator.training.graph` exports to ONNX, by running it on tracers. So it
+never passes a row to `np.array` or `np.asarray`, and never branches on a row's values.
+"""
 
 import hashlib
 import threading
@@ -11,7 +25,7 @@ from edge_sdk.features.encoders.cycle import CycleMap
 from edge_sdk.features.encoders.grid import grid_embedding
 from edge_sdk.features.encoders.images import ImageMap, RawImageMap, is_image
 from edge_sdk.features.encoders.onnx import OnnxEncoder
-from edge_sdk.features.encoders.plugin import MARKS, VectorMap, check_plugins, encoder_plugin, signature_plugin
+from edge_sdk.features.encoders.plugin import CHECKSUMS, VectorMap, check_plugins, encoder_plugin, signature_plugin
 from edge_sdk.features.encoders.quantities import QuantityMap
 from firmware_bridge.core.errors import DataError, SettingError
 
@@ -21,13 +35,21 @@ _opening = threading.Lock()
 
 
 def feature_map(spec: FeatureSpec, encoder: bytes | Callable[[], bytes] | None) -> FeatureMap:
-    """Build the map that `spec` describes. `encoder` is its ONNX file, or reads it, unless that one ships."""
+    """Build the map that `spec` describes.
+
+    Args:
+        spec: From a model's header.
+        encoder: The map's ONNX file, or a function that reads it. None if it has none, or has the one that ships.
+
+    Raises:
+        Refusal: The file is not the one that the spec names, or this machine lacks the encoder or a plug-in.
+    """
     check_plugins(spec)
     if spec.signature == "blocks":
         return BlockMap(spec, open_encoder(spec, encoder))
     if "digest" in spec.parameters:
         return ImageMap(spec, open_encoder(spec, encoder))
-    if "encoder" in spec.parameters.get(MARKS, ()):
+    if "encoder" in spec.parameters.get(CHECKSUMS, ()):
         return ImageMap(spec, encoder_plugin(spec.encoder, spec.parameters["side"]))
     if spec.signature == "harmonics":
         return QuantityMap(spec)
@@ -51,7 +73,7 @@ def open_encoder(spec: FeatureSpec, encoder: bytes | Callable[[], bytes] | None)
             if file is None or hashlib.sha256(file).hexdigest() != digest:
                 raise DataError(f"the file of the encoder {spec.encoder} is not the one that the model names")
             network = OnnxEncoder(file)
-        _open[digest] = network
+        _open[digest] = network  # Last in the dictionary's order, so the first is the least recently used.
         if len(_open) > _KEPT_OPEN:
             del _open[next(iter(_open))]
         return network

@@ -21,6 +21,7 @@ class CycleMap:
 
     def __call__(self, observations: Sequence[Observation]) -> Array:
         """Return float32 amps, one row an observation."""
-        cycles, phases = (seen.current.mean(axis=0) for seen in observations), np.arange(_POINTS) / _POINTS
+        phases = np.arange(_POINTS) / _POINTS
+        cycles = (seen.current.mean(axis=0) for seen in observations)
         rows = [np.interp(phases, np.arange(len(cycle)) / len(cycle), cycle, period=1) for cycle in cycles]
         return np.array(rows, np.float32).reshape(-1, *self.shape)

@@ -1,4 +1,7 @@
-"""Feature maps that start from an image."""
+"""Feature maps that start from an image: the image itself, or a frozen network's embedding of it.
+
+An image shows the shape of the current and not its size, so an embedding has the appliance's power beside it.
+"""
 
 import functools
 import math
@@ -7,22 +10,23 @@ from contextlib import suppress
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array
+from edge_sdk.core.arrays import Array, unit_rows
 from edge_sdk.core.observation import Observation
 from edge_sdk.core.profile import SIGNATURE_PLUGINS, FeatureSpec
 from edge_sdk.features.encoders.plugin import signature_plugin
-from edge_sdk.features.encoders.quantities import power_features
+from edge_sdk.features.encoders.quantities import quantity_table, standardised
 from edge_sdk.features.signatures import vi_image
 from edge_sdk.features.signatures.markov import mtf_palette
 from firmware_bridge.core.plugins import PluginError
 
+IMAGES = ("vi", "mtf")
 POWER_SIZE = 128
+"""The columns of `power_code`."""
 
 # Cauchy frequencies tell near powers apart and still relate far ones. Multiples of these powers of the
 # root of x⁴ = x + 1 spread them more evenly than random draws would, and the same in every numpy.
 _EVEN = (np.outer(1.2207440846 ** -np.arange(1.0, 4), np.arange(1, POWER_SIZE // 2 + 1)) + 0.5) % 1
-FREQUENCIES = np.tan(0.95 * np.pi * (_EVEN - 0.5)) * [[1.5], [0.7], [0.4]]
-IMAGES = ("vi", "mtf")
+_FREQUENCIES = np.tan(0.95 * np.pi * (_EVEN - 0.5)) * [[1.5], [0.7], [0.4]]
 
 
 def is_image(signature: str) -> bool:
@@ -42,9 +46,11 @@ def image_factors(observation: Observation, signature: str, side: int) -> tuple[
 
 
 def image_of(observation: Observation, signature: str, side: int) -> Array:
-    """Return 3 × side × side values from 0 to 1."""
+    """Return 3 × side × side values from 0 to 1. Each pixel is the mean of the area that it covers."""
     spread, core = image_factors(observation, signature, side)
-    return core if signature != "mtf" and core.shape[-1] == side else np.asarray(spread @ core @ spread.T)
+    if signature != "mtf" and core.shape[-1] == side:
+        return core
+    return np.asarray(spread @ core @ spread.T)
 
 
 class RawImageMap:
@@ -86,25 +92,37 @@ class ImageMap(RawImageMap):
 
     def __call__(self, observations: Sequence[Observation]) -> Array:
         """Return one row an observation."""
-        rows = self._embeddings(observations) if observations else np.empty((0, self._size), np.float32)
-        if self._unit_length:
-            rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
-        if self._power:
-            rows = np.hstack([rows, power_code(power_features(observations))], dtype=np.float32) * np.float32(0.5**0.5)
-        return rows
+        if not observations:
+            return np.empty((0, *self.shape), np.float32)
+        return self.of_embeddings(self._embeddings(observations), lambda: quantity_table(observations))
+
+    def of_embeddings(self, embeddings: Array, table: Callable[[], Array]) -> Array:
+        """Return the features of n embeddings. `table` gives their `STANDARD_COLUMNS`, if the map reads the power."""
+        rows = unit_rows(embeddings) if self._unit_length else embeddings
+        return np.hstack([rows, power_code(table())]) * math.sqrt(0.5) if self._power else rows
 
     def _embeddings(self, observations: Sequence[Observation]) -> Array:
         return np.array([self._embed(image_of(seen, self._signature, self._side)) for seen in observations], np.float32)
 
 
-def power_code(power: Array) -> Array:
-    """Return Fourier features of `power_features`, under which a linear head can pick out a range of watts."""
-    angles = power @ FREQUENCIES
-    return np.asarray(np.concatenate([np.cos(angles), np.sin(angles)], axis=-1) / math.sqrt(POWER_SIZE // 2))
+def power_code(table: Array) -> Array:
+    """Turn n × `STANDARD_COLUMNS` into n × `POWER_SIZE` float32 values, in rows of length 1.
+
+    They are Fourier features (Rahimi and Recht 2007) of what an image leaves out: apparent power, phase angle and crest
+    factor. Under them a linear head can pick out a range of watts.
+    """
+    angles = standardised(table)[:, :3] @ _FREQUENCIES
+    return (np.hstack([np.cos(angles), np.sin(angles)]) / math.sqrt(POWER_SIZE // 2)).astype(np.float32)
 
 
 @functools.cache
 def _overlap(before: int, after: int) -> Array:
     """Return after × before: how much of each new pixel each old one covers."""
-    old, new = np.arange(before + 1) * after / before, np.arange(after + 1)[:, None]
-    return np.diff(np.clip(old, new[:-1], new[1:]), axis=1).astype(np.float32)
+    return pixel_overlap(np.arange(before), after / before, after)
+
+
+def pixel_overlap(old: Array, width: Array | float, after: int) -> Array:
+    """Return after × before, given the old pixels' numbers and their width in new pixels."""
+    new = np.arange(after)[:, None]
+    covered: Array = np.minimum((old + 1) * width, new + 1) - np.maximum(old * width, new)
+    return np.maximum(covered, 0).astype(np.float32)

@@ -1,7 +1,8 @@
-"""A Laplace kernel as a few hundred features: likeness to landmarks, whitened (Nyström).
+"""A Laplace kernel as a few hundred features: similarity to landmarks, whitened (Nyström; Williams and Seeger 2001).
 
-The landmarks are imagined appliances, drawn from a seed, so no household's data is in the map. They cover only
-what a circuit can draw, and so spend the features far better than random Fourier frequencies would.
+A linear head on these features is a kernel machine. The landmarks are imagined appliances, drawn from a seed, so no
+household's data is in the map. They cover only what a circuit can draw, and so spend the features far better than
+random Fourier frequencies would. Stored models name only the seed, so no draw here may ever change.
 """
 
 import hashlib
@@ -12,10 +13,10 @@ import numpy as np
 from edge_sdk.core.arrays import Array
 
 _ROWS_AT_ONCE = 512
-_STRIP = 32
+_STRIP = 32  # Columns of the whitening matrix that are made, and kept, together.
 
 
-class Draws:
+class StableRandom:
     """Numbers from SHAKE-256, which, unlike numpy's streams, no release can change."""
 
     def __init__(self, seed: int, count: int) -> None:
@@ -27,7 +28,7 @@ class Draws:
         stream = hashlib.shake_256(f"edge-sdk landmarks {self._seed} {self._drawn}".encode()).digest(4 * self._count)
         return np.asarray(low + (high - low) * (np.frombuffer(stream, "<u4") + 0.5) / 2**32)
 
-    def spread(self, low: float, high: float) -> Array:
+    def log_uniform(self, low: float, high: float) -> Array:
         """Return numbers whose logarithms are uniform."""
         return np.exp(self.uniform(np.log(low), np.log(high)))
 
@@ -36,17 +37,18 @@ class Draws:
         return np.array([*map(NormalDist(mean, deviation).inv_cdf, self.uniform().tolist())])
 
 
-def imagined_appliances(draws: Draws) -> Array:
+def imagined_appliances(draws: StableRandom) -> Array:
     """Return rows of the standard columns, with currents in units of the fundamental."""
-    thd = draws.spread(0.01, 2.2)
+    thd = draws.log_uniform(0.01, 2.2)
     rectifier = thd > 0.6  # These are small and capacitive. The rest are resistors and motors.
-    size_va = np.where(rectifier, draws.spread(8, 200), draws.spread(10, 2500))
+    size_va = np.where(rectifier, draws.log_uniform(8, 200), draws.log_uniform(10, 2500))
     passive = np.where(draws.uniform() < 0.4, draws.normal(0, 0.06), draws.normal(0.3, 0.5))
     angle = np.where(rectifier, draws.normal(-0.3, 0.25), passive)
-    third = draws.spread(0.3, 1.5) * (1 + 8 * thd * ~rectifier)
-    parts = np.array([third, draws.spread(0.15, 1), draws.spread(0.08, 0.6), draws.spread(0.1, 1.2)])
+    # How the distortion divides among the 3rd, 5th, 7th and other harmonics. A motor's is mostly the 3rd.
+    third = draws.log_uniform(0.3, 1.5) * (1 + 8 * thd * ~rectifier)
+    parts = np.array([third, draws.log_uniform(0.15, 1), draws.log_uniform(0.08, 0.6), draws.log_uniform(0.1, 1.2)])
     parts *= thd / np.linalg.norm(parts, axis=0)
-    crest = np.sqrt(2) * (1 + thd * draws.uniform(0.2, 1.4) + draws.spread(0.003, 0.1))
+    crest = np.sqrt(2) * (1 + thd * draws.uniform(0.2, 1.4) + draws.log_uniform(0.003, 0.1))
     ones = np.ones(len(thd))
     return np.column_stack([np.cos(angle), np.sin(angle), size_va, crest, ones, ones, *parts[:3], thd])
 
@@ -57,27 +59,26 @@ class Kernel:
     def __init__(self, landmarks: Array, scale: float) -> None:
         self.landmarks, self.scale = landmarks, scale
         self._strips: list[Array] = []
-        """The columns of `whitening`, some at a time, without the zeros beneath its diagonal."""
+        """The whitening matrix, `_STRIP` columns at a time and without the zeros beneath its diagonal.
+
+        It is the transposed inverse of the Cholesky factor of the landmarks' similarity to each other.
+        """
         for start in range(0, len(landmarks), _STRIP):
             self._strips.append(self._next_strip(start))
 
-    @property
-    def whitening(self) -> Array:
-        """The transposed inverse of the Cholesky factor of the landmarks' likeness to each other."""
-        return self._whitened(np.eye(len(self.landmarks)))
-
     def __call__(self, x: Array) -> Array:
-        """Return rows × landmarks."""
-        parts = np.array_split(x, len(x) // _ROWS_AT_ONCE + 1)
-        return np.concatenate([self._whitened(likeness(part, self.landmarks, self.scale)) for part in parts])
+        """Turn rows × quantities into rows × landmarks."""
+        parts = [x[start : start + _ROWS_AT_ONCE] for start in range(0, max(len(x), 1), _ROWS_AT_ONCE)]
+        return np.concatenate([self._whitened(similarity(part, self.landmarks, self.scale)) for part in parts])
 
     def _whitened(self, rows: Array) -> Array:
         return np.hstack([rows[:, :0], *(rows[:, : len(strip)] @ strip for strip in self._strips)])
 
     def _next_strip(self, start: int) -> Array:
         """Take one step of a block Cholesky factorisation. The whole at once would need ten times the memory."""
-        mutual = likeness(self.landmarks[start : start + _STRIP], self.landmarks[: start + _STRIP], self.scale)
-        explained, own = self._whitened(mutual), np.eye(len(mutual))
+        mutual = similarity(self.landmarks[start : start + _STRIP], self.landmarks[: start + _STRIP], self.scale)
+        explained = self._whitened(mutual)  # The part of the new landmarks that the earlier ones span.
+        own = np.eye(len(mutual))
         factor = np.linalg.cholesky(mutual[:, start:] + 1e-6 * own - explained @ explained.T)
         residual = np.vstack([np.zeros((start, len(own))), own])
         for strip in self._strips:
@@ -85,7 +86,7 @@ class Kernel:
         return np.asarray(residual @ np.linalg.inv(factor).T)
 
 
-def likeness(x: Array, landmarks: Array, scale: float) -> Array:
+def similarity(x: Array, landmarks: Array, scale: float) -> Array:
     """Return the Laplace kernel exp(−scale · ‖x − landmark‖₁), rows × landmarks."""
     distances = np.zeros((len(x), len(landmarks)))
     for own, theirs in zip(x.T, landmarks.T, strict=True):

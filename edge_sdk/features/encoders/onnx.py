@@ -1,4 +1,7 @@
-"""Frozen ONNX networks, on the fastest provider that this machine has."""
+"""Runs frozen ONNX networks, on the fastest provider that this machine has.
+
+onnxruntime takes some 30 MB, so it is imported only when a network is opened.
+"""
 
 import importlib.util
 import logging
@@ -48,7 +51,7 @@ def cpu_session(model: Path | bytes) -> Any:
 
 
 def _options() -> Any:
-    import onnxruntime  # Some 30 MB, which a meter with no ONNX file is spared.
+    import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1

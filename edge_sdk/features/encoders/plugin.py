@@ -18,8 +18,8 @@ from edge_sdk.core.profile import SIGNATURE_PLUGINS, FeatureSpec
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.plugins import PluginError, Plugins, require_callable
 
-MARKS = "plugins"
-"""In a feature map's parameters: by kind, the `mark` of each plug-in that it runs."""
+CHECKSUMS = "plugins"
+"""In a feature map's parameters: by kind, the `checksum` of each plug-in that it runs."""
 _TOLERANCE = 0.01  # Of the output's length. Processors and libraries differ by far less.
 
 ENCODER_PLUGINS: Plugins[Callable[[Array], Any]] = Plugins(
@@ -28,14 +28,14 @@ ENCODER_PLUGINS: Plugins[Callable[[Array], Any]] = Plugins(
 
 
 @dataclass(frozen=True)
-class Function:
+class PluginFunction:
     """A plug-in's function, held to the shape that it gave for the fixed input."""
 
     plugins: Plugins[Any]
     name: str
     code: Callable[[Any], Any]
     shape: tuple[int, ...]
-    mark: list[float]
+    checksum: list[float]
     """The length of that output, and four projections of it."""
 
     def __call__(self, given: Any) -> Array:
@@ -49,7 +49,7 @@ class Function:
 class VectorMap:
     """A plug-in's signature as it is."""
 
-    def __init__(self, signature: Function) -> None:
+    def __init__(self, signature: PluginFunction) -> None:
         self._signature, self.shape = signature, signature.shape
 
     def accepts(self, observation: Observation) -> bool:
@@ -61,29 +61,29 @@ class VectorMap:
         return np.array([*map(self._signature, observations)], np.float32).reshape(-1, *self.shape)
 
 
-def signature_plugin(name: str) -> Function:
+def signature_plugin(name: str) -> PluginFunction:
     """Return a signature, which turns an observation into a vector or a square image."""
     return _tried(SIGNATURE_PLUGINS, name, SIGNATURE_PLUGINS.load(name), 0)
 
 
-def encoder_plugin(name: str, side: int) -> Function:
+def encoder_plugin(name: str, side: int) -> PluginFunction:
     """Return an encoder, which turns an image of 3 × `side` × `side` into a vector."""
     return _tried(ENCODER_PLUGINS, name, ENCODER_PLUGINS.load(name), side)
 
 
 def check_plugins(spec: FeatureSpec) -> None:
     """Raise `PluginError` unless this machine has the plug-ins of a feature map, and they compute the same."""
-    for kind, wanted in spec.parameters.get(MARKS, {}).items():
+    for kind, wanted in spec.parameters.get(CHECKSUMS, {}).items():
         side = spec.parameters.get("side", 0)
         own = signature_plugin(spec.signature) if kind == "signature" else encoder_plugin(spec.encoder, side)
-        if not np.allclose(own.mark, wanted, rtol=0, atol=_TOLERANCE * wanted[0]):
+        if not np.allclose(own.checksum, wanted, rtol=0, atol=_TOLERANCE * wanted[0]):
             raise PluginError(
                 f"the {kind} {own.name} gives other values here than it gave the fleet; install the fleet's version"
             )
 
 
 @functools.lru_cache(maxsize=16)
-def _tried(plugins: Plugins[Any], name: str, code: Callable[[Any], Any], side: int) -> Function:
+def _tried(plugins: Plugins[Any], name: str, code: Callable[[Any], Any], side: int) -> PluginFunction:
     """Run a plug-in on the fixed input: an image of this side or, for 0, an observation."""
     with plugins.running(name):
         found = _finite(code(_fixed_image(side) if side else _fixed_observation()))
@@ -93,10 +93,13 @@ def _tried(plugins: Plugins[Any], name: str, code: Callable[[Any], Any], side: i
             raise SettingError(f"it must return {valid}, not the shape {found.shape}")
         if image and not -_TOLERANCE <= found.min() <= found.max() <= 1 + _TOLERANCE:
             raise SettingError(f"an image's values must be from 0 to 1, not {found.min():g} to {found.max():g}")
-    flat = found.ravel().astype(float)
-    waves = np.cos(np.outer(np.arange(4), np.arange(len(flat)) ** 2 % 1009)) / np.sqrt(len(flat))
-    mark = [float(f"{value:.4g}") for value in (np.linalg.norm(flat), *waves @ flat)]
-    return Function(plugins, name, code, found.shape, mark)
+    return PluginFunction(plugins, name, code, found.shape, _checksum(found.ravel().astype(float)))
+
+
+def _checksum(output: Array) -> list[float]:
+    """Unlike a hash, projections move only a little when another processor rounds otherwise."""
+    directions = np.cos(np.outer(np.arange(4), np.arange(len(output)) ** 2 % 1009)) / np.sqrt(len(output))
+    return [float(f"{value:.4g}") for value in (np.linalg.norm(output), *directions @ output)]
 
 
 def _finite(values: Any) -> Array:

@@ -1,4 +1,8 @@
-"""The Markov transition field (FedKD §3.1)."""
+"""The Markov transition field (Wang and Oates 2015), as section 3.1 of the FedKD paper uses it.
+
+Each point of a series falls in a quantile bin. W[a, b] is the chance that a point in bin a is followed by one in bin b,
+and the field's pixel (i, j) is W[bin of i, bin of j].
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike

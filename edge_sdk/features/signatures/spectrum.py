@@ -45,6 +45,7 @@ def phasor_basis(points: int, orders: tuple[int, ...]) -> Array:
 
 
 def _steady(observation: Observation) -> dict[str, float]:
+    """Return the quantities of the mean cycle. `volts` and `amps` are peak phasors, by order."""
     cycles = [np.add.reduce(wave, dtype=np.float64) / len(wave) for wave in (observation.voltage, observation.current)]
     waves, points = np.array(cycles), len(cycles[0])
     waves -= np.add.reduce(waves, axis=1, keepdims=True) / points
@@ -61,6 +62,7 @@ def _steady(observation: Observation) -> dict[str, float]:
         "thd": math.sqrt(max(2 * i_rms_a**2 - h1_a**2, 0)) / max(h1_a, _NO_CURRENT_A),
         "h1_a": h1_a,
     }
+    # Phases count from the voltage's fundamental. A shift in time turns the n-th harmonic n times as far.
     turn = cmath.exp(-1j * cmath.phase(volts[1]))
     for order in ORDERS:
         quantities[f"h{order}_a"] = abs(amps[order])

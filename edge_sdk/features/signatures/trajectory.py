@@ -1,4 +1,7 @@
-"""The HSV-coded V-I trajectory (FedCACP §3.1)."""
+"""The V-I trajectory as an image in hue, saturation and value (section 3.1 of the FedCACP paper).
+
+A resistor draws a diagonal line, a motor an ellipse, and a rectifier a flat line with a spike at each end.
+"""
 
 import math
 
@@ -25,9 +28,10 @@ def vi_image(observation: Observation) -> Array:
     """
     cycles = len(observation.current)
     points = np.array([observation.voltage, observation.current], np.float64)
-    flat = points.reshape(2, -1)
+    flat = points.reshape(2, -1)  # A view: centring it and scaling it to ±1 does the same to `points`.
     flat -= np.add.reduce(flat, axis=1, keepdims=True) / flat.shape[1]
     flat /= np.maximum(np.abs(flat).max(axis=1, keepdims=True), 1e-6)
+    # From each point to the next of its cycle, and from the last back to the first.
     strides = (np.concatenate([points[..., 1:], points[..., :1]], axis=2) - points).reshape(2, -1)
     cells = _cells(flat, strides)
 
@@ -35,11 +39,13 @@ def vi_image(observation: Observation) -> Array:
     visited.ravel()[cells.reshape(cycles, -1) + SIZE * SIZE * np.arange(cycles)[:, None]] = 1
     visits = np.add.reduce(visited, dtype=np.float64)
 
+    # The direction of travel through a cell is that of the sum of its strides, in turns.
     right, up = (np.bincount(cells, part, SIZE * SIZE) for part in strides.repeat(_STEPS, axis=1))
     turns = np.arctan2(up, right) / (2 * np.pi)
 
-    (volts, watts), (_, amps) = (flat @ flat.T / flat.shape[1]).tolist()
-    saturation = min(max(0.5 + watts / max(math.sqrt(volts * amps), 1e-12) / 2, 0), 1)
+    (v_squared, power), (_, i_squared) = (flat @ flat.T / flat.shape[1]).tolist()
+    power_factor = power / max(math.sqrt(v_squared * i_squared), 1e-12)
+    saturation = min(max(0.5 + power_factor / 2, 0), 1)
     channels = [turns + (turns < 0), (visits > 0) * saturation, visits / cycles]
     return np.array(channels, np.float32).reshape(3, SIZE, SIZE)
 

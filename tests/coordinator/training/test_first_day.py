@@ -13,7 +13,7 @@ from coordinator.training.shipped.fitting import build, fit_prior, left_out_scor
 from coordinator.training.shipped.material import RECORDED, Material
 from coordinator.training.shipped.measuring import calibrated, narrowed, remeasured
 from edge_sdk.core.observation import Observation
-from edge_sdk.features.encoders.quantities import STANDARD_COLUMNS, standard_features
+from edge_sdk.features.encoders.quantities import STANDARD_COLUMNS, quantity_table, standardised
 from edge_sdk.features.signatures import harmonics
 from edge_sdk.methods.shipped import OTHER, Guess, ShippedClassifier, shipped_classifier, shipped_prior
 from edge_sdk.methods.shipped.prior import read_prior
@@ -39,11 +39,13 @@ def as_row(observation):
 def test_a_row_and_its_waveform_are_remeasured_alike():
     rng, fridge = np.random.default_rng(0), next(e for e in observe(simulate_cycles(1)) if e.appliance == "Fridge")
     means = [
-        standard_features([remeasured(seen, 230, rng) for _ in range(200)]).mean(axis=0)[:4]
+        standardised(quantity_table([remeasured(seen, 230, rng) for _ in range(200)])).mean(axis=0)[:4]
         for seen in (fridge.observation, as_row(fridge.observation))
     ]
     assert means[0] == pytest.approx(means[1], abs=0.2)
-    assert (means[1][:2] > standard_features([fridge.observation])[0, :2] + 0.1).all()  # Larger, and lagging more.
+    assert (
+        means[1][:2] > standardised(quantity_table([fridge.observation]))[0, :2] + 0.1
+    ).all()  # Larger, and lagging more.
 
 
 def test_narrower_pulses_have_more_distortion_and_a_higher_crest():

@@ -54,8 +54,8 @@ def test_an_observation_with_no_block_is_not_accepted(mapping):
 def test_runs_of_like_length_are_alike_and_any_length_is_bounded(mapping):
     times = (900, 1100, 30, 1e-9, np.inf)
     rows = mapping([Observation(quantities={"run_s": seconds}) for seconds in times])
-    likeness = rows @ rows[0] / (rows[0] @ rows[0])
-    assert likeness[1] > 0.95 and likeness[2] < 0.05
+    similarity = rows @ rows[0] / (rows[0] @ rows[0])
+    assert similarity[1] > 0.95 and similarity[2] < 0.05
     assert np.linalg.norm(rows, axis=1) == pytest.approx(0.05**0.5)
 
 

@@ -3,10 +3,8 @@ import pytest
 
 from edge_sdk import Observation, harmonics, mtf, mtf_image, vi_image
 from edge_sdk.features.encoders.images import image_of
-from edge_sdk.features.encoders.landmarks import Kernel, likeness
-from edge_sdk.features.encoders.quantities import QuantityMap, power_features, quantity_spec, standard_features
-from edge_sdk.sensing.replay import observe
-from firmware_bridge.simulation import simulate_cycles
+from edge_sdk.features.encoders.landmarks import Kernel, similarity
+from edge_sdk.features.encoders.quantities import QuantityMap, quantity_spec
 from tests.home_bench import FRIDGE, KETTLE, LAPTOP
 
 
@@ -64,10 +62,6 @@ def test_a_smaller_mtf_image_is_the_mean_of_the_full_ones_pixels():
 @pytest.mark.parametrize("count", [2, 77, 512])
 def test_a_kernel_built_in_strips_is_whitened_by_the_whole_cholesky_factor(count):
     landmarks = np.random.default_rng(0).normal(size=(count, 8))
-    factor = np.linalg.cholesky(likeness(landmarks, landmarks, 0.3) + 1e-6 * np.eye(count))
-    assert np.abs(factor.T @ Kernel(landmarks, 0.3).whitening - np.eye(count)).max() < 1e-9
-
-
-def test_the_power_features_are_the_first_three_standard_ones():
-    observations = [each.observation for each in observe(simulate_cycles(1))]
-    assert power_features(observations) == pytest.approx(standard_features(observations)[:, :3], abs=1e-6)
+    factor = np.linalg.cholesky(similarity(landmarks, landmarks, 0.3) + 1e-6 * np.eye(count))
+    whitened = np.linalg.solve(factor, similarity(landmarks, landmarks, 0.3)).T
+    assert np.abs(Kernel(landmarks, 0.3)(landmarks) - whitened).max() < 1e-9

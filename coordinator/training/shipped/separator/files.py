@@ -10,8 +10,8 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from coordinator.training.encoders.export import OPSET
 from coordinator.training.shipped.separator.network import WIDTH, Separator
+from edge_sdk.learning.tensors import OPSET
 from edge_sdk.methods.separator.network import PARTS, SIDE, TYPES_FILE
 
 _HALF, _TURNED = "half/", "turned/"
