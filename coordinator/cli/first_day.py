@@ -46,11 +46,11 @@ def build(plaid: str, out: Path, signature: str, houses: tuple[str, ...], applia
 def encoder(plaid: str, out: Path) -> None:
     """Distil the built-in image encoder from ImageNet networks, on PLAID's waveforms and simulated appliances."""
     with naming_extras():
-        from coordinator.training.shipped.encoder import Recipe, train_encoder
+        from coordinator.training.shipped.encoder import EncoderRecipe, train_encoder
 
     out.parent.mkdir(parents=True, exist_ok=True)
     click.echo("Training takes about three minutes.", err=True)
-    out.write_bytes(train_encoder(plaid, Recipe()))
+    out.write_bytes(train_encoder(plaid, EncoderRecipe()))
     click.echo(f"Wrote the encoder to {out}. If it replaces the one that ships, run `fedcoord first-day build` next.")
 
 

@@ -1,4 +1,9 @@
-"""How often an untaught meter shows the right name and a wrong one, beside a model fitted on PLAID alone."""
+"""Measuring the shipped model honestly: fit it without some houses, and score it on those.
+
+The model that ships has seen all of PLAID, so its score there means nothing. `Material` and `fit_classifier` make one
+that has not. The functions here do so for each house in turn, for `fedcoord first-day score`. They say how often an
+untaught meter shows the right name and a wrong one, beside a control that was fitted on PLAID's recordings alone.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +27,7 @@ __all__ = ["Material", "fit_classifier"]
 SHIPPED, CONTROL = "shipped", "PLAID only"
 
 _AS_AT_HOME = dict.fromkeys(SUPPLIES, SUPPLIES[0])
+"""Gives every supply the head for 120 V, on which PLAID was recorded."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +51,15 @@ class Score:
         cls, data: str, model: str, vocabulary: Sequence[str], truths: Sequence[str], guesses: Sequence[Guess]
     ) -> "Score":
         """Compare guesses with the true names, however each is spelt."""
-        keys, known = np.array([*map(name_key, truths)]), [*map(name_key, vocabulary[:-1])]
+        keys = np.array([*map(name_key, truths)])
         matches = keys == [name_key(guess.likeliest) for guess in guesses]
         named = np.array([bool(guess.appliance) for guess in guesses])
         shown: dict[str, dict[str, int]] = {}
         for (truth, name), count in sorted(Counter(zip(truths, (g.appliance for g in guesses), strict=True)).items()):
             shown.setdefault(truth, {})[name] = count
-        shares = (named & matches, named & ~matches, np.isin(keys, known), matches)
-        right, wrong, nameable, likeliest_right = (float(share.mean()) for share in shares)
-        return cls(data, model, len(truths), right, wrong, nameable, likeliest_right, shown)
+        right, wrong = float(np.mean(named & matches)), float(np.mean(named & ~matches))
+        nameable = float(np.isin(keys, [*map(name_key, vocabulary[:-1])]).mean())
+        return cls(data, model, len(truths), right, wrong, nameable, float(matches.mean()), shown)
 
 
 def score_unseen_houses(

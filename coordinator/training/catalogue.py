@@ -12,7 +12,7 @@ from coordinator.store import FleetStore
 from coordinator.store.registry import STUDENT
 from coordinator.store.tracks import GroupEntry
 from coordinator.training.encoders import provision
-from coordinator.training.forgetting import StandIns, shipped_names
+from coordinator.training.forgetting import SyntheticExamples, shipped_names
 from coordinator.training.reference import Reference, load_reference
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
@@ -34,7 +34,7 @@ class Catalogue:
         self._store, self._settings, self._given = store, settings, reference
         self._public: dict[tuple[str, BlobRef], Array] = {}
         self._validation: dict[str, tuple[Array, list[str]]] = {}
-        self._stand_ins: dict[tuple[int, str], StandIns] = {}
+        self._synthetic: dict[tuple[int, str], SyntheticExamples] = {}
 
     @cached_property
     def reference(self) -> Reference:
@@ -104,15 +104,15 @@ class Catalogue:
     def below_shipped(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> str:
         """Return how a model that stands in for the shipped head is worse than that; otherwise nothing.
 
-        They are compared on the validation set if it is real, and else on stand-ins for the head's own examples.
+        They are compared on the validation set if it is real, and else on synthetic examples like the head's own.
         """
         learner, prior = self._with_prior(model, read_blob)
         if prior is None:
             return ""
         if self.simulated:
-            if (key := (learner.supply, prior.features.key)) not in self._stand_ins:
-                self._stand_ins[key] = StandIns(prior, learner.supply)
-            return self._stand_ins[key].objection(lambda x: learner.predict(x, {}), model.header.vocabulary)
+            if (key := (learner.supply, prior.features.key)) not in self._synthetic:
+                self._synthetic[key] = SyntheticExamples(prior, learner.supply)
+            return self._synthetic[key].objection(lambda x: learner.predict(x, {}), model.header.vocabulary)
         if (new := self.score(model, read_blob)) is None or new >= (old := self.shipped_score(model, read_blob)):
             return ""
         return f"it scores {new:.3f} in validation, and the shipped head scores {old:.3f}"

@@ -2,7 +2,7 @@
 
 With noise no home scores a model, and simulated appliances say little about real ones. But the shipped head comes with
 the sums that it was fitted from. They give each type's mean, and the spread of examples about their type's mean.
-Stand-in examples are drawn from that Gaussian. Honest homes teach a head more and leave these named as they were,
+Synthetic examples are drawn from that Gaussian. Honest homes teach a head more and leave these named as they were,
 while poison tends to turn some type into another.
 """
 
@@ -16,19 +16,20 @@ from edge_sdk.methods.shipped import Prior
 from firmware_bridge.core.names import name_key
 
 _MOST_LOST = {120: 0.006, 230: 0.075}
-"""By supply: the share of all stand-ins that a model may lose. Honest fleets of PLAID's houses lost up to 0.004.
+"""By supply: the share of all examples that a model may lose. Honest fleets of PLAID's houses lost up to 0.004.
 Nothing behind the head for 230 V was recorded at 230 V, so homes there have more to correct."""
 _MOST_OF_A_TYPE = 0.5
-_A_TYPE = 256
+_A_TYPE = 256  # Synthetic examples.
 
 
-class StandIns:
+class SyntheticExamples:
     """Examples of each type that one shipped head knows. They are the same in every run."""
 
     def __init__(self, prior: Prior, supply: int) -> None:
         self._prior, self._most_lost = prior, _MOST_LOST[supply]
         self._means = (prior.cross / np.maximum(prior.mass, 1e-9)).T
-        squares, vectors = np.linalg.eigh((prior.gram - prior.cross @ self._means) / prior.mass.sum())
+        covariance = (prior.gram - prior.cross @ self._means) / prior.mass.sum()  # Within types, pooled.
+        squares, vectors = np.linalg.eigh(covariance)
         spread = (vectors * np.sqrt(np.maximum(squares, 0))) @ vectors.T
         self._offsets = np.random.default_rng(0).normal(size=(_A_TYPE, len(spread))) @ spread
 
@@ -44,7 +45,8 @@ class StandIns:
                 masses.append(mass)
         if not lost:
             return ""
-        overall, worst = np.average([*lost.values()], weights=masses), max(lost, key=lambda name: lost[name])
+        overall = np.average([*lost.values()], weights=masses)
+        worst = max(lost, key=lambda name: lost[name])
         if overall <= self._most_lost and lost[worst] <= _MOST_OF_A_TYPE:
             return ""
         return f"it loses {overall:.1%} of the shipped head's typical examples, and {lost[worst]:.0%} of {worst}"

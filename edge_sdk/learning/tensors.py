@@ -48,8 +48,6 @@ def to_onnx(module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], **optio
     with warnings.catch_warnings(), torch.no_grad():
         # The tracing exporter warns that it is the older one. The newer needs another library and far longer.
         warnings.simplefilter("ignore")
-        examples, names = tuple(inputs.values()), list(inputs)
-        torch.onnx.export(
-            module.eval(), examples, file, input_names=names, opset_version=OPSET, dynamo=False, **options
-        )
+        options |= {"input_names": list(inputs), "opset_version": OPSET, "dynamo": False}
+        torch.onnx.export(module.eval(), tuple(inputs.values()), file, **options)
     return bytes(file.getvalue())

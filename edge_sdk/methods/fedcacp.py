@@ -124,7 +124,7 @@ class FedCACPLearner(NetworkLearner[FedCACPSettings]):
             s = 1 - r
         logits = head_logits(own, s * h)  # (10) to (12)
         if settings.global_head:
-            logits = logits + head_logits(self.arrays, r * h)
+            logits += head_logits(self.arrays, r * h)
 
         def back(by_logits: Array) -> tuple[Array, Array | float, Arrays]:
             by_global, by_personal = by_logits @ self.arrays[WEIGHT], by_logits @ own[WEIGHT]

@@ -1,7 +1,8 @@
 """Embedding thousands of images on a GPU, with the very network that the meters run.
 
-onnxruntime's usual wheel has no GPU provider, and the fleet's files take one image at a time. So torch carries out
-the file's operations on batches. It rounds as an int8 file does, since the fleet's heads were trained on that.
+onnxruntime's usual wheel has no GPU provider, and the fleet's files take one image at a time. So torch carries out the
+file's operations on batches. It rounds as an int8 file does, since the fleet's heads were trained on that. If a few
+rows differ from onnxruntime's by over a tenth of their length, onnxruntime does the work.
 """
 
 import logging
@@ -66,13 +67,11 @@ class BatchedNetwork:
         self._constants = {tensor.name: constant(tensor) for tensor in graph.initializer}
         self._steps: list[tuple[Callable[..., Tensor], list[str], dict[str, Any], str]] = []
         for node in graph.node:
-            attributes, output = (
-                {each.name: helper.get_attribute_value(each) for each in node.attribute},
-                node.output[0],
-            )
+            attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+            output = node.output[0]
             if node.op_type == "Constant":
                 self._constants[output] = constant(attributes["value"])
-            elif self._constants.keys() >= set(node.input):
+            elif self._constants.keys() >= set(node.input):  # Weights are dequantised once, here.
                 self._constants[output] = _OPERATIONS[node.op_type](*map(self._constants.get, node.input), **attributes)
             else:
                 self._steps.append((_OPERATIONS[node.op_type], list(node.input), attributes, output))
@@ -84,7 +83,7 @@ class BatchedNetwork:
         for operation, inputs, attributes, output in self._steps:
             values[output] = operation(*map(values.get, inputs), **attributes)
             for name in {name for name in inputs if self._last_use[name] == output}:
-                del values[name]
+                del values[name]  # A batch's activations would otherwise fill the card.
         return values[self._output].flatten(1)
 
 

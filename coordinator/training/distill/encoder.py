@@ -6,6 +6,7 @@ public directions still hold for the new encoder. Meters keep the waveforms of t
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -55,18 +56,21 @@ def trained_encoder(
     mapping = feature_map(features, None)
     assert isinstance(mapping, BlockMap)
     varied, sources, near = vary(public, settings.samples, np.random.default_rng(seed))
-    observations, sources = [*public, *varied], np.r_[np.arange(len(public)), sources]
-    x, near = mapping(observations), np.r_[np.ones(len(public), bool), near]
+    observations = [*public, *varied]
+    sources = np.r_[np.arange(len(public)), sources]
+    near = np.r_[np.ones(len(public), bool), near]
+    x = mapping(observations)
     # A close variation is still its source's appliance. Of a far one the fleet knows nothing, so its scores stay.
     targets = np.where(near[:, None], ensemble[sources], softmax(x @ head))
 
+    # Only the images' columns change. The head is linear, so the logits move by that change times its rows for them.
+    tensor = partial(torch.tensor, dtype=torch.float32, device=device)
     columns = np.r_[tuple(mapping.blocks[kind] for kind in IMAGES)]
-    side, scales = features.parameters["side"], np.array([SCALES[kind] for kind in IMAGES])[:, None]
-    images = np.array([[np.squeeze(image_of(seen, kind, side)) for kind in IMAGES] for seen in observations])
-    arrays = (images, x[:, columns], x @ head, head[columns], scales, targets)
-    pictures, before, logits, weights, lengths, wanted = (
-        torch.tensor(a, dtype=torch.float32, device=device) for a in arrays
-    )
+    side = features.parameters["side"]
+    pictures = tensor(np.array([[image_of(seen, kind, side) for kind in IMAGES] for seen in observations]))
+    lengths = tensor([[SCALES[kind]] for kind in IMAGES])
+    before, weights = tensor(x[:, columns]), tensor(head[columns])
+    logits, wanted = tensor(x @ head), tensor(targets)
     network = BuiltinEncoder.from_onnx().to(device)
 
     def losses(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +82,8 @@ def trained_encoder(
     checked = torch.arange(len(public), device=device)
     with torch.no_grad():
         loss_before = float(losses(checked)[0])
-    optimiser, order = torch.optim.Adam(network.parameters(), _PACE * settings.learning_rate), torch.manual_seed(seed)
+    optimiser = torch.optim.Adam(network.parameters(), _PACE * settings.learning_rate)
+    order = torch.manual_seed(seed)
     for _ in range(settings.encoder_epochs):
         shuffled = torch.randperm(len(x), generator=order).to(device)
         for rows in shuffled.tensor_split(math.ceil(len(x) / settings.batch_size)):

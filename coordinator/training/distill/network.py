@@ -1,7 +1,10 @@
-"""The student in torch: a small encoder of V-I images, and a head that also sees the power."""
+"""The student in torch: a small encoder of V-I images, and a two-layer head that also sees the power.
+
+It ships as an ordinary model: the encoder in ONNX, and the head as the arrays of an `mlp`. On a GPU all images stay on
+the card, the passes are replayed, and a card that has bfloat16 uses it.
+"""
 
 import math
-from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import pairwise
 
@@ -45,7 +48,8 @@ def train(student: Student, images: Tensor, power: Tensor, targets: Tensor, sett
     mixed = has_bfloat16(device)  # It has float32's range, so the loss needs no scaling.
     student.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     images = images.contiguous(memory_format=torch.channels_last)
-    steps = settings.epochs * math.ceil(len(images) / settings.batch_size)
+    batches = math.ceil(len(images) / settings.batch_size)
+    steps = settings.epochs * batches
     optimiser = torch.optim.AdamW(student.parameters(), weight_decay=0.01, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, settings.learning_rate, total_steps=steps + 1)
     passes, one = Passes(student.parameters(), record=can_record(device)), torch.ones((), device=device)
@@ -55,15 +59,11 @@ def train(student: Student, images: Tensor, power: Tensor, targets: Tensor, sett
             logits = student(images[rows], power[rows])
         return functional.cross_entropy(logits.float(), targets[rows])
 
-    for rows in _batches(len(images), settings, device):
-        passes.forward(loss, rows)
-        passes.backward(one)
-        optimiser.step()
-        schedule.step()
+    for _ in range(settings.epochs):
+        for rows in torch.randperm(len(images), device=device).tensor_split(batches):
+            passes.forward(loss, rows)
+            passes.backward(one)
+            optimiser.step()
+            schedule.step()
     optimiser.zero_grad()
     student.eval()
-
-
-def _batches(count: int, settings: DistillSettings, device: torch.device) -> Iterator[Tensor]:
-    for _ in range(settings.epochs):
-        yield from torch.randperm(count, device=device).tensor_split(math.ceil(count / settings.batch_size))

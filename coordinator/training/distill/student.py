@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -44,13 +43,9 @@ def distill(store: FleetStore, catalogue: Catalogue | None = None) -> Version:
     catalogue = catalogue or Catalogue(store, settings)
     if not ensemble.versions:
         raise Refusal("the fleet has no model to distil yet; `fedcoord status` says what it waits for")
-    observations, targets = _lessons(ensemble, catalogue, settings.distill, np.random.default_rng(settings.seed))
+    observations, targets = _training_set(ensemble, catalogue, settings.distill, np.random.default_rng(settings.seed))
     device = best_device()
-    _log.info(
-        "training the student on %d images, on the %s",
-        len(targets),
-        "GPU" if device.type == "cuda" else "CPU",
-    )
+    _log.info("training the student on %d images, on the %s", len(targets), "GPU" if device.type == "cuda" else "CPU")
     images, power = inputs(observations)
     torch.manual_seed(settings.seed)
     student = Student(len(ensemble.vocabulary))
@@ -58,8 +53,7 @@ def distill(store: FleetStore, catalogue: Catalogue | None = None) -> Version:
     train(student, x, beside, wanted, settings.distill)
     student.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     encoder = export(student.encoder, {"image": images[:_CHECKED]})
-    model = _as_model(student, encoder, ensemble.vocabulary, targets.sum(axis=0) > _LEAST_MASS)
-    model = replace(model, header=replace(model.header, second_opinion=ensemble.second_opinion))
+    model = _as_model(student, encoder, ensemble, known=targets.sum(axis=0) > _LEAST_MASS)
     _check(student, model, encoder, observations[:_CHECKED])
     note = "from " + ", ".join(f"{version.track} {version.number}" for version in ensemble.versions)
     with store.db.transaction():
@@ -74,7 +68,7 @@ def inputs(observations: Sequence[Observation]) -> tuple[Array, Array]:
     return images, power_code(quantity_table(observations))
 
 
-def _lessons(
+def _training_set(
     ensemble: Ensemble, catalogue: Catalogue, settings: DistillSettings, rng: np.random.Generator
 ) -> tuple[list[Observation], Array]:
     """Return observations and the fleet's soft labels for them."""
@@ -85,7 +79,7 @@ def _lessons(
         ensemble.use_maps(partial(batched_map, sample=public, device=device))
     varied, sources, near = vary(public, settings.samples, rng)
     own, others = ensemble.probabilities(public), ensemble.probabilities(varied)
-    if labels is not None:
+    if labels is not None:  # The meters' own labels also hold for a variation that stays near its source.
         own, others = normalised(own + labels), normalised(others + labels[sources] * near[:, None])
     repeats = max(round(_PUBLIC_SHARE * len(varied) / len(public)), 1)
     observations, targets = [*public * repeats, *varied], np.concatenate([*[own] * repeats, others])
@@ -94,21 +88,15 @@ def _lessons(
     return [observations[row] for row in rows], targets[rows]
 
 
-def _as_model(student: Student, encoder: bytes, vocabulary: tuple[str, ...], known: Array) -> Model:
+def _as_model(student: Student, encoder: bytes, ensemble: Ensemble, known: Array) -> Model:
     weights = to_arrays(student.state_dict())
     arrays = {f"mlp.0.{part}": weights[f"hidden.{part}"] for part in ("weight", "bias")}
     arrays |= {WEIGHT: weights["head.weight"], BIAS: weights["head.bias"], "known": known}
-    parameters = {
-        "side": SIDE,
-        "size": EMBEDDING,
-        "power": True,
-        "digest": hashlib.sha256(encoder).hexdigest(),
-    }
+    parameters = {"side": SIDE, "size": EMBEDDING, "power": True, "digest": hashlib.sha256(encoder).hexdigest()}
     features = FeatureSpec(_SIGNATURE, STUDENT, parameters)
-    return Model(
-        ModelHeader(STUDENT, {}, vocabulary, features, STUDENT, files={"encoder": BlobRef.of(encoder)}),
-        arrays,
-    )
+    files, defers = {"encoder": BlobRef.of(encoder)}, ensemble.second_opinion
+    header = ModelHeader(STUDENT, {}, ensemble.vocabulary, features, STUDENT, files=files, second_opinion=defers)
+    return Model(header, arrays)
 
 
 def _check(student: Student, model: Model, encoder: bytes, observations: Sequence[Observation]) -> None:

@@ -16,11 +16,13 @@ def vary(public: Sequence[Observation], count: int, rng: np.random.Generator) ->
     sources, near = rng.integers(len(public), size=count), rng.random(count) >= FAR_SHARE
     varied = []
     for source, close in zip(sources.tolist(), near, strict=True):
-        seen, reach = public[source], 0.1 if close else 1.0
+        seen = public[source]
+        reach = 0.1 if close else 1.0  # Scales every change below.
         current = seen.current - seen.current.mean()
         other = public[int(rng.integers(len(public)))].current.mean(axis=0)
         if not close and other.shape == current.shape[1:]:
-            current = current + (other - other.mean()) * (rng.random() ** 2 * current.std() / max(other.std(), 1e-9))
+            share = rng.random() ** 2 * current.std() / max(other.std(), 1e-9)  # Of a second load, as in a hairdryer.
+            current = current + (other - other.mean()) * share
         current = _filtered(current, reach, rng) * np.exp(0.8 * reach * rng.standard_normal())
         current += rng.standard_normal(current.shape) * current.std() * 0.05 * reach * rng.random() ** 2
         voltage = seen.voltage * (1 + 0.02 * rng.standard_normal())

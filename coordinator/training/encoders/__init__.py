@@ -1,4 +1,13 @@
-"""The encoders that a fleet offers, made ready for its meters. Only the ImageNet networks need torch."""
+"""The encoders that a fleet offers, made ready for its meters. `edge_sdk.features.encoders` is what runs them.
+
+`provision` fixes a group's feature map when its first meter arrives. Its file, if it has one, comes from one of these:
+
+    builtin   the small network that ships, and its definition in torch
+    imagenet  a frozen ImageNet network, exported through `export`
+    own       an operator's ONNX file
+
+Only the ImageNet networks need torch.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -41,26 +50,29 @@ def provision(
         if encoder != "builtin":
             raise SettingError(f"the signature blocks has the encoder builtin, not {encoder!r}")
         return blocks_spec(), builtin_file()
-    marks = {} if signature in SIGNATURES else {"signature": signature_plugin(signature).checksum}
+    checksums = {} if signature in SIGNATURES else {"signature": signature_plugin(signature).checksum}
     if not is_image(signature):
         if encoder != "raw" or signature == "power":
             raise SettingError(f"the signature {signature} has no encoder {encoder!r}")
         spec, file = FeatureSpec(signature, encoder), None
     elif encoder in settings.names:
-        spec, file = _built_in(signature, encoder, public, settings.of(encoder))
+        spec, file = _image_map(signature, encoder, public, settings.of(encoder))
     elif encoder in ENCODER_PLUGINS:
         own = encoder_plugin(encoder, settings.side)
         parameters = {"side": settings.side, "size": own.shape[0], "power": settings.power} | settings.scaling
-        spec, file, marks["encoder"] = FeatureSpec(signature, encoder, parameters), None, own.checksum
+        spec, file = FeatureSpec(signature, encoder, parameters), None
+        checksums["encoder"] = own.checksum
     else:
         raise SettingError(
             f"the encoder for {signature} must be one of {', '.join([*settings.names, *ENCODER_PLUGINS.names()])}, "
             f"not {encoder!r}; an ONNX file of your own gets its name in the table [encoders.files]"
         )
-    return replace(spec, parameters=spec.parameters | {CHECKSUMS: marks}) if marks else spec, file
+    if checksums:
+        spec = replace(spec, parameters=spec.parameters | {CHECKSUMS: checksums})
+    return spec, file
 
 
-def _built_in(
+def _image_map(
     signature: str, encoder: str, public: Sequence[Observation], settings: EncoderSettings
 ) -> tuple[FeatureSpec, bytes | None]:
     if encoder == "raw":
@@ -71,7 +83,7 @@ def _built_in(
     network, _, form = encoder.partition("-")
     if encoder in settings.files:
         model, side, size = read_own(settings.files[encoder], settings.side)
-    elif form == "whole":
+    elif form == "whole":  # The method trains the network itself, so the map gives it the image.
         parameters = {"network": network, "input_side": settings.side, "weights": settings.weights}
         side = min(settings.side, IMAGE_SIDE) if signature == "vi" else settings.side
         return FeatureSpec(signature, "raw", parameters | {"side": side} | settings.scaling), None
@@ -79,7 +91,8 @@ def _built_in(
         with naming_extras():
             from coordinator.training.encoders.imagenet import exported
 
-            model = exported(network, signature, None if form else public, settings)
+            calibration = None if form else public  # The forms `float` and `paper` are not quantised.
+            model = exported(network, signature, calibration, settings)
         side, size = settings.side, IMAGENET_NETWORKS[network]
     digest = hashlib.sha256(model).hexdigest()
     parameters = {"side": side, "size": size, "power": settings.power, "digest": digest}

@@ -45,8 +45,10 @@ def exported(network: str, signature: str, public: Sequence[Observation] | None,
     own = None if settings.weights in PUBLISHED else pretrained(network, settings.weights)
     probe = np.random.default_rng(0).random((1, 3, settings.side, settings.side), np.float32)
     images = [] if public is None else [image_of(o, signature, settings.side) for o in _calibration(public)]
+    # Published weights are known by their source's name, and a folder's by their values.
     key = hashlib.sha256(b"" if own else settings.weights.encode())
-    for array in (probe, *images, *(tensor.numpy() for tensor in (own.state_dict().values() if own else ()))):
+    own_weights = [tensor.numpy() for tensor in own.state_dict().values()] if own else []
+    for array in (probe, *images, *own_weights):
         key.update(np.ascontiguousarray(array).data)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edge-sdk", "encoders")
     file = cache / f"{network}-{EXPORT_FORMAT}-{key.hexdigest()[:16]}"

@@ -31,7 +31,7 @@ def read_own(path: str, default_side: int) -> tuple[bytes, int, int]:
         if not np.isfinite(embedding).all():
             raise DataError("it returns numbers that are not finite")
     except OSError as error:
-        raise DataError(f"{file}: {error.strerror}; mend its path in [encoders.files]") from error
+        raise DataError(f"{file}: {error.strerror}; correct its path in [encoders.files]") from error
     except DataError as error:
         raise DataError(f"{file}: {str(error).rstrip('. ')}; {_WANTED}") from error
     return model, side, len(embedding)

@@ -111,7 +111,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         name, graph = ufunc.__name__, self.graph
-        if method != "__call__" or options:
+        if method != "__call__" or options.keys() - {"out"}:  # After `x += y`, Python binds `x` to what this returns.
             return NotImplemented
         if name == "square":
             return self * self

@@ -1,8 +1,11 @@
-"""Train the image encoder that ships, by distilling ImageNet networks into a small one.
+"""Trains the image encoder that ships, by distilling ImageNet networks into a small one.
 
-The teachers see a clean cycle, and the student sees what a random meter makes of it. So the student learns the
-teachers' description of a shape, and to look past noise, a clamp's errors and what other loads leave behind. A second
-loss, on simulated appliances only, keeps their circuits apart. PLAID's labels are never read.
+The teachers, timm's ResNet18 and ResNet50, see a clean cycle: each of PLAID's, copies of those on other supplies, and
+simulated ones. The student sees what several random meters make of it, and learns the main components of the teachers'
+embeddings. So it learns their description of a shape, and to look past noise, a clamp's errors and what other loads
+leave behind. A second loss, on simulated appliances only, keeps their circuits apart. PLAID's labels are never read.
+
+It is seeded, but torch rounds differently from one processor to another, and a new file is a new feature map.
 """
 
 import logging
@@ -18,7 +21,7 @@ from torch.nn import functional
 from coordinator.training.encoders.builtin import BuiltinEncoder
 from coordinator.training.encoders.imagenet import Frozen
 from coordinator.training.shipped.measuring import measured, remeasured
-from coordinator.training.shipped.simulated import DESIGNS, NO_DESIGN, Load, simulated_house
+from coordinator.training.shipped.simulated import DESIGNS, NO_DESIGN, CleanCycle, simulated_house
 from edge_sdk.core.observation import Observation
 from edge_sdk.features.encoders.builtin import SIDE, SIZE
 from edge_sdk.features.encoders.images import IMAGES, image_of
@@ -39,7 +42,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EncoderRecipe:
     """How much to train on, and for how long."""
 
     teachers: tuple[str, ...] = ("resnet18", "resnet50")
@@ -52,7 +55,7 @@ class Recipe:
     epochs: int = 12
 
 
-def train_encoder(cycles: str | Path, recipe: Recipe) -> bytes:
+def train_encoder(cycles: str | Path, recipe: EncoderRecipe) -> bytes:
     """Return the ONNX file of a newly trained encoder.
 
     Args:
@@ -75,12 +78,14 @@ def train_encoder(cycles: str | Path, recipe: Recipe) -> bytes:
     return student.to_onnx()
 
 
-def _recorded_loads(cycles: str | Path, copies: int, rng: np.random.Generator) -> list[Load]:
+def _recorded_loads(cycles: str | Path, copies: int, rng: np.random.Generator) -> list[CleanCycle]:
     recorded = [example.observation for example in observe(open_dataset(cycles))]
     if not recorded or not all(seen.has_waveform for seen in recorded):
         raise DataError(f"{cycles} holds no waveforms; give PLAID's recordings or its cycles")
     moved = [remeasured(seen, rng.uniform(*_VOLTS), rng) for seen in recorded for _ in range(copies)]
-    return [Load("", NO_DESIGN, seen.voltage.mean(axis=0), seen.current.mean(axis=0)) for seen in recorded + moved]
+    return [
+        CleanCycle("", NO_DESIGN, seen.voltage.mean(axis=0), seen.current.mean(axis=0)) for seen in recorded + moved
+    ]
 
 
 def _teachers_view(clean: Sequence[Observation], kind: str, teachers: Sequence[str]) -> Tensor:
@@ -88,12 +93,14 @@ def _teachers_view(clean: Sequence[Observation], kind: str, teachers: Sequence[s
     parts = []
     for name in teachers:
         _log.info("%s looks at %d %s images", name, len(clean), kind)
-        teacher, embeddings = Frozen(pretrained(name, "hub")).eval(), []
+        teacher = Frozen(pretrained(name, "hub")).eval()
+        embeddings = []
         for start in range(0, len(clean), _BATCH):
             images = np.array([image_of(seen, kind, _TEACHER_SIDE) for seen in clean[start : start + _BATCH]])
             with torch.no_grad():
                 embeddings.append(functional.normalize(teacher(torch.tensor(images))))
-        centred = (whole := torch.cat(embeddings)) - whole.mean(dim=0)
+        whole = torch.cat(embeddings)
+        centred = whole - whole.mean(dim=0)
         parts.append(centred / centred.norm())  # Each teacher has the same say.
     joined = torch.cat(parts, dim=1)
     variances, directions = torch.linalg.eigh(joined.T @ joined)
@@ -101,7 +108,7 @@ def _teachers_view(clean: Sequence[Observation], kind: str, teachers: Sequence[s
     return functional.normalize(joined @ directions[:, -SIZE:] / variances[-SIZE:] ** 0.25)
 
 
-def _students_view(load: Load, views: int, rng: np.random.Generator) -> Tensor:
+def _students_view(load: CleanCycle, views: int, rng: np.random.Generator) -> Tensor:
     """Return views × `IMAGES` × 3 × `SIDE` × `SIDE`, in bytes to save memory."""
     images = []
     for _ in range(views):
@@ -114,7 +121,8 @@ def _students_view(load: Load, views: int, rng: np.random.Generator) -> Tensor:
 
 def _distil(images: Tensor, targets: Tensor, designs: Tensor, epochs: int) -> BuiltinEncoder:
     """Fit a student to `targets`, loads × `IMAGES` × `SIZE`, from each of a load's views."""
-    student, heads = BuiltinEncoder(), nn.ModuleList(nn.Linear(SIZE, len(DESIGNS)) for _ in IMAGES)
+    student = BuiltinEncoder()
+    heads = nn.ModuleList(nn.Linear(SIZE, len(DESIGNS)) for _ in IMAGES)  # For the second loss alone.
     views, pairs = images.shape[1], images.flatten(0, 1)
     batches = [rows for _ in range(epochs) for rows in torch.split(torch.randperm(len(pairs)), _BATCH // len(IMAGES))]
     optimiser = torch.optim.AdamW([*student.parameters(), *heads.parameters()], weight_decay=0.05)

@@ -1,4 +1,7 @@
-"""Fit each supply's head, and choose its threshold on houses that are left out of the fit in turn."""
+"""Fits each supply's head by ridge regression, and chooses the threshold above which a name is shown.
+
+The threshold is the lowest at which wrong names keep to a set share, on houses that are left out of the fit in turn.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -28,7 +31,8 @@ def fit_prior(material: Material, supply: int = 120) -> Prior:
     Raises:
         DataError: No real example is left in the material.
     """
-    provenance, vocabulary, penalty = material.provenance, material.vocabulary, _PENALTY[supply]
+    provenance, vocabulary = material.provenance, material.vocabulary  # Of all the examples, so supplies agree.
+    penalty = _PENALTY[supply]
     material = material.take(material.weights(supply) > 0)
     x, weights = material.x.astype(float), material.weights(supply)
     targets = (material.appliances[:, None] == np.array(vocabulary)).astype(float)
@@ -45,7 +49,7 @@ def fit_prior(material: Material, supply: int = 120) -> Prior:
         own = folds == fold
         scores[own] = left_out_scores(x[own], targets[own], weights[own], inverse, cross)
     withheld = np.isin(vocabulary, _WITHHELD[supply])
-    votes = votes / votes.sum() * ~withheld[proposed(scores)]
+    votes = votes / votes.sum() * ~withheld[proposed(scores)]  # A name that is never shown is never wrong.
     head = Head(inverse @ cross, _threshold(scores, targets, votes, _MOST_WRONG[supply]), withheld)
     return Prior(material.features, vocabulary, gram, cross, weights @ targets, penalty, head, provenance)
 
@@ -97,7 +101,8 @@ def left_out_scores(x: Array, targets: Array, weights: Array, inverse: Array, cr
     `inverse` is that of the penalised Gram matrix, and both it and `cross` are sums that include the rows.
     """
     spread = x @ inverse
-    hat, residuals = spread @ x.T * weights, targets - spread @ cross
+    hat = spread @ x.T * weights
+    residuals = targets - spread @ cross
     return np.asarray(targets - np.linalg.solve(np.eye(len(hat)) - hat, residuals))
 
 

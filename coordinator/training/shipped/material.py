@@ -1,4 +1,14 @@
-"""The examples that the shipped model is fitted on, and what each weighs on each supply."""
+"""The examples that the shipped model is fitted on, and what each weighs on each supply.
+
+    Kind        What it is                                      At 120 V   At 230 V
+    recorded    PLAID's table as it is                          1          0
+    remeasured  the same, as another meter might measure it     0.3        0
+    travelled   the same again, as if built for 230 V           0          0.25
+    simulated   houses of `simulated`, on either supply         0.02       0.05
+
+A weight is that of one house's examples of one appliance, so an appliance that was switched often counts no more.
+PLAID's table has no waveforms and no runs, so the heads of the images and of the run are fitted on simulation alone.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -34,8 +44,8 @@ _SOURCES = (
     "PLAID (Gao et al. 2014, Medico et al. 2018), CC BY 4.0; its quantities as reduced in zhz-yan/TRFNILM",
     "simulated appliances",
 )
-_COPIES = 3
-_WITH_RUN = 0.3
+_COPIES = 3  # Of each recorded example, for each supply.
+_WITH_RUN = 0.3  # The share of simulated examples that have the block `run`.
 _SIMULATED = {SIMULATED_120: (40, 100, 130), SIMULATED_230: (120, 200, 250)}  # Houses, and their least and most volts.
 _SEED = 7_000_003  # As with the reference sets, no simulated house or experiment draws from it.
 _NAMES = {name_key(name): name for name in NAMED}

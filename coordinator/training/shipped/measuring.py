@@ -1,4 +1,9 @@
-"""A real or simulated appliance as another meter, on another supply, might have measured it."""
+"""A real or simulated appliance as another meter, on another supply, might have measured it.
+
+PLAID's clamp leads by 4° at a kilowatt and by 14° at 20 W, which its bulbs and heaters show, and many of its recordings
+have half of the usual rating. A head that was fitted on it as it is would learn those errors. So they are taken out
+here, and another clamp's error, another supply's distortion and noise are put in.
+"""
 
 from dataclasses import replace
 
@@ -85,7 +90,8 @@ def narrowed(adapter: Observation, rng: np.random.Generator) -> Observation:
     # For a bell-shaped pulse, the logarithm of each harmonic's ratio goes with the square of the width.
     odd = np.array([row[f"h{order}_a"] / row["h1_a"] for order in _MAINS_DISTORTION]) ** width**2
     thd = np.sqrt((1 + row["thd"] ** 2) / width - 1)
-    angle, crest = np.arctan2(row["q_var"], row["p_w"]), row["i_peak_a"] / row["i_rms_a"] / np.sqrt(width)
+    angle = np.arctan2(row["q_var"], row["p_w"])
+    crest = row["i_peak_a"] / row["i_rms_a"] / np.sqrt(width)
     return _row(row["s_va"] / np.sqrt(width), row["s_va"] / row["i_rms_a"], angle, crest, odd, thd)
 
 
@@ -99,6 +105,7 @@ def calibrated(recorded: Observation) -> Observation:
 def _remeasured_row(
     row: dict[str, float], s_va: float, lag_rad: float, volts: float, rng: np.random.Generator
 ) -> Observation:
+    """Do to a table's row what `measured` does to a waveform. `odd` and `rest` are ratios to the fundamental."""
     angle = np.arctan2(row["q_var"], row["p_w"]) + lag_rad + rng.normal(0, _CLAMP_ERROR_RAD)
     odd = np.array([row[f"h{order}_a"] for order in _MAINS_DISTORTION]) / max(row["h1_a"], 1e-9)
     rest = np.sqrt(max(row["thd"] ** 2 - odd @ odd, 0))

@@ -22,7 +22,7 @@ _MINUTE, _HOUR = 60.0, 3600.0
 
 
 @dataclass(frozen=True)
-class Load:
+class CleanCycle:
     """One appliance's own waveform, before any meter has measured it."""
 
     appliance: str
@@ -44,49 +44,49 @@ class _House:
     hz: float
     shape: Wave
 
-    def between(self, low: float, high: float) -> float:
+    def uniform(self, low: float, high: float) -> float:
         return float(self.rng.uniform(low, high))
 
-    def spread(self, low: float, high: float) -> float:
+    def log_uniform(self, low: float, high: float) -> float:
         return float(low * (high / low) ** self.rng.random())
 
     def element(self, least_w: float, most_w: float) -> Wave:
-        return self.spread(least_w, most_w) * circuits.resistor(self.shape)
+        return self.log_uniform(least_w, most_w) * circuits.resistor(self.shape)
 
     def capacitor(self, least_uf: float, most_uf: float) -> Wave:
-        return self._var(self.spread(least_uf, most_uf)) * circuits.capacitor(self.shape)
+        return self._var(self.log_uniform(least_uf, most_uf)) * circuits.capacitor(self.shape)
 
     def motor(self, least_w: float, most_w: float, least_deg: float, most_deg: float) -> Wave:
         """A shaded-pole or split-phase motor, or a pump: one winding, with nothing to correct its lag."""
-        shape = circuits.induction_motor(self.shape, self.between(least_deg, most_deg), self.spread(0.08, 0.7))
-        return self.spread(least_w, most_w) * shape
+        shape = circuits.induction_motor(self.shape, self.uniform(least_deg, most_deg), self.log_uniform(0.08, 0.7))
+        return self.log_uniform(least_w, most_w) * shape
 
     def capacitor_motor(self, least_w: float, most_w: float, least_share: float, most_share: float) -> Wave:
         """The share is the second winding's. A fan's lower speeds tap the main winding, which raises it."""
-        main = circuits.induction_motor(self.shape, self.between(25, 55), self.spread(0.03, 0.8))
-        second = circuits.capacitor_winding(self.shape, self.between(35, 75), self.spread(2, 7))
-        both = main / main.std() + self.spread(least_share, most_share) * second / second.std()
-        return np.asarray(self.spread(least_w, most_w) * both / np.mean(both * self.shape))
+        main = circuits.induction_motor(self.shape, self.uniform(25, 55), self.log_uniform(0.03, 0.8))
+        second = circuits.capacitor_winding(self.shape, self.uniform(35, 75), self.log_uniform(2, 7))
+        both = main / main.std() + self.log_uniform(least_share, most_share) * second / second.std()
+        return np.asarray(self.log_uniform(least_w, most_w) * both / np.mean(both * self.shape))
 
     def brushed(self, least_w: float, most_w: float, most_deg: float) -> Wave:
-        shape = circuits.universal_motor(self.shape, self.between(5, most_deg), self.between(0.5, 2))
-        return self.spread(least_w, most_w) * shape
+        shape = circuits.universal_motor(self.shape, self.uniform(5, most_deg), self.uniform(0.5, 2))
+        return self.log_uniform(least_w, most_w) * shape
 
     def triac(self, least_w: float, most_w: float, least_deg: float, most_deg: float) -> Wave:
-        shape = circuits.triac_motor(self.shape, self.between(least_deg, most_deg), self.between(8, 25))
-        return self.spread(least_w, most_w) * shape
+        shape = circuits.triac_motor(self.shape, self.uniform(least_deg, most_deg), self.uniform(8, 25))
+        return self.log_uniform(least_w, most_w) * shape
 
     def dimmed(self, least_w: float, most_w: float) -> Wave:
-        return self.spread(least_w, most_w) * circuits.phase_cut(self.shape, self.between(30, 140))
+        return self.log_uniform(least_w, most_w) * circuits.phase_cut(self.shape, self.uniform(30, 140))
 
     def half_wave(self, least_w: float, most_w: float) -> Wave:
-        return self.spread(least_w, most_w) * circuits.half_wave(self.shape)
+        return self.log_uniform(least_w, most_w) * circuits.half_wave(self.shape)
 
     def adapter(self, least_w: float, most_w: float, least_load: float) -> Wave:
         """A universal supply of this rating, with no power-factor correction. Its capacitor is sized for 100 V."""
-        rated_w = self.spread(least_w, most_w)
-        watts, microfarads = rated_w * self.between(least_load, 1.1), rated_w * self.between(1.3, 2.4)
-        ohms, henries = self.spread(60, 400) / rated_w, self.spread(1e-4, 2e-3)
+        rated_w = self.log_uniform(least_w, most_w)
+        watts, microfarads = rated_w * self.uniform(least_load, 1.1), rated_w * self.uniform(1.3, 2.4)
+        ohms, henries = self.log_uniform(60, 400) / rated_w, self.log_uniform(1e-4, 2e-3)
         load_ohms = self.volts**2 / watts
         series = ohms / load_ohms, 2 * np.pi * self.hz * henries / load_ohms
         pulses = circuits.bridge(self.shape, self._var(microfarads) / watts, *series)
@@ -94,23 +94,23 @@ class _House:
 
     def ballast(self, least_w: float, most_w: float) -> Wave:
         """A lamp's bridge, whose capacitor is as small as the standard on harmonics asks."""
-        parts = self.spread(2.2, 5), self.spread(0.002, 0.02), self.spread(1e-4, 1e-3)
-        return self.spread(least_w, most_w) * circuits.bridge(self.shape, *parts)
+        parts = self.log_uniform(2.2, 5), self.log_uniform(0.002, 0.02), self.log_uniform(1e-4, 1e-3)
+        return self.log_uniform(least_w, most_w) * circuits.bridge(self.shape, *parts)
 
     def drive(self, least_w: float, most_w: float) -> Wave:
         """An inverter or an old computer: a bridge behind a choke."""
-        parts = self.spread(4, 40), self.spread(0.003, 0.02), self.spread(0.002, 0.08)
-        return self.spread(least_w, most_w) * circuits.bridge(self.shape, *parts)
+        parts = self.log_uniform(4, 40), self.log_uniform(0.003, 0.02), self.log_uniform(0.002, 0.08)
+        return self.log_uniform(least_w, most_w) * circuits.bridge(self.shape, *parts)
 
     def corrected(self, least_w: float, most_w: float, most_uf: float, most_gap: float) -> Wave:
         """The larger the supply, the stricter the standard on harmonics, and the less its gap at the zero crossing."""
-        shape = circuits.corrected_supply(self.shape, self.between(0.03, most_gap))
-        return self.spread(least_w, most_w) * shape + self.capacitor(most_uf / 8, most_uf)
+        shape = circuits.corrected_supply(self.shape, self.uniform(0.03, most_gap))
+        return self.log_uniform(least_w, most_w) * shape + self.capacitor(most_uf / 8, most_uf)
 
     def core(self, least_w: float, most_w: float, least_peak: float, most_peak: float) -> Wave:
         knee = int(self.rng.choice((5, 7, 9, 11)))
-        shape = circuits.transformer(self.shape, self.spread(least_peak, most_peak), knee)
-        return self.spread(least_w, most_w) * shape
+        shape = circuits.transformer(self.shape, self.log_uniform(least_peak, most_peak), knee)
+        return self.log_uniform(least_w, most_w) * shape
 
     def cold_magnetron(self) -> Wave:
         """A microwave's first seconds. Its filament is cold, so its small transformer saturates with no load."""
@@ -118,8 +118,8 @@ class _House:
 
     def magnetron(self) -> Wave:
         """The doubler's capacitor makes the tube's current lead, which offsets some of the magnetising current."""
-        shape = circuits.magnetron(self.shape, self.between(0.3, 0.9), self.between(0.15, 0.65))
-        return self.spread(850, 1700) * (shape + self.between(0, 0.4) * circuits.capacitor(self.shape))
+        shape = circuits.magnetron(self.shape, self.uniform(0.3, 0.9), self.uniform(0.15, 0.65))
+        return self.log_uniform(850, 1700) * (shape + self.uniform(0, 0.4) * circuits.capacitor(self.shape))
 
     def magnetron_starting(self) -> Wave:
         """The step from a cold tube to one that oscillates. The load takes the core a little out of saturation."""
@@ -127,7 +127,7 @@ class _House:
 
     def blower(self, least_w: float, most_w: float) -> Wave:
         """A hairdryer's DC motor behind a bridge, which conducts only above the back EMF."""
-        return self.spread(least_w, most_w) * circuits.corrected_supply(self.shape, 0.8)
+        return self.log_uniform(least_w, most_w) * circuits.corrected_supply(self.shape, 0.8)
 
     def unit(self, appliance: str) -> Wave:
         """One of the simulated home's appliances, most often in its usual state."""
@@ -201,7 +201,7 @@ _HABITS = {
 }
 
 
-def simulated_house(volts: float, rng: np.random.Generator) -> Iterator[Load]:
+def simulated_house(volts: float, rng: np.random.Generator) -> Iterator[CleanCycle]:
     """Yield one unit of each of `DESIGNS`, and of the simulated home's types, on a random supply of these RMS volts."""
     shape = np.sqrt(2) * np.sin(mains.ANGLES) + distortion(rng, mains.POINTS)
     house, stride = _House(rng, volts, float(rng.choice((50, 60))), shape), mains.POINTS // POINTS
@@ -210,7 +210,7 @@ def simulated_house(volts: float, rng: np.random.Generator) -> Iterator[Load]:
         (appliance if appliance in NAMED else OTHER, NO_DESIGN, house.unit(appliance)) for appliance in APPLIANCES
     ]
     for appliance, design, volt_amps in drawn:
-        yield Load(appliance, design, volts * shape[::stride], volt_amps[::stride] / volts)
+        yield CleanCycle(appliance, design, volts * shape[::stride], volt_amps[::stride] / volts)
 
 
 def simulated_run(appliance: str, rng: np.random.Generator) -> dict[str, float]:

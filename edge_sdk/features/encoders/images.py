@@ -99,7 +99,9 @@ class ImageMap(RawImageMap):
     def of_embeddings(self, embeddings: Array, table: Callable[[], Array]) -> Array:
         """Return the features of n embeddings. `table` gives their `STANDARD_COLUMNS`, if the map reads the power."""
         rows = unit_rows(embeddings) if self._unit_length else embeddings
-        return np.hstack([rows, power_code(table())]) * math.sqrt(0.5) if self._power else rows
+        if self._power:
+            rows = np.hstack([rows, power_code(table())]) * math.sqrt(0.5)
+        return rows
 
     def _embeddings(self, observations: Sequence[Observation]) -> Array:
         return np.array([self._embed(image_of(seen, self._signature, self._side)) for seen in observations], np.float32)
@@ -112,7 +114,8 @@ def power_code(table: Array) -> Array:
     factor. Under them a linear head can pick out a range of watts.
     """
     angles = standardised(table)[:, :3] @ _FREQUENCIES
-    return (np.hstack([np.cos(angles), np.sin(angles)]) / math.sqrt(POWER_SIZE // 2)).astype(np.float32)
+    code: Array = np.hstack([np.cos(angles), np.sin(angles)]) / math.sqrt(POWER_SIZE // 2)
+    return code.astype(np.float32)
 
 
 @functools.cache
@@ -124,5 +127,6 @@ def _overlap(before: int, after: int) -> Array:
 def pixel_overlap(old: Array, width: Array | float, after: int) -> Array:
     """Return after × before, given the old pixels' numbers and their width in new pixels."""
     new = np.arange(after)[:, None]
-    covered: Array = np.minimum((old + 1) * width, new + 1) - np.maximum(old * width, new)
-    return np.maximum(covered, 0).astype(np.float32)
+    covered = np.minimum((old + 1) * width, new + 1) - np.maximum(old * width, new)
+    overlap: Array = np.maximum(covered, 0)
+    return overlap.astype(np.float32)

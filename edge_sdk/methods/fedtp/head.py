@@ -1,10 +1,11 @@
-"""The network's last layer, a 1×1 convolution, in numpy.
+"""The network's last layer, a 1×1 convolution, and its training in numpy while the trunk stays frozen.
 
-Each appliance has an array of its own, 2 × (features + 1): a row for its state and a row for its watts,
-each ending in its bias.
+Each appliance has an array of its own, 2 × (features + 1): a row for its state and a row for its watts, each ending in
+its bias. So a model can gain or lose an appliance, and the others keep what they have learnt.
 """
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -30,9 +31,14 @@ def unstacked(layer: Array, keys: Iterable[str]) -> Arrays:
     return dict(zip(keys, layer.reshape(2, -1, layer.shape[1]).swapaxes(0, 1), strict=True))
 
 
+def logits(layer: Any, features: Any) -> Any:
+    """Turn windows × features × time into windows × outputs × time. It takes torch's tensors as well as arrays."""
+    return layer[:, :-1] @ features + layer[:, -1:]
+
+
 def outputs(layer: Array, features: Array) -> Array:
     """Return windows × outputs × time, each from 0 to 1."""
-    squashed: Array = 0.5 + 0.5 * np.tanh((layer[:, :-1] @ features + layer[:, -1:]) / 2)
+    squashed: Array = 0.5 + 0.5 * np.tanh(logits(layer, features) / 2)  # A sigmoid that cannot overflow.
     return squashed
 
 
@@ -52,7 +58,8 @@ def trained(
     `after_step` is given the number of steps so far, and the layer as it then is.
     """
     optimiser = Adam({"layer": layer.copy()}, 0.0)
-    for done, (features, batch, optimiser.learning_rate) in enumerate(steps, 1):
+    for done, (features, batch, learning_rate) in enumerate(steps, 1):
+        optimiser.learning_rate = learning_rate
         optimiser.step({"layer": gradient(optimiser.parameters["layer"], features, batch)})
         after_step(done, optimiser.parameters["layer"])
     return optimiser.parameters["layer"]

@@ -7,7 +7,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.methods.fedtp.learner import SOURCE, FedTPLearner
 from edge_sdk.methods.fedtp.states import states
-from edge_sdk.methods.fedtp.thermostats import PROGRAMMES, without_clouds, without_thermostats
+from edge_sdk.methods.fedtp.thermostats import WASHERS, without_clouds, without_thermostats
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,14 @@ def infer(learner: FedTPLearner, total_w: Array, personal: Arrays) -> Estimate:
     """
     settings = learner.settings
     # A model that knows a heat pump, or that this house's submeters have fitted, needs to see everything.
-    usual = SOURCE not in personal and {each.keys[0] for each in settings.outputs} <= {"fridge", "freezer", *PROGRAMMES}
+    appliances = {appliance.keys[0] for appliance in settings.outputs}
+    usual = SOURCE not in personal and appliances <= {"fridge", "freezer", *WASHERS}
     judged_w = without_thermostats(total_w, settings.period_s) if settings.guards and usual else total_w
     chance, watts = learner.estimate(judged_w, personal)
     on = np.empty_like(chance)
     for column, appliance in enumerate(settings.outputs):
         on[:, column] = states(chance[:, column], settings.on_probability, appliance.min_on, appliance.min_off)
-        if settings.guards and appliance.keys[0] in PROGRAMMES:
+        if settings.guards and appliance.keys[0] in WASHERS:
             on[:, column] = without_clouds(on[:, column], watts[:, column], total_w, settings.period_s)
     watts = on * watts
     if not (total_w < 0).any():  # With solar power behind the meter, appliances can draw more than it shows.

@@ -1,4 +1,8 @@
-"""FedTP's pyramid network (section 3.4 of the paper), in torch. Loaded only on demand."""
+"""FedTP's pyramid network (section 3.4 of the paper), in torch. Loaded only on demand.
+
+An encoder shortens a window eightfold. Four branches pool that further, each to its own time scale, and a decoder
+brings all five back to the window's length.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -52,10 +56,10 @@ class _Branch(nn.Module):
         pooled = self.convolution(functional.avg_pool1d(encoded, self.pool))
         if self.attention is not None:
             query, key, value = self.attention(pooled.transpose(1, 2)).chunk(3, 2)
-            heed = torch.softmax(query @ key.transpose(1, 2) / self.temperature, 2)
-            pooled = pooled + (heed @ value).transpose(1, 2)
-        stretched: Tensor = functional.interpolate(pooled, scale_factor=self.pool, mode="linear")
-        return stretched
+            attended = torch.softmax(query @ key.transpose(1, 2) / self.temperature, 2)
+            pooled = pooled + (attended @ value).transpose(1, 2)
+        upsampled: Tensor = functional.interpolate(pooled, scale_factor=self.pool, mode="linear")
+        return upsampled
 
 
 class Trunk(nn.Module):

@@ -57,15 +57,17 @@ class Appliance:
 
 @dataclass(frozen=True)
 class FedTPSettings(AveragingSettings):
-    """The table `[fedtp]`. docs/fedtp.md explains its settings."""
+    """The table `[fedtp]`. docs/methods.md explains its settings."""
 
     appliances: tuple[str, ...] = ("fridge", "dishwasher", "washing_machine")
     rules: dict[str, Rule] = field(default_factory=dict)
     period_s: float = 60.0
     scale_w: float = 2000.0
+    """The network sees power in units of this."""
     on_probability: float = 0.5
 
     window: int = 256
+    """In readings."""
     channels: int = 16
     attention: bool = True
     start_from: str = "auto"
@@ -75,11 +77,16 @@ class FedTPSettings(AveragingSettings):
     learning_rate: float = 3e-3
     weight_decay: float = 1e-5
     settle_below: float = 0.5
+    """Batch-norm statistics are frozen once the learning rate is below this share of its start."""
     personal_steps: int = 1000
+    """After the rounds, each house fits a copy of its own for this many steps."""
 
     noise: float = 0.0025
+    """The greatest deviation of the noise on a training window, in units of `scale_w`."""
     mix_alpha: float = 0.2
+    """α of mixup (section 3.3)."""
     remix: float = 0.7
+    """The share of windows that are rebuilt into other homes."""
 
     rounds: int = 80
     server: Literal["average", "yogi"] = "yogi"
@@ -95,7 +102,7 @@ class FedTPSettings(AveragingSettings):
     watts_loss: bool = True
     """Whether the error in watts trains the trunk. It always trains the last layer's rows for watts."""
     guards: bool = True
-    """Whether heat pumps and clouds are kept from being taken for a washing programme."""
+    """Whether heat pumps and clouds are kept from being taken for a washing cycle."""
     optimiser: Literal["adamw", "adam"] = "adamw"
     schedule: Literal["cosine", "plateau"] = "cosine"
     """The rate falls over the rounds, or each meter lowers its own, and sends its best epoch, by validation loss."""

@@ -1,22 +1,20 @@
 """Making, exporting and training the whole network, in torch. Loaded only on demand."""
 
 import functools
-import io
 import math
-import warnings
 from collections.abc import Callable, Iterable
 
 import torch
 from torch.nn import functional
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.learning.tensors import best_device, to_arrays, to_tensors
+from edge_sdk.learning.tensors import best_device, to_arrays, to_onnx, to_tensors
+from edge_sdk.methods.fedtp import head
 from edge_sdk.methods.fedtp.network import Trunk
 from edge_sdk.methods.fedtp.settings import WINDOW_STEP, FedTPSettings
 from edge_sdk.methods.fedtp.trunk import POWER
 from edge_sdk.methods.fedtp.windows import Batch
 
-_OPSET = 17
 _OPTIMISERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam}
 
 
@@ -34,22 +32,14 @@ def new_trunk(settings: FedTPSettings, seed: int) -> Arrays:
 @functools.cache
 def graph(channels: int, attention: bool, views: bool = True, skips: bool = True) -> bytes:
     """Return the ONNX file that `FrozenTrunk` runs. Its inputs have the names of the weights."""
-    file = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # That the tracing exporter is the older of torch's two.
-        torch.onnx.export(
-            Trunk(channels, attention, views, skips).eval(),
-            (torch.zeros(2, WINDOW_STEP),),
-            file,  # type: ignore[arg-type]
-            input_names=[POWER],
-            dynamic_axes={POWER: {0: "windows", 1: "time"}},
-            export_params=False,
-            keep_initializers_as_inputs=True,
-            do_constant_folding=False,  # Folding would merge each batch norm into the weights before it.
-            opset_version=_OPSET,
-            dynamo=False,
-        )
-    return file.getvalue()
+    return to_onnx(
+        Trunk(channels, attention, views, skips),
+        {POWER: torch.zeros(2, WINDOW_STEP)},
+        dynamic_axes={POWER: {0: "windows", 1: "time"}},
+        export_params=False,
+        keep_initializers_as_inputs=True,
+        do_constant_folding=False,  # Folding would merge each batch norm into the weights before it.
+    )
 
 
 def train(
@@ -92,7 +82,9 @@ def train(
 
 
 def _logits(last: torch.Tensor, features: torch.Tensor, watts_loss: bool) -> torch.Tensor:
+    """Without `watts_loss`, no gradient flows from the rows for watts into the trunk."""
     if watts_loss:
-        return last[:, :-1] @ features + last[:, -1:]
-    states, watts = last[:, :-1].chunk(2)
-    return torch.cat([states @ features, watts @ features.detach()], 1) + last[:, -1:]
+        every: torch.Tensor = head.logits(last, features)
+        return every
+    states, watts = last.chunk(2)
+    return torch.cat([head.logits(states, features), head.logits(watts, features.detach())], 1)

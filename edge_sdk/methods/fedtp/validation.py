@@ -1,4 +1,10 @@
-"""Section 4.3 of the FedTP paper: a meter's validation loss sets its learning rate, and picks the weights it sends."""
+"""Section 4.3 of the FedTP paper: a meter's validation loss sets its learning rate, and picks the weights it sends.
+
+This is `schedule = "plateau"`. A meter keeps the last `validation_share` of its labelled readings out of training, and
+after each epoch measures the loss on up to 64 windows of them. When more than `patience` epochs in a row bring no gain,
+it divides its rate by ten. It sends the weights of the round's best epoch. The schedule lasts from round to round and
+through a restart, and starts again with new examples. No loss leaves the meter.
+"""
 
 import math
 from collections.abc import Callable
@@ -76,7 +82,8 @@ class Validation:
         trunk: Callable[[Arrays], Callable[[Array], Array]],
     ) -> None:
         self.plateau, self._patience, self._trunk = plateau, settings.patience, trunk
-        window, short = settings.window, -len(examples) % settings.window
+        window = settings.window
+        short = -len(examples) % window  # The readings that the last window lacks.
         power = np.pad(bridged(examples.x), (0, short), "edge").reshape(-1, window) / settings.scale_w
         truth = np.pad(labels(examples, settings), ((0, short), (0, 0)), constant_values=np.nan)
         truth = truth.reshape(len(power), window, -1).swapaxes(1, 2)

@@ -6,16 +6,16 @@ import numpy as np
 
 from edge_sdk.core.arrays import Array
 from edge_sdk.methods.base import Examples
+from edge_sdk.methods.fedtp.distractors import distractors
 from edge_sdk.methods.fedtp.settings import FedTPSettings
 from edge_sdk.methods.fedtp.states import bridged, labels
-from edge_sdk.methods.fedtp.strangers import strangers
 
 _MIXED_SHARE = 0.25
 _USE_SHARE = 0.3
 """Of remixed windows, those in which a given appliance is sure to run. A dishwasher is ON 3% of the time."""
 _SECOND_REST_SHARE = 0.5
-_GAIN = 0.3
-_STRETCH = 0.3
+_POWER_SPREAD = 0.3
+_TIME_SPREAD = 0.3
 """Another house's appliance draws, or lasts, between exp(-0.3) and exp(0.3) times what this one does."""
 
 
@@ -59,26 +59,29 @@ class Windows:
             total_w = total_w + sigma_w * self._rng.standard_normal(total_w.shape)
         known, on = ~np.isnan(states), np.nan_to_num(states)
         max_w = np.array([appliance.max_w for appliance in settings.outputs])[:, None, None]
+        # Mixing leaves `on` between 0 and 1, so this is the share of `max_w` that the appliance draws while it is ON.
         share = np.minimum(watts / np.maximum(on, 1e-6) / max_w, 1).clip(0)
         targets, weights = np.concatenate([on, share]), np.concatenate([known, on])
         arrays = total_w / settings.scale_w, targets.swapaxes(0, 1), weights.swapaxes(0, 1)
         return Batch(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
-    def _rows(self, around: Array, stretch: float = 0.0) -> Array:
+    def _rows(self, around: Array, time_spread: float = 0.0) -> Array:
         """Return windows × time of row numbers, each window holding one of the rows `around`."""
         count, window = self._settings.batch_size, self._settings.window
         offsets = np.arange(window) - self._rng.integers(window, size=(count, 1))
-        rows = self._rng.choice(around, (count, 1)) + np.rint(offsets * self._factors(stretch)).astype(int)
+        rows = self._rng.choice(around, (count, 1)) + np.rint(offsets * self._factors(time_spread)).astype(int)
         clipped: Array = rows.clip(0, len(self._total_w) - 1)
         return clipped
 
     def _factors(self, spread: float) -> Array:
+        """Return a factor for each window, from exp(-spread) to exp(spread)."""
         return np.exp(self._rng.uniform(-spread, spread, (self._settings.batch_size, 1)))
 
     def _some(self, share: float) -> Array:
         return self._rng.random((self._settings.batch_size, 1)) < share
 
     def _rest_w(self, rows: Array) -> Array:
+        """Return what the house drew beside the model's appliances."""
         rest_w: Array = self._total_w[rows] - self._watts[:, rows].sum(axis=0)
         return rest_w
 
@@ -86,16 +89,16 @@ class Windows:
         """Make some windows into other homes: each appliance from another time, and loads that this one lacks."""
         chosen = self._some(self._settings.remix)[:, 0]
         second = self._some(_SECOND_REST_SHARE) * self._rng.random((len(chosen), 1))
-        rest_w = (total_w - watts.sum(axis=0)) * self._factors(_GAIN)
-        rest_w += second * self._rest_w(self._rows(self.labelled, _STRETCH))
-        rest_w += strangers(len(chosen), np.arange(self._settings.window) * self._settings.period_s / 60, self._rng)
+        rest_w = (total_w - watts.sum(axis=0)) * self._factors(_POWER_SPREAD)
+        rest_w += second * self._rest_w(self._rows(self.labelled, _TIME_SPREAD))
+        rest_w += distractors(len(chosen), np.arange(self._settings.window) * self._settings.period_s / 60, self._rng)
         for number, uses in enumerate(self._uses):
             if len(uses):
-                rows = self._rows(self.labelled, _STRETCH)
-                rows = np.where(self._some(_USE_SHARE), self._rows(uses, _STRETCH), rows)
+                rows = self._rows(self.labelled, _TIME_SPREAD)
+                rows = np.where(self._some(_USE_SHARE), self._rows(uses, _TIME_SPREAD), rows)
                 # Where the first window's state is unknown, the appliance may still be in the rest.
                 states[number, chosen] = (self._states[number, rows] + 0 * states[number])[chosen]
-                watts[number, chosen] = (self._watts[number, rows] * self._factors(_GAIN))[chosen]
+                watts[number, chosen] = (self._watts[number, rows] * self._factors(_POWER_SPREAD))[chosen]
         total_w[chosen] = (rest_w + watts.sum(axis=0))[chosen]
 
     def _mixed(self, *arrays: Array) -> list[Array]:

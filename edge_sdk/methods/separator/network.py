@@ -10,9 +10,9 @@ from edge_sdk.core.arrays import Array
 from edge_sdk.features.encoders.onnx import cpu_session
 
 DAY, SIDE = 1440, 192
-"""The minutes that the network reads at once, and those that it reads around a marked stretch."""
+"""The minutes that the network reads at once, and those that it reads around a labelled interval."""
 MOST_YES, MOST_NO = 3, 2
-"""The most stretches that it was trained to take as an appliance's own, and as another's."""
+"""The most intervals that it was trained to take as an appliance's own, and as another's."""
 PARTS = ("encoder", "prompter", "decoder")
 TYPES_FILE = "types.npy"
 SHIPPED = Path(__file__).parent
@@ -23,13 +23,13 @@ class Prompt:
     """What the decoder is told of one appliance."""
 
     vector: Array
-    """Its type's vector plus a summary of its marked stretches, (128,)."""
+    """Its type's vector plus a summary of its labelled intervales, (128,)."""
     keys: Array
     values: Array
     """How each marked minute looks, and what it means for the appliance; both (minutes, 64)."""
 
 
-class Network:
+class SeparatorNetwork:
     """Any thread may use it.
 
     Args:
@@ -51,8 +51,8 @@ class Network:
 
         Args:
             vector: Its type's, (128,).
-            around: The summaries around each stretch, (stretches, SIDE, 5). There is at least one.
-            marks: (stretches, SIDE): 1 where it ran, -1 where another did, and 0 elsewhere.
+            around: The summaries around each interval, (intervals, SIDE, 5). There is at least one.
+            marks: (intervals, SIDE): 1 where it ran, -1 where another did, and 0 elsewhere.
         """
         inputs = {"features": self.encode(around), "marks": marks.astype(np.float32)}
         pooled, keys, values, heeded = (output[0] for output in self._prompter().run(None, inputs))
@@ -64,7 +64,7 @@ class Network:
 
     @functools.cached_property
     def unmarked(self) -> Prompt:
-        """The prompt of no stretch, and of no type."""
+        """The prompt of no interval, and of no type."""
         return self.prompt(np.zeros_like(self.vectors[0]), np.zeros((1, SIDE, 5), np.float32), np.zeros((1, SIDE)))
 
     def decode(self, features: Array, prompt: Prompt) -> tuple[Array, Array]:
@@ -80,6 +80,6 @@ def shipped_vectors() -> Array:
 
 
 @functools.cache
-def shipped_network() -> Network:
+def shipped_network() -> SeparatorNetwork:
     """Return the network that ships with the meter."""
-    return Network(SHIPPED)
+    return SeparatorNetwork(SHIPPED)

@@ -1,7 +1,7 @@
 """From an appliance's labels to the prompt that describes it.
 
-People's times are often wide, so each stretch is first cut down to the use that it is about. One in which the power
-hardly moved is dropped. The network takes three stretches at most, so if more are left, each is tried alone, and those
+People's times are often wide, so each interval is first cut down to the use that it is about. One in which the power
+hardly moved is dropped. The network takes three intervals at most, so if more are left, each is tried alone, and those
 are kept whose answers agree best with the others'.
 """
 
@@ -11,23 +11,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_sdk.core.arrays import Array
-from edge_sdk.methods.separator.network import MOST_NO, MOST_YES, SIDE, Network, Prompt
+from edge_sdk.methods.separator.network import MOST_NO, MOST_YES, SIDE, Prompt, SeparatorNetwork
 from edge_sdk.methods.separator.separation import most_watts
 from edge_sdk.methods.separator.summary import HIGH, LOW, MEAN, TICKS, summarise, without_gaps
 from edge_sdk.methods.separator.types import OTHER, TYPES, has_pauses, on_watts, uses
 
 CONTEXT = 2 * SIDE
-"""The minutes around a stretch on which labels are tried."""
-_LEAD = 16  # The minutes that the network sees before a stretch that is too long for it.
-_SLACK = 3  # Minutes by which a use may differ from the stretch that it fills.
-_PART, _MOST_OF = 0.3, 0.6  # Shares of the energy in a stretch: for a part of its use, and for all of it.
+"""The minutes around an interval on which labels are tried."""
+_LEAD = 16  # The minutes that the network sees before an interval that is too long for it.
+_SLACK = 3  # Minutes by which a use may differ from the interval that it fills.
+_PART, _MOST_OF = 0.3, 0.6  # Shares of the energy in an interval: for a part of its use, and for all of it.
 _QUIET_W = 200.0
 _USUAL_MINUTES = {"kettle": (2, 3, 4), "microwave": (1, 2, 4), "electric shower": (4, 8, 12), OTHER: (1, 4, 15)}
 _MARGIN = (CONTEXT - SIDE) // 2
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Interval:
     """Some minutes that a label is about, in their surroundings."""
 
     minutes: Array
@@ -41,15 +41,16 @@ class Stretch:
         return start - max(_LEAD, (SIDE - (stop - start)) // 2) - _MARGIN
 
     @classmethod
-    def of(cls, minutes: Array, start: int, stop: int) -> "Stretch":
-        """Return the stretch from `start` up to `stop`, given the summaries from its `context_start` on."""
+    def of(cls, minutes: Array, start: int, stop: int) -> "Interval":
+        """Return the interval from `start` up to `stop`, given the summaries from its `context_start` on."""
         numbers = cls.context_start(start, stop) + np.arange(CONTEXT)
         return cls(minutes, (numbers >= start) & (numbers < stop))
 
     @classmethod
-    def made_up(cls, watts: float, minutes: int) -> "Stretch":
+    def made_up(cls, watts: float, minutes: int) -> "Interval":
         """Return a steady use of so many watts and minutes, in a quiet house."""
-        start, ticks_w = CONTEXT // 2 - minutes // 2, np.full(CONTEXT * TICKS, _QUIET_W)
+        start = CONTEXT // 2 - minutes // 2
+        ticks_w = np.full(CONTEXT * TICKS, _QUIET_W)
         ticks_w[start * TICKS + TICKS // 3 :][: minutes * TICKS] += watts
         return cls(summarise(ticks_w), (np.arange(CONTEXT) >= start) & (np.arange(CONTEXT) <= start + minutes))
 
@@ -68,34 +69,37 @@ class Stretch:
         return float(np.nanmax(self.minutes[rows, HIGH]) - np.nanmin(self.minutes[rows, LOW]))
 
 
-def lesson_stretches(kind: str, watts: float) -> list[Stretch]:
+def lesson_intervals(kind: str, watts: float) -> list[Interval]:
     """Return what stands for a lesson of a few seconds, which shows an appliance's size but not how long it runs.
 
     It shows next to nothing of a type whose uses have several parts.
     """
     lengths = () if has_pauses(kind) else _USUAL_MINUTES.get(kind, (10, 20, 40))
-    return [Stretch.made_up(watts, minutes) for minutes in lengths]
+    return [Interval.made_up(watts, minutes) for minutes in lengths]
 
 
-def prompt_of(network: Network, vector: Array, yes: Sequence[Stretch] = (), no: Sequence[Stretch] = ()) -> Prompt:
-    """Return the prompt of a type's vector, with stretches in which the appliance ran and in which another did."""
+def prompt_of(
+    network: SeparatorNetwork, vector: Array, yes: Sequence[Interval] = (), no: Sequence[Interval] = ()
+) -> Prompt:
+    """Return the prompt of a type's vector, with intervals in which the appliance ran and in which another did."""
     if not (yes or no):
         return replace(network.unmarked, vector=network.unmarked.vector + vector)
     around, marks = [], []
-    for stretch, sign in (*((each, 1) for each in yes), *((each, -1) for each in no)):
-        start, stop = stretch.span
-        numbers = Stretch.context_start(start, stop) + _MARGIN + np.arange(SIDE)
-        around.append(without_gaps(stretch.minutes)[numbers.clip(0, CONTEXT - 1)])
+    for interval, sign in (*((each, 1) for each in yes), *((each, -1) for each in no)):
+        start, stop = interval.span
+        numbers = Interval.context_start(start, stop) + _MARGIN + np.arange(SIDE)
+        around.append(without_gaps(interval.minutes)[numbers.clip(0, CONTEXT - 1)])
         marks.append(sign * ((numbers >= start) & (numbers < stop)))
     return network.prompt(vector, np.array(around), np.array(marks))
 
 
-def found_watts(network: Network, prompts: Sequence[Prompt], stretches: Sequence[Stretch]) -> Array:
-    """Return the watts that each prompt finds around each stretch, (prompts, stretches, CONTEXT)."""
-    found = np.zeros((len(prompts), len(stretches), CONTEXT), np.float32)
-    for column, stretch in enumerate(stretches):
-        minutes = without_gaps(stretch.minutes)
-        features, most_w = network.encode(minutes[None]), most_watts(minutes) * ~np.isnan(stretch.minutes[:, MEAN])
+def found_watts(network: SeparatorNetwork, prompts: Sequence[Prompt], intervals: Sequence[Interval]) -> Array:
+    """Return the watts that each prompt finds around each interval, (prompts, intervals, CONTEXT)."""
+    found = np.zeros((len(prompts), len(intervals), CONTEXT), np.float32)
+    for column, interval in enumerate(intervals):
+        minutes = without_gaps(interval.minutes)
+        features = network.encode(minutes[None])
+        most_w = most_watts(minutes) * ~np.isnan(interval.minutes[:, MEAN])
         for row, prompt in enumerate(prompts):
             on, share = network.decode(features, prompt)
             found[row, column] = on[0] * share[0] * most_w
@@ -107,35 +111,45 @@ def match(one_w: Array, other_w: Array) -> Array:
     return np.asarray(np.minimum(one_w, other_w).sum(-1) / (np.maximum(one_w, other_w).sum(-1) + 1e-6))
 
 
-def tightened(network: Network, vectors: Array, kind: str, stretch: Stretch) -> Stretch:
-    """Return the use that a stretch is about: what the network finds there with it, or by a type's name alone."""
-    start, stop = stretch.span
+def tightened(network: SeparatorNetwork, vectors: Array, kind: str, interval: Interval) -> Interval:
+    """Return the use that an interval is about: what the network finds there with it, or by a type's name alone."""
+    start, stop = interval.span
 
     def uses_inside(prompts: Sequence[Prompt], kinds: Sequence[str]) -> list[tuple[float, int, int]]:
-        return [
-            (float(watts[begin:end].sum()), begin, end)
-            for watts, of_kind in zip(found_watts(network, prompts, [stretch])[:, 0], kinds, strict=True)
-            for begin, end in uses(watts, of_kind)
-            if start - _SLACK <= begin and end <= stop + _SLACK
-        ]
+        """Return the energy in watt-minutes, the start and the stop of each use that lies within the interval."""
+        found = []
+        for watts, of_kind in zip(found_watts(network, prompts, [interval])[:, 0], kinds, strict=True):
+            for begin, end in uses(watts, of_kind):
+                if start - _SLACK <= begin and end <= stop + _SLACK:
+                    found.append((float(watts[begin:end].sum()), begin, end))
+        return found
 
-    own = uses_inside([prompt_of(network, vectors[TYPES.index(kind)], [stretch])], [kind])
+    # First what the label finds of itself, less crumbs. If that fills the interval, the person's times were right.
+    own = uses_inside([prompt_of(network, vectors[TYPES.index(kind)], [interval])], [kind])
     own = [use for use in own if use[0] >= _PART * max(own)[0]]
     best = (sum(use[0] for use in own), own[0][1], own[-1][2]) if own else (0.0, start, stop)
     if own and best[1] - start < _SLACK and stop - best[2] < _SLACK:
-        return stretch
+        return interval
+    # Otherwise a wide label may have taught the wrong thing, so a type's name gets the say if it finds most as much.
     kinds = TYPES[1:] if kind == OTHER else [kind]
     named = max(uses_inside([prompt_of(network, vectors[TYPES.index(each)]) for each in kinds], kinds), default=best)
     _, begin, end = named if named[0] >= _MOST_OF * best[0] else best
-    return replace(stretch, inside=(np.arange(CONTEXT) >= begin) & (np.arange(CONTEXT) < end))
+    return replace(interval, inside=(np.arange(CONTEXT) >= begin) & (np.arange(CONTEXT) < end))
 
 
-def best_prompt(network: Network, vectors: Array, kind: str, yes: Sequence[Stretch], no: Sequence[Stretch]) -> Prompt:
-    """Return the prompt of the stretches that explain the others best. Both lists have the newest first."""
-    vector, yes = vectors[TYPES.index(kind)], [tightened(network, vectors, kind, stretch) for stretch in yes]
-    yes = [stretch for stretch in yes if stretch.swing_w >= on_watts(kind)]
+def best_prompt(
+    network: SeparatorNetwork,
+    vectors: Array,
+    kind: str,
+    yes: Sequence[Interval],
+    no: Sequence[Interval],
+) -> Prompt:
+    """Return the prompt of the intervals that explain the others best. Both lists have the newest first."""
+    vector = vectors[TYPES.index(kind)]
+    yes = [tightened(network, vectors, kind, interval) for interval in yes]
+    yes = [interval for interval in yes if interval.swing_w >= on_watts(kind)]
     if len(yes) > MOST_YES:
-        found = found_watts(network, [prompt_of(network, vector, [stretch]) for stretch in yes], yes)
+        found = found_watts(network, [prompt_of(network, vector, [interval]) for interval in yes], yes)
         own_w = np.array([found[row, row] for row in range(len(yes))])
         agreement = match(found, own_w).sum(axis=1)
         yes = [yes[row] for row in np.argsort(-agreement, kind="stable")[:MOST_YES]]

@@ -41,7 +41,7 @@ _SYNONYMS = {
 }
 _BY_KEY = {name_key(name): kind for kind in TYPES for name in (kind, *_SYNONYMS.get(kind, ()))}
 
-# The network was trained on stretches that were cut by these two tables.
+# The network was trained on intervals that were cut by these two tables.
 _ON_W = {OTHER: 25.0, "fridge": 50.0, "furnace": 60.0, "dishwasher": 40.0, "washing machine": 50.0}
 _PAUSE_MINUTES = {"dishwasher": 25, "washing machine": 10, "tumble dryer": 10, "oven": 10, "stove": 5}
 

@@ -1,7 +1,11 @@
 """The model that ships for waveform meters: it names common appliances before anyone has taught one.
 
+    classifier  one ridge head for each supply, with a threshold for showing a name
+    prior       the sums behind those heads, which a fleet adds its own to
+    provenance  what it was fitted on, so that no experiment scores it on the same houses
+
 It is fitted on PLAID (Gao et al., CC BY 4.0), as reduced to ten quantities in zhz-yan/TRFNILM, and on simulated
-appliances. `fedcoord first-day build` writes its files, and docs/first-day.md gives the method.
+appliances. The files hold sums and weights, and no row of that data. `coordinator.training.shipped` makes them.
 """
 
 import functools

@@ -18,7 +18,7 @@ from edge_sdk.core.settings import from_mapping
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.quantities import has_standard_columns
 from edge_sdk.features.signatures import harmonics
-from edge_sdk.learning.averaging import unnest
+from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.methods.shipped.provenance import Provenance
 from firmware_bridge.core.errors import DataError
 
@@ -90,11 +90,15 @@ class ShippedClassifier:
 
     def guess(self, observations: Sequence[Observation]) -> list[Guess]:
         """Return a guess for each observation: a waveform, or the standard columns of a feature table."""
-        return [self._guess(seen) if self.accepts(seen) else Guess("", 0.0) for seen in observations]
+        guesses = [Guess("", 0.0)] * len(observations)
+        if rows := [row for row, seen in enumerate(observations) if self.accepts(seen)]:
+            features = self.feature_map([observations[row] for row in rows])
+            for row, x in zip(rows, features, strict=True):
+                guesses[row] = self._guess(self.heads[supply_of(observations[row])], x)
+        return guesses
 
-    def _guess(self, observation: Observation) -> Guess:
-        head = self.heads[supply_of(observation)]
-        scores = self.feature_map([observation])[0] @ head.weights
+    def _guess(self, head: Head, x: Array) -> Guess:
+        scores = x @ head.weights
         if not np.isfinite(scores).all():
             return Guess("", 0.0)
         named = proposed(scores)
@@ -103,7 +107,9 @@ class ShippedClassifier:
 
     def write(self, folder: Path) -> None:
         """Write the file that `read` reads."""
-        arrays = {f"{supply}/{name}": array for supply in SUPPLIES for name, array in self.heads[supply].pack().items()}
+        arrays = Arrays()
+        for supply in SUPPLIES:
+            arrays |= nest(str(supply), self.heads[supply].pack())
         header = ModelHeader("shipped", asdict(self.provenance), self.vocabulary, self.features)
         (folder / _FILE).write_bytes(Model(header, arrays).pack())
 
@@ -115,7 +121,8 @@ class ShippedClassifier:
             DataError: Its file is missing or damaged.
         """
         model = read_model(folder / _FILE)
-        header, heads = model.header, {supply: Head.unpack(unnest(str(supply), model.arrays)) for supply in SUPPLIES}
+        header = model.header
+        heads = {supply: Head.unpack(unnest(str(supply), model.arrays)) for supply in SUPPLIES}
         return cls(header.features, header.vocabulary, heads, from_mapping(Provenance, header.settings))
 
 
@@ -138,8 +145,11 @@ def sureness(scores: Array, named: Array | None = None) -> Array:
     The first is small far from all the examples, and the second where two classes overlap. `named` gives the class
     for each row, and is the best one by default.
     """
-    chosen = np.arange(scores.shape[-1]) == (scores.argmax(axis=-1) if named is None else named)[..., None]
-    return np.asarray(2 * (scores * chosen).sum(axis=-1) - np.where(chosen, -np.inf, scores).max(axis=-1))
+    named = scores.argmax(axis=-1) if named is None else named
+    chosen = np.arange(scores.shape[-1]) == named[..., None]
+    own = (scores * chosen).sum(axis=-1)
+    best_other = np.where(chosen, -np.inf, scores).max(axis=-1)
+    return np.asarray(2 * own - best_other)
 
 
 def supply_of(observation: Observation) -> int:

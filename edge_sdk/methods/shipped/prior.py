@@ -65,11 +65,13 @@ def read_prior(folder: Path, supply: int, signature: str = SUMMED[0]) -> Prior:
     """
     if supply not in SUPPLIES:
         raise SettingError(f"the shipped model's supply must be {' or '.join(map(str, SUPPLIES))} volts, not {supply}")
-    model, provenance = read_model(folder / f"sums-{signature}.model"), ShippedClassifier.read(folder).provenance
+    model = read_model(folder / f"sums-{signature}.model")
+    provenance = ShippedClassifier.read(folder).provenance
     arrays = unnest(str(supply), model.arrays)
     head, penalty = Head.unpack(arrays), float(arrays["penalty"])
     factor = np.zeros((len(head.weights), len(head.weights)))
     factor[np.tril_indices_from(factor)] = arrays["factor"]
     penalised = factor @ factor.T
-    sums = (penalised - penalty * np.eye(len(factor)), penalised @ head.weights, arrays["mass"])
-    return Prior(model.header.features, model.header.vocabulary, *sums, penalty, head, provenance)
+    gram = penalised - penalty * np.eye(len(factor))
+    cross = penalised @ head.weights  # The weights solve this equation, so `cross` need not be stored.
+    return Prior(model.header.features, model.header.vocabulary, gram, cross, arrays["mass"], penalty, head, provenance)

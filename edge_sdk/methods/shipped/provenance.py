@@ -13,7 +13,7 @@ from firmware_bridge.core.errors import SettingError
 
 _MARKED = ("s_va", "i_peak_a", "thd")
 _MARK_BYTES = 4
-_PLAID_HOUSE = re.compile(r"[a-z]+-\d{4}/house\d+", re.IGNORECASE)  # The PLAID reader's: campaign, then location.
+_PLAID_HOUSE = re.compile(r"[a-z]+-\d{4}/house\d+", re.IGNORECASE)  # The PLAID reader's: collection, then location.
 
 
 @dataclass(frozen=True)

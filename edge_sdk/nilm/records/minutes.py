@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array
+from edge_sdk.core.arrays import Array, forward_filled
 from edge_sdk.io.store.database import Database
 from edge_sdk.io.store.series import BLOCK, BY_SEPARATOR, MINUTE, minute_pages, submeter_pages
 from edge_sdk.methods.separator.network import DAY
-from edge_sdk.methods.separator.summary import LOW, MEAN, TICK_S, held, summarise
+from edge_sdk.methods.separator.summary import LOW, MEAN, TICK_S, summarise
 from edge_sdk.sensing.watts import Readings
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S
 
@@ -41,7 +41,7 @@ def minutes_of(readings: Readings, period_s: Array | float, booked_by: int = BY_
     """Return the first minute of readings whose times are Unix times, and a `MINUTE` for each from then on."""
     first, seconds = integrals(readings, np.ones(len(readings.time_s)))
     rows, known = np.zeros(len(seconds), MINUTE), seconds > _NOTHING_S
-    rows["summary"] = summarise(held(means(readings, readings.consumed_w, TICK_S)))
+    rows["summary"] = summarise(forward_filled(means(readings, readings.consumed_w, TICK_S)))
     rows["summary"][:, MEAN] = means(readings, readings.consumed_w)
     rows["summary"][~known] = np.nan
     period_s = np.nan_to_num(means(readings, period_s)) if isinstance(period_s, np.ndarray) else period_s

@@ -15,7 +15,14 @@ from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.separator.learner import METHOD, NETWORK, SHIFT, network_digest
 from edge_sdk.methods.separator.network import MOST_NO, Prompt, shipped_network, shipped_vectors
-from edge_sdk.methods.separator.prompts import CONTEXT, Stretch, best_prompt, found_watts, lesson_stretches, prompt_of
+from edge_sdk.methods.separator.prompts import (
+    CONTEXT,
+    Interval,
+    best_prompt,
+    found_watts,
+    lesson_intervals,
+    prompt_of,
+)
 from edge_sdk.methods.separator.types import OTHER, TYPES, type_of
 from edge_sdk.nilm.naming.aliases import Aliases
 from edge_sdk.nilm.naming.table import PERSON
@@ -119,16 +126,16 @@ class Appliances:
         told = np.array([self._prompt(recipe).vector - shipped_network().unmarked.vector for recipe in known])
         return Examples(told.reshape(-1, self.vectors.shape[1]) - self.vectors[kinds], kinds)
 
-    def stretch(self, start: int, stop: int) -> Stretch:
+    def stretch(self, start: int, stop: int) -> Interval:
         """Return some minutes in their surroundings."""
-        first = Stretch.context_start(start, stop)
-        return Stretch.of(separable(self._minutes.read(first, first + CONTEXT)), start, stop)
+        first = Interval.context_start(start, stop)
+        return Interval.of(separable(self._minutes.read(first, first + CONTEXT)), start, stop)
 
     def explain(self, appliance: str, start: int, stop: int, *, marked: bool = True) -> tuple[int, Array]:
         """Return a first minute, and the watts from then on that a name would find, with or without this one label."""
         network, stretch = shipped_network(), self.stretch(start, stop)
         prompt = prompt_of(network, self.vectors[TYPES.index(self.kind_of(appliance))], [stretch] * marked)
-        return Stretch.context_start(start, stop), found_watts(network, [prompt], [stretch])[0, 0]
+        return Interval.context_start(start, stop), found_watts(network, [prompt], [stretch])[0, 0]
 
     def _recipe(self, kind: str, name: str, *, taught: bool) -> "_Recipe":
         own = [mark for mark in self.marks if mark.appliance == name and taught][:MOST_TRIED]
@@ -138,10 +145,10 @@ class Appliances:
         marks = [*real, *wrong[:MOST_NO]]
         stretches = [self.stretch(mark.start, mark.stop) for mark in marks]
         # While a new label's surroundings are still coming in, each minute must not count as a change of label.
-        whole = [Stretch.context_start(mark.start, mark.stop) + CONTEXT <= self._newest for mark in marks]
+        whole = [Interval.context_start(mark.start, mark.stop) + CONTEXT <= self._newest for mark in marks]
         seen = [each.minutes.tobytes() * is_whole for each, is_whole in zip(stretches, whole, strict=True)]
         digest = _digest([self.vectors_digest, kind, [mark[2:] for mark in (*own, *wrong)], len(own), seen])
-        yes = lesson_stretches(kind, own[0].lesson_w) if own and not real else stretches[: len(real)]
+        yes = lesson_intervals(kind, own[0].lesson_w) if own and not real else stretches[: len(real)]
         vectors = self.vectors if taught else self._by_name
         return _Recipe(vectors, kind, yes, stretches[len(real) :], not real, digest)
 
@@ -154,8 +161,8 @@ class Appliances:
 class _Recipe(NamedTuple):
     vectors: Array
     kind: str
-    yes: list[Stretch]
-    no: list[Stretch]
+    yes: list[Interval]
+    no: list[Interval]
     is_lesson: bool
     digest: str
 

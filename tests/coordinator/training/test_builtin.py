@@ -7,7 +7,7 @@ import torch
 from coordinator.config.encoders import EncoderSettings
 from coordinator.training.encoders import provision
 from coordinator.training.encoders.builtin import BuiltinEncoder
-from coordinator.training.shipped.encoder import Recipe, train_encoder
+from coordinator.training.shipped.encoder import EncoderRecipe, train_encoder
 from coordinator.training.shipped.measuring import measured
 from coordinator.training.shipped.simulated import simulated_house
 from edge_sdk.features.encoders import feature_map
@@ -43,8 +43,9 @@ def test_an_image_alone_is_that_block(kind):
     assert alone == pytest.approx(block / np.linalg.norm(block), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_brief_training_gives_an_encoder_that_knows_a_load_under_another_meter(data):
-    recipe = Recipe(teachers=("resnet18",), houses=1, copies=0, views=4, epochs=8)
+    recipe = EncoderRecipe(teachers=("resnet18",), houses=1, copies=0, views=4, epochs=8)
     encoder, rng = OnnxEncoder(train_encoder("simulated:1", recipe)), np.random.default_rng(0)
     loads = [*simulated_house(230, rng)]
     first, second = (

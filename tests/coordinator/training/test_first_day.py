@@ -22,6 +22,8 @@ from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.simulation import simulate_cycles
 from tests.home_bench import Appliance
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def material(data):

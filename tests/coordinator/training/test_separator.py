@@ -6,8 +6,8 @@ import torch
 from click.testing import CliRunner
 
 from coordinator.cli.first_day import first_day
-from coordinator.training.shipped.separator import files, houses
-from edge_sdk.methods.separator.network import SHIPPED, SIDE, Network, shipped_network
+from coordinator.training.shipped.separator import files
+from edge_sdk.methods.separator.network import SHIPPED, SIDE, SeparatorNetwork, shipped_network
 from edge_sdk.methods.separator.summary import summarise
 from tests.home_bench import house
 
@@ -26,14 +26,17 @@ def test_the_files_that_ship_are_small_and_compute_what_the_definition_does():
 
 
 def test_training_sees_the_minutes_that_a_meter_does():
-    np.testing.assert_allclose(houses.summarise(torch.tensor(TOTAL_W)), summarise(TOTAL_W), atol=1e-3)
+    np.testing.assert_allclose(summarise(torch.tensor(TOTAL_W), torch), summarise(TOTAL_W), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_trains_on_from_the_weights_that_ship(tmp_path):
     rows = zip(1_700_000_000 + 10 * np.arange(len(TOTAL_W)), TOTAL_W, WATTS["kettle"], strict=True)
     (tmp_path / "house.csv").write_text("time,aggregate,kettle\n" + "".join("{},{},{}\n".format(*row) for row in rows))
     words = [tmp_path / "house.csv", "--out", tmp_path, "--minutes", 1e-4, "--appliances", 30]
     done = CliRunner().invoke(first_day, ["separator", *map(str, words)], catch_exceptions=False)
     assert "Trained on 8 made-up houses" in done.output
-    before, after = (each.encode(summarise(TOTAL_W[:8640])[None]) for each in (shipped_network(), Network(tmp_path)))
+    before, after = (
+        each.encode(summarise(TOTAL_W[:8640])[None]) for each in (shipped_network(), SeparatorNetwork(tmp_path))
+    )
     assert (after != before).any() and after == pytest.approx(before, abs=0.2)

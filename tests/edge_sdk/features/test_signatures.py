@@ -14,6 +14,7 @@ def test_mtf_on_a_case_worked_out_on_paper():
     np.testing.assert_allclose(field[:2], [[0, 1, 0, 1, 1, 0], [2 / 3, 1 / 3, 2 / 3, 1 / 3, 1 / 3, 2 / 3]])
 
 
+@pytest.mark.slow
 def test_mtf_equals_pyts():
     from pyts.image import MarkovTransitionField
 

@@ -1,4 +1,4 @@
-"""The appliances that made-up houses are built from: random ones, and stretches of real submeters."""
+"""The appliances that made-up houses are built from: random ones, and intervals of real submeters."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Submeter:
 
 
 class Bank(NamedTuple):
-    """One row for each appliance, but for `grounds_w`. Watts are in half precision, (rows, MINUTES * TICKS)."""
+    """One row for each appliance, but for `backgrounds_w`. Watts are in half precision, (rows, MINUTES * TICKS)."""
 
     watts: Array
     kinds: Array
@@ -42,7 +42,7 @@ class Bank(NamedTuple):
     uses: Array
     """The first minute of some of its uses, and the one after each one's last, (rows, KEPT_USES, 2)."""
     use_counts: Array
-    grounds_w: Array
+    backgrounds_w: Array
     """What real houses drew beside their submeters."""
 
 
@@ -52,7 +52,7 @@ def read_submeters(paths: Sequence[Path]) -> tuple[list[Submeter], list[Array]]:
     Args:
         paths: Power series with submeters, and `.npz` files of single appliances at ten seconds, named `type.number`.
     """
-    submeters, grounds_w = [], []
+    submeters, backgrounds_w = [], []
     for path in paths:
         if path.suffix == ".npz":
             submeters += [Submeter(w.astype("f4"), type_of(name.split(".")[0])) for name, w in np.load(path).items()]
@@ -69,23 +69,24 @@ def read_submeters(paths: Sequence[Path]) -> tuple[list[Submeter], list[Array]]:
                 Submeter(_ticks(w), type_of(name), _ticks((total_w[known] - w).clip(0))) for name, w in own.items()
             ]
             submeters += house * 2  # They are fewer than the single appliances, and come with their houses.
-            grounds_w.append(_ticks((total_w[known] - sum(own.values())).clip(0)))
-    if not (submeters and grounds_w):
+            backgrounds_w.append(_ticks((total_w[known] - sum(own.values())).clip(0)))
+    if not (submeters and backgrounds_w):
         raise DataError("training needs at least one house with a total and a submeter")
-    return submeters, grounds_w
+    return submeters, backgrounds_w
 
 
-def fill_bank(submeters: Sequence[Submeter], grounds_w: Sequence[Array], size: int, seed: int) -> Bank:
+def fill_bank(submeters: Sequence[Submeter], backgrounds_w: Sequence[Array], size: int, seed: int) -> Bank:
     """Draw up to `size` appliances, a third of them real. Those that never run are left out."""
     rows = [row for number in range(size) if (row := _appliance(submeters, seed, number))]
-    rng, grounds = np.random.default_rng(seed), []
+    rng, backgrounds = np.random.default_rng(seed), []
     for number in range(max(size // 5, 1)):
-        watts = grounds_w[number % len(grounds_w)]
-        grounds.append(_replayed(watts, rng.integers(len(watts)), np.exp(rng.normal(0, 0.2))).astype("f2"))
-    return Bank(*(np.array(column) for column in (*zip(*rows, strict=True), grounds)))
+        watts = backgrounds_w[number % len(backgrounds_w)]
+        backgrounds.append(_replayed(watts, rng.integers(len(watts)), np.exp(rng.normal(0, 0.2))).astype("f2"))
+    return Bank(*(np.array(column) for column in (*zip(*rows, strict=True), backgrounds)))
 
 
 def _appliance(submeters: Sequence[Submeter], seed: int, number: int) -> tuple[object, ...] | None:
+    """Return one row of a `Bank`. Every third is a real appliance, played at another speed and size."""
     rng, rest_w, gain = np.random.default_rng([seed, number]), None, 1.0
     # Weather and habits change how long a use lasts from day to day, so the marked uses must not fix it.
     knots = rng.normal(0, rng.uniform(0, 1) * (rng.random() < 0.55), 12)
@@ -104,7 +105,8 @@ def _appliance(submeters: Sequence[Submeter], seed: int, number: int) -> tuple[o
         rest_w = None if real.rest_w is None else _replayed(real.rest_w, start, pace)
     by_minute_w = watts.reshape(-1, TICKS).mean(axis=1)
     found = uses(by_minute_w / (gain if kind != OTHER else 1), kind)
-    if not (found := [(start, stop) for start, stop in found if start > 0 and stop < MINUTES - DAY - LEEWAY]):
+    found = [(start, stop) for start, stop in found if start > 0 and stop < MINUTES - DAY - LEEWAY]  # Before the day.
+    if not found:
         return None
     kept = np.resize(rng.permutation(found), (KEPT_USES, 2))
     rest = (0 * watts if rest_w is None else rest_w).astype("f2")

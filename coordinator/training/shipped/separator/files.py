@@ -1,7 +1,5 @@
 """The separator's weights, as the ONNX files that a meter runs. Training reads them back, so they are kept once."""
 
-import io
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +9,13 @@ from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from coordinator.training.shipped.separator.network import WIDTH, Separator
-from edge_sdk.learning.tensors import OPSET
+from edge_sdk.learning.tensors import to_onnx
 from edge_sdk.methods.separator.network import PARTS, SIDE, TYPES_FILE
 
 _HALF, _TURNED = "half/", "turned/"
 
 
-class _Part(nn.Module):
+class _ExportedPart(nn.Module):
     def __init__(self, whole: Separator, part: str) -> None:
         super().__init__()
         self.whole, self._part = whole, part
@@ -41,20 +39,13 @@ def write(network: Separator, folder: Path) -> None:
     free_axes = {"minutes": [0, 1], "features": [0, 1], "marks": [0, 1], "keys": [1], "values": [1]}
     folder.mkdir(parents=True, exist_ok=True)
     for part, examples in inputs.items():
-        file = io.BytesIO()
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore")  # The tracing exporter warns that it is the older one.
-            torch.onnx.export(
-                _Part(network, part).cpu().eval(),
-                tuple(examples.values()),
-                file,  # type: ignore[arg-type]
-                input_names=list(examples),
-                dynamic_axes={name: free_axes[name] for name in examples if name in free_axes},
-                opset_version=OPSET,
-                do_constant_folding=False,  # It would take the weights' names away.
-                dynamo=False,
-            )
-        onnx.save(_halved(onnx.load_from_string(file.getvalue())), folder / f"{part}.onnx")
+        file = to_onnx(
+            _ExportedPart(network, part).cpu(),
+            examples,
+            dynamic_axes={name: free_axes[name] for name in examples if name in free_axes},
+            do_constant_folding=False,  # It would take the weights' names away.
+        )
+        onnx.save(_halved(onnx.load_from_string(file)), folder / f"{part}.onnx")
     np.save(folder / TYPES_FILE, network.kind.weight.detach().numpy().astype(np.float16))
 
 

@@ -14,13 +14,13 @@ from torch.nn import functional
 from coordinator.training.shipped.separator.appliances import MINUTES
 from coordinator.training.shipped.separator.bank import KEPT_USES, LEEWAY, Bank
 from edge_sdk.methods.separator.network import DAY, MOST_NO, MOST_YES, SIDE
-from edge_sdk.methods.separator.summary import TICKS
+from edge_sdk.methods.separator.summary import TICKS, summarise
 from edge_sdk.methods.separator.types import TYPES
 
 _OTHERS, _LENGTH = 8, MINUTES * TICKS
 
 
-class Batch(NamedTuple):
+class HouseBatch(NamedTuple):
     """The first four are what `Separator.forward` takes."""
 
     day: Tensor
@@ -33,19 +33,12 @@ class Batch(NamedTuple):
     """The target's energy on an average day, by which errors are weighed."""
 
 
-def summarise(ticks_w: Tensor) -> Tensor:
-    """As `edge_sdk.methods.separator.summary.summarise`, but on the training device."""
-    earlier_w = torch.cat([ticks_w[..., :1], ticks_w[..., :1], ticks_w[..., :-2]], -1)
-    watts, change_w = (each.reshape(*each.shape[:-1], -1, TICKS) for each in (ticks_w, ticks_w - earlier_w))
-    rise_w, fall_w = change_w.amax(-1).clamp(min=0), (-change_w.amin(-1)).clamp(min=0)
-    return torch.stack([watts.mean(-1), watts.amax(-1), watts.amin(-1), rise_w, fall_w], -1)
-
-
-def draw(bank: Bank, n: int) -> Batch:
+def draw(bank: Bank, n: int) -> HouseBatch:
     """Return `n` houses. The bank's columns are tensors here, on torch's default device."""
-    watts, kinds, rests_w, has_house, uses, use_counts, grounds_w = (torch.as_tensor(column) for column in bank)
+    watts, kinds, rests_w, has_house, uses, use_counts, backgrounds_w = (torch.as_tensor(column) for column in bank)
     target, others = torch.randint(len(watts), (n,)), torch.randint(len(watts), (n, _OTHERS))
 
+    # What the network is told of the target: its type (0 is none), and how many labels. A type alone may be absent.
     kind = kinds[target] * _chance(0.7, n)
     labels = torch.minimum(
         use_counts[target], torch.where(_chance(0.6, n), MOST_YES, torch.randint(MOST_YES, (n,)) + 1)
@@ -53,21 +46,27 @@ def draw(bank: Bank, n: int) -> Batch:
     labels = labels * ~((kind > 0) & _chance(0.25, n))
     absent = (labels == 0) & (kind != TYPES.index("fridge")) & _chance(0.3, n)
     kind = torch.where((labels > 0) & _chance(0.08, n), torch.randint(len(TYPES), (n,)), kind)  # A name may mislead.
-    at_home = has_house[target] & _chance(0.3, n)
-    twins = (kinds[others] == kinds[target, None]) & (kinds[others] > 0) & ((labels == 0) | _chance(0.8, n))[:, None]
-    busy = torch.rand(n, _OTHERS) < torch.rand(n, 1) * 0.8 + 0.1
-    present = busy & ~twins & (others != target[:, None]) & ~at_home[:, None]
 
+    # Who else is in the house. A real target may stay in its own. Another of its type would make the task unfair.
+    at_home = has_house[target] & _chance(0.3, n)
+    same_type = (
+        (kinds[others] == kinds[target, None]) & (kinds[others] > 0) & ((labels == 0) | _chance(0.8, n))[:, None]
+    )
+    busy = torch.rand(n, _OTHERS) < torch.rand(n, 1) * 0.8 + 0.1
+    present = busy & ~same_type & (others != target[:, None]) & ~at_home[:, None]
+
+    # The labelled intervals, (n, MOST_YES + MOST_NO, 2), each with 1 for the target, -1 for another, or 0 for unused.
     own = uses[target[:, None], (torch.randint(KEPT_USES, (n, 1)) + torch.arange(MOST_YES)) % KEPT_USES]
     spans = torch.cat([own, uses[others[:, :MOST_NO], torch.randint(KEPT_USES, (n, MOST_NO))]], 1)
     signs = torch.cat([1.0 * (torch.arange(MOST_YES) < labels[:, None]), -1.0 * present[:, :MOST_NO]], 1)
     signs[:, MOST_YES:] *= _chance(0.7, n, MOST_NO)
     around, marked = _roughly(spans)
 
+    # The watts in each tick of the day to explain, followed by those around each interval.
     day = MINUTES - DAY - torch.randint(LEEWAY, (n, 1)) + torch.arange(DAY)
     ticks = (torch.cat([day, around.flatten(1)], 1)[..., None] * TICKS + torch.arange(TICKS)).flatten(1)
     target_w = watts[target[:, None], ticks].float() * ~absent[:, None]
-    rest_w = grounds_w[torch.randint(len(grounds_w), (n, 1)), ticks] * (torch.rand(n, 1) * 1.4 + 0.05)
+    rest_w = backgrounds_w[torch.randint(len(backgrounds_w), (n, 1)), ticks] * (torch.rand(n, 1) * 1.4 + 0.05)
     shifts = torch.randint(_LENGTH, (n, _OTHERS)) * (torch.arange(_OTHERS) >= MOST_NO)  # Marked ones stay in place.
     others_w = watts[others[..., None], (ticks[:, None] + shifts[..., None]) % _LENGTH] * present[..., None]
     rest_w = rest_w + torch.rand(n, 1) ** 3 * 500 + others_w.sum(1, dtype=torch.float32)
@@ -77,7 +76,9 @@ def draw(bank: Bank, n: int) -> Batch:
     day_w, around_w = total_w[:, : DAY * TICKS], total_w[:, DAY * TICKS :].reshape(n, MOST_YES + MOST_NO, -1)
     by_minute_w = target_w[:, : DAY * TICKS].reshape(n, DAY, TICKS).mean(-1)
     usual = watts[target].mean(1, dtype=torch.float32) * DAY
-    return Batch(summarise(day_w), summarise(around_w), marked * signs[..., None], kind, by_minute_w, usual)
+    return HouseBatch(
+        summarise(day_w, torch), summarise(around_w, torch), marked * signs[..., None], kind, by_minute_w, usual
+    )
 
 
 def _chance(probability: float, *shape: int) -> Tensor:

@@ -1,7 +1,7 @@
-"""The separator: a day of a house's total, and a few marked stretches of it, give one appliance's watts.
+"""The separator: a day of a house's total, and a few labelled intervales of it, give one appliance's watts.
 
 It has three parts, since they run at different rates. The encoder reads a day, once for all appliances. The prompter
-reads an appliance's marked stretches, once for each change of label. The decoder answers for one appliance and day.
+reads an appliance's labelled intervales, once for each change of label. The decoder answers for one appliance and day.
 Tensors are (batch, minutes, channels).
 """
 
@@ -106,6 +106,7 @@ class Separator(nn.Module):
         edged = torch.cat([mean[:, :1], mean, mean[:, -1:]], 1)
         before, after = edged[:, :-2], edged[:, 2:]
         watts = torch.stack([mean - base, high - base, mean - before, after - before, rise, fall], -1)
+        # Each of the six differences becomes signed bumps over sizes on a logarithmic scale.
         distances = (watts.abs().clamp(min=1).log()[..., None] - self.sizes) / 0.25
         bins = torch.exp(-distances * distances) * watts.sign()[..., None]
         spread, level = (high - low).log1p() / 4, _asinh(mean / 300) / 2
@@ -114,10 +115,10 @@ class Separator(nn.Module):
         return features
 
     def prompt(self, features: Tensor, marks: Tensor, count: int = 1) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Read the marked stretches of `count` appliances.
+        """Read the labelled intervales of `count` appliances.
 
         Args:
-            features: Of the minutes around each stretch, (count * stretches, SIDE, WIDTH).
+            features: Of the minutes around each interval, (count * intervals, SIDE, WIDTH).
             marks: 1, -1 or 0 for each of those minutes.
             count: How many appliances they belong to.
 
@@ -127,7 +128,7 @@ class Separator(nn.Module):
         signs = torch.stack([marks > 0, marks < 0], -1).float()
         shown = self.shown(self.marked(features + self.mark(_beside_neighbours(signs, 1)))).reshape(count, -1, WIDTH)
         widened = functional.max_pool1d(signs.transpose(1, 2), 5, 1, 2).transpose(1, 2).reshape(count, -1, 2)
-        yes = widened[..., :1]
+        yes = widened[..., :1]  # The labelled minutes, and two on either side. Four weighted means of them sum it up.
         weights = self.weigh(shown).float().masked_fill(yes == 0, -1e4).softmax(1) * yes.amax(1, keepdim=True)
         pooled = self.pool((weights.transpose(1, 2).to(shown.dtype) @ shown).flatten(1))
         nothing = self.nothing.expand(count, -1, -1).to(shown.dtype)
@@ -146,7 +147,7 @@ class Separator(nn.Module):
         return on, share
 
     def forward(self, day: Tensor, around: Tensor, marks: Tensor, kind: Tensor) -> tuple[Tensor, Tensor]:
-        """Run all three parts, on `day` (n, DAY, 5), `around` (n, stretches, SIDE, 5), its `marks` and `kind` (n)."""
+        """Run all three parts, on `day` (n, DAY, 5), `around` (n, intervals, SIDE, 5), its `marks` and `kind` (n)."""
         pooled, *marked = self.prompt(self.encode(around.flatten(0, 1)), marks.flatten(0, 1), len(day))
         return self.decode(self.encode(day), pooled + self.kind(kind), *marked)
 

@@ -1,4 +1,4 @@
-"""Trains the separator on made-up houses. docs/power.md says what the weights that ship were trained on."""
+"""Trains the separator on made-up houses. Two cores manage about ten a second, too few to gain anything."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from coordinator.training.shipped.separator import files
 from coordinator.training.shipped.separator.bank import Bank, fill_bank, read_submeters
-from coordinator.training.shipped.separator.houses import Batch, draw
+from coordinator.training.shipped.separator.houses import HouseBatch, draw
 from coordinator.training.shipped.separator.network import WIDTH, Separator
 from firmware_bridge.core.errors import Refusal
 
@@ -20,19 +20,20 @@ _WARM_UP_STEPS, _REPORT_EVERY_S = 200, 60.0
 _MUON_RATE, _ADAM_RATE = 5e-3, 1.2e-3  # For a GPU's batch. A smaller batch gets less, by the square root.
 
 
-def loss_of(on: Tensor, share: Tensor, batch: Batch) -> Tensor:
+def loss_of(on: Tensor, share: Tensor, batch: HouseBatch) -> Tensor:
     """Return one minus the match, by minutes and by half hours, with an error for the newest minutes.
 
     The terms for being on and for the watts while on keep the network from settling on zero for good.
     """
     mean_w, truth_w = batch.day[..., 0], batch.target_w
-    lowest_w = mean_w.amin(1, keepdim=True)
+    lowest_w = mean_w.amin(1, keepdim=True)  # The next line is the meter's `most_watts`, for a batch.
     watts = share.sigmoid() * (mean_w + torch.where(lowest_w < 0, 300 - lowest_w, 0))
     booked_w, is_on = on.sigmoid() * watts, (truth_w > 20).float()
 
     def missed(found_w: Tensor, minutes: int = 1) -> Tensor:
         found, truth = (each.reshape(len(each), -1, minutes).sum(-1) for each in (found_w, truth_w))
-        return ((found - truth).abs().sum(1) / (found.maximum(truth).sum(1) + 0.3 * batch.usual_w_minutes + 100)).mean()
+        scale = found.maximum(truth).sum(1) + 0.3 * batch.usual_w_minutes + 100  # A day with no use counts too.
+        return ((found - truth).abs().sum(1) / scale).mean()
 
     states = functional.binary_cross_entropy_with_logits(on, is_on, reduction="none").sum(1) / (is_on.sum(1) + 40)
     now, truth_now = (each[:, -4:] / (truth_w.amax(1, keepdim=True) + 100) for each in (booked_w, truth_w))
@@ -79,8 +80,9 @@ def train(
             network.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
+            pace = max(min(steps / _WARM_UP_STEPS, 1, (1 - done) / 0.9), 0)  # Up, briefly level, then down to zero.
             for optimiser, rate in optimisers:
-                optimiser.param_groups[0]["lr"] = rate * max(min(steps / _WARM_UP_STEPS, 1, (1 - done) / 0.9), 0)
+                optimiser.param_groups[0]["lr"] = rate * pace
                 optimiser.step()
             mean_loss += (loss.item() - mean_loss) / min(steps, 100)
             if time.monotonic() - said_s > _REPORT_EVERY_S:
