@@ -20,8 +20,8 @@ from coordinator.cli.tables import echo_table
 @click.option("--picture", type=OUTPUT, default="fedcoord-demo.png", help="Where to write the picture.")
 def demo(dataset: str, method: str, signature: str, broker: str | None, json_file: Path | None, picture: Path) -> None:
     """Make each house of DATASET a meter, train them together, and test on houses that took no part."""
-    from coordinator.research.demo import Demo
-    from coordinator.research.demo_picture import draw
+    from coordinator.research.demo.picture import draw
+    from coordinator.research.demo.run import Demo
     from coordinator.research.experiment.results import as_json
 
     methods, signatures = (tuple(filter(None, map(str.strip, text.lower().split(",")))) for text in (method, signature))

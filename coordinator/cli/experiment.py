@@ -68,8 +68,8 @@ def experiment(
 ) -> None:
     """Compare methods on a data set, through the real protocol in memory."""
     # These need the [coordinator] extra, and `fedcoord --help` must work without it.
-    from coordinator.research.experiment.config import read_plans
     from coordinator.research.experiment.jobs import cores
+    from coordinator.research.experiment.plan_files import read_plans
     from coordinator.research.experiment.results import as_json
     from coordinator.research.experiment.run import final_model, run_experiment
     from coordinator.research.experiment.study import Runner

@@ -9,7 +9,7 @@ import pytest
 
 from coordinator import FleetSettings, Plan, Runner, run_experiment
 from coordinator.methods import aggregator_for
-from coordinator.research.experiment.pins import Pin
+from coordinator.research.experiment.plugin_code import PinnedMethod
 from edge_sdk import Method, Refusal, register
 from edge_sdk.app.plugins import KINDS, survey, warn_of_ignored
 from edge_sdk.methods import learner_type
@@ -176,7 +176,7 @@ def test_the_cache_notices_a_change_of_code_a_helper_or_the_version(packages, re
 
 
 def test_a_worker_with_other_code_or_none_says_so(packages, restart):
-    pin = Pin.of("nearest")
+    pin = PinnedMethod.of("nearest")
     restart()
     pin.restore()
     with (packages / "my_nilm.py").open("a") as code:

@@ -14,7 +14,7 @@ from distributed import Client, KilledWorker
 from threadpoolctl import threadpool_limits
 
 from coordinator.research.experiment.cache import PACKAGES, source_digest
-from coordinator.research.experiment.study import Outcome, Study, Trial
+from coordinator.research.experiment.study import Study, Trial, TrialResult
 from edge_sdk.core.extras import naming_extras
 from firmware_bridge.core.errors import Refusal
 
@@ -26,8 +26,8 @@ _LOOK_EVERY_S = 2.0
 _one_at_a_time = threading.Lock()  # Trials share torch's seed and the limit on threads with their whole process.
 
 
-def on_cluster(address: str, study: Study, trials: Mapping[int, Trial]) -> Iterator[tuple[int, Outcome]]:
-    """Yield each trial's number and outcome as it ends. Dask runs a lost worker's trial again elsewhere."""
+def on_cluster(address: str, study: Study, trials: Mapping[int, Trial]) -> Iterator[tuple[int, TrialResult]]:
+    """Yield each trial's number and result as it ends. Dask runs a lost worker's trial again elsewhere."""
     try:
         client: Any = Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -49,7 +49,7 @@ def on_cluster(address: str, study: Study, trials: Mapping[int, Trial]) -> Itera
             except queue.Empty:
                 worker_s = _last_worker_s(client, address, worker_s)
             else:
-                yield pending.pop(future), _outcome(future, address)
+                yield pending.pop(future), _result(future, address)
                 worker_s = time.monotonic()
 
 
@@ -67,25 +67,25 @@ def _last_worker_s(client: Any, address: str, before_s: float) -> float:
     return before_s
 
 
-def _outcome(future: Any, address: str) -> Outcome:
+def _result(future: Any, address: str) -> TrialResult:
     """A result whose worker dies before it is fetched is made again, so this too may wait for a worker."""
     again = "run again, and finished trials are kept"
     try:
-        outcome: Outcome = future.result(_NO_WORKER_S)
+        result: TrialResult = future.result(_NO_WORKER_S)
     except (CancelledError, asyncio.TimeoutError):
         raise Refusal(f"the Dask scheduler at {address} or its workers went away; {again}") from None
     except KilledWorker:
         raise Refusal(
             f"one trial killed several workers, most often for want of memory; give them more, {again}"
         ) from None
-    return outcome
+    return result
 
 
 def _held(study: Study) -> Study:
     return study
 
 
-def _work(study: Study, trial: Trial, digest: str) -> Outcome:
+def _work(study: Study, trial: Trial, digest: str) -> TrialResult:
     if source_digest(*PACKAGES) != digest:
         raise Refusal("a Dask worker has another version of edge-sdk; install the same one on every worker")
     os.environ["OMP_NUM_THREADS"] = "1"  # For torch, which a method may load later.

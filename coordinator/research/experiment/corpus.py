@@ -1,20 +1,24 @@
-"""The labelled observations of an experiment, numbered once for all its tables."""
+"""The labelled observations of a naming experiment. They are numbered once, and all else refers to those rows."""
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from coordinator.research.experiment.cache import cache_key
 from coordinator.research.experiment.splits import Partition
 from edge_sdk.core.arrays import Array
+from edge_sdk.core.names import spellings
 from edge_sdk.core.observation import Labelled
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.names import name_key
 from firmware_bridge.core.recorded import CycleSet, FeatureTable, RecordingSet
 
-Appliances = RecordingSet | CycleSet | FeatureTable
+ApplianceData = RecordingSet | CycleSet | FeatureTable
+
+_MOST_BLOCKS = 32  # More houses than this share blocks. Each costs a confusion matrix, and more would narrow little.
 
 
 @dataclass(frozen=True)
@@ -27,70 +31,113 @@ class Corpus:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def observe(cls, data: Appliances, test: Appliances | None = None) -> "Corpus":
+    def observe(cls, data: ApplianceData, test: ApplianceData | None = None) -> "Corpus":
         """Return what a meter would keep of the data sets, with one spelling for each appliance."""
         own = _labelled(data)
         examples = own + (_labelled(test) if test else [])
-        spelling = {name_key(example.appliance): example.appliance for example in reversed(examples)}
-        respelt = tuple(replace(e, appliance=spelling[name_key(e.appliance)]) for e in examples)
+        spelling = spellings(example.appliance for example in examples)
+        respelt = tuple(replace(example, appliance=spelling[name_key(example.appliance)]) for example in examples)
         return cls(respelt, len(own), data.notes + (test.notes if test else ()))
 
     def only(self, appliances: tuple[str, ...]) -> "Corpus":
         """Return the rows of these appliances; naming none keeps all."""
         if not appliances:
             return self
-        known = {name_key(example.appliance): example.appliance for example in self.examples[: self.own]}
+        known = spellings(example.appliance for example in self.examples[: self.own])
         if unknown := [name for name in appliances if name_key(name) not in known]:
             raise SettingError(f"appliances: the data has no {unknown[0]!r}, only {', '.join(known.values())}")
         wanted = set(map(name_key, appliances))
         rows = [row for row, example in enumerate(self.examples) if name_key(example.appliance) in wanted]
         own = sum(row < self.own for row in rows)
-        if own == len(rows) and self.own < len(self.examples):
+        if own == len(rows) and self.has_second_set:
             raise SettingError(f"appliances: the test data has none of {', '.join(appliances)}")
         return Corpus(tuple(self.examples[row] for row in rows), own, self.notes)
 
+    @property
+    def has_second_set(self) -> bool:
+        """Whether the tests come from a data set of their own."""
+        return self.own < len(self.examples)
 
-class Index:
-    """A corpus as numbers: each row's class, and which rows are copies of one measurement."""
-
-    def __init__(self, corpus: Corpus) -> None:
-        names = [example.appliance for example in corpus.examples]
-        self.vocabulary = tuple(sorted(set(names[: corpus.own])))
+    @cached_property
+    def vocabulary(self) -> tuple[str, ...]:
         """What the fleet can learn."""
-        self.classes = (*self.vocabulary, *sorted(set(names) - set(self.vocabulary)))
-        number = {name: n for n, name in enumerate(self.classes)}
-        self.y = np.array([number[name] for name in names], np.int64)
-        digests = [hashlib.sha256(example.observation.pack()).hexdigest() for example in corpus.examples]
-        self._original = np.unique(digests, return_inverse=True)[1]
-        self.notes = []
-        if copies := len(digests) - len(set(digests)):
-            self.notes.append(f"{copies} examples are exact copies of others; no tested one is trained on.")
-        if strange := self.classes[len(self.vocabulary) :]:
-            self.notes.append(f"Only the test data has {', '.join(strange)}; these count as errors.")
-        origins = [(e.appliance, e.house, e.unit, e.recording) for e in corpus.examples]
-        self.digest = cache_key(digests, origins, corpus.own)
+        return tuple(sorted({example.appliance for example in self.examples[: self.own]}))
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The vocabulary, and then the appliances that only the second data set has."""
+        every = {example.appliance for example in self.examples}
+        return (*self.vocabulary, *sorted(every.difference(self.vocabulary)))
+
+    @cached_property
+    def y(self) -> Array:
+        """Each row's place in `classes`."""
+        number = {name: place for place, name in enumerate(self.classes)}
+        return np.array([number[example.appliance] for example in self.examples], np.int64)
+
+    @property
+    def digest(self) -> str:
+        """Changes with anything in the data."""
+        origins = [(each.appliance, each.house, each.unit, each.recording) for each in self.examples]
+        return cache_key(self._digests, origins, self.own)
+
+    def warnings(self) -> list[str]:
+        """Return what is odd about the data."""
+        found = []
+        if copies := len(self._digests) - len(set(self._digests)):
+            found.append(f"{copies} examples are exact copies of others; no tested one is trained on.")
+        if untaught := self.classes[len(self.vocabulary) :]:
+            found.append(f"Only the test data has {', '.join(untaught)}; these count as errors.")
+        return found
 
     def without_leaks(self, partition: Partition) -> Partition:
-        """Where a data set lists a measurement twice, keep it in only one of the four kinds of set."""
-        used = np.zeros(len(self.y), bool)
+        """Where a data set lists a measurement twice, keep it in only one kind of set: the first of those below."""
+        measurement = np.unique(self._digests, return_inverse=True)[1]
+        used = np.zeros(len(measurement), bool)
 
-        def claim(*sets: Array) -> tuple[Array, ...]:
-            kept = tuple(rows[~used[self._original[rows]]] for rows in sets)
-            used[self._original[np.concatenate(kept)]] = True
+        def unused(*sets: Array) -> tuple[Array, ...]:
+            kept = tuple(rows[~used[measurement[rows]]] for rows in sets)
+            used[measurement[np.concatenate(kept)]] = True
             return kept
 
-        claim(partition.test)
-        train, [validation], [public] = (
-            claim(*partition.train),
-            claim(partition.validation),
-            claim(partition.public),
-        )
+        unused(partition.test)
+        train = unused(*partition.train)
+        [validation] = unused(partition.validation)
+        [public] = unused(partition.public)
         if not any(map(len, train)):
             raise DataError("every training example is also in the test data; test on other recordings")
         return replace(partition, train=train, public=public, validation=validation)
 
+    def blocks(self, by_unit: bool) -> tuple[str, Array]:
+        """Group the tested rows into blocks that stand or fall together, for the jackknife of `statistics`.
 
-def _labelled(data: Appliances) -> list[Labelled]:
+        Returns:
+            What a block is: `houses` if there are several, or else `units` if `by_unit`, or else `recordings`. And a
+            block's number for each row of the corpus.
+        """
+        first = self.own if self.has_second_set else 0
+        tested = self.examples[first:]
+        kind, sources = "recordings", list[object]([None] * len(tested))
+        houses = [example.house for example in tested]
+        units = [example.unit and (example.appliance, example.unit) for example in tested]
+        if len({*filter(None, houses)}) > 1:
+            kind, sources = "houses", [*houses]
+        elif by_unit and len({*filter(None, units)}) > 1:
+            kind, sources = "units", [*units]
+        numbers: dict[object, int] = {}
+        blocks = np.zeros(len(self.examples), np.intp)
+        for row, (example, source) in enumerate(zip(tested, sources, strict=True), first):
+            recording = ("recording", example.house, example.recording or row)
+            blocks[row] = numbers.setdefault(source or recording, len(numbers))
+        # Data sets list a type's recordings together, which a shuffle parts.
+        return kind, np.random.default_rng(0).permutation(len(numbers))[blocks] % _MOST_BLOCKS
+
+    @cached_property
+    def _digests(self) -> list[str]:
+        return [hashlib.sha256(example.observation.pack()).hexdigest() for example in self.examples]
+
+
+def _labelled(data: ApplianceData) -> list[Labelled]:
     if not (examples := [example for example in observe(data) if example.appliance]):
         raise DataError(f"{data.name} has no labelled switch-on to learn from; name its appliances in a recordings.csv")
     return examples

@@ -1,4 +1,8 @@
-"""A corpus under each group's feature map. An image is embedded once, for all seeds, folds and rows."""
+"""A corpus under each group's feature map.
+
+An image is embedded once, for all seeds, folds and rows, and kept in the cache. Quantities are cheap, and a table's own
+columns are scaled by the training rows, so they are mapped again for each trial.
+"""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +11,7 @@ import numpy as np
 
 from coordinator.config.encoders import EncoderSettings
 from coordinator.research.experiment.cache import Cache, cache_key, code_digest
-from coordinator.research.experiment.pins import plugin_digest
+from coordinator.research.experiment.plugin_code import plugin_digest
 from coordinator.research.experiment.study import Runner
 from coordinator.training.encoders import provision
 from edge_sdk.core.arrays import Array, pack_arrays, unpack_arrays

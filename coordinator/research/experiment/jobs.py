@@ -17,7 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from coordinator.research.experiment.cache import PACKAGES, Cache, cache_key, code_digest
-from coordinator.research.experiment.study import Outcome, Runner, Study, Trial
+from coordinator.research.experiment.study import Runner, Study, Trial, TrialResult
 from edge_sdk.core.arrays import pack_arrays, unpack_arrays
 from edge_sdk.core.extras import naming_extras
 from firmware_bridge.core.errors import Refusal
@@ -26,22 +26,22 @@ log = logging.getLogger(__name__)
 _worker_study: Study
 
 
-def run_trials(study: Study, trials: Sequence[Trial], runner: Runner) -> list[Outcome]:
-    """Return the trials' outcomes in order, running only those that no earlier run has finished."""
+def run_trials(study: Study, trials: Sequence[Trial], runner: Runner) -> list[TrialResult]:
+    """Return the trials' results in order, running only those that no earlier run has finished."""
     cache = Cache(runner.cache)
     keys = [_key(study, trial) for trial in trials]
-    outcomes = {n: _unpack(kept) for n, key in enumerate(keys) if (kept := cache.get(key)) is not None}
-    if outcomes:
-        log.info("%d of %d trials are kept from an earlier run", len(outcomes), len(trials))
-    if pending := {n: trial for n, trial in enumerate(trials) if n not in outcomes}:
-        study.prepare(list(pending.values()), runner)
+    results = {n: _unpack(kept) for n, key in enumerate(keys) if (kept := cache.get(key)) is not None}
+    if results:
+        log.info("%d of %d trials are kept from an earlier run", len(results), len(trials))
+    if pending := {n: trial for n, trial in enumerate(trials) if n not in results}:
+        study.prepare(runner)
         label = study.plan.title or "trials"
-        runner.progress(label, len(outcomes), len(trials))
-        for number, outcome in _outcomes(study, pending, runner):
-            cache.put(keys[number], _pack(outcome))
-            outcomes[number] = outcome
-            runner.progress(label, len(outcomes), len(trials))
-    return [outcomes[number] for number in range(len(trials))]
+        runner.progress(label, len(results), len(trials))
+        for number, result in _finished(study, pending, runner):
+            cache.put(keys[number], _pack(result))
+            results[number] = result
+            runner.progress(label, len(results), len(trials))
+    return [results[number] for number in range(len(trials))]
 
 
 def cores() -> int:
@@ -49,7 +49,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _outcomes(study: Study, trials: dict[int, Trial], runner: Runner) -> Iterator[tuple[int, Outcome]]:
+def _finished(study: Study, trials: dict[int, Trial], runner: Runner) -> Iterator[tuple[int, TrialResult]]:
     if runner.cluster:
         with naming_extras():
             from coordinator.research.experiment.cluster import on_cluster
@@ -59,14 +59,14 @@ def _outcomes(study: Study, trials: dict[int, Trial], runner: Runner) -> Iterato
     return _in_turn(study, trials) if jobs == 1 else _at_once(study, trials, jobs)
 
 
-def _in_turn(study: Study, trials: dict[int, Trial]) -> Iterator[tuple[int, Outcome]]:
+def _in_turn(study: Study, trials: dict[int, Trial]) -> Iterator[tuple[int, TrialResult]]:
     # One thread, as in a worker: a sum's last digits depend on how it is shared among threads.
     with threadpool_limits(1):
         for number, trial in trials.items():
             yield number, study.timed(trial)
 
 
-def _at_once(study: Study, trials: dict[int, Trial], jobs: int) -> Iterator[tuple[int, Outcome]]:
+def _at_once(study: Study, trials: dict[int, Trial], jobs: int) -> Iterator[tuple[int, TrialResult]]:
     context = multiprocessing.get_context("spawn")  # Neither onnxruntime nor torch survives a fork.
     lifeline, held = context.Pipe(duplex=False)
     with ProcessPoolExecutor(jobs, context, _start_worker, (study, lifeline)) as pool:
@@ -99,7 +99,7 @@ def _exit_when_closed(lifeline: Connection) -> None:
     os._exit(1)
 
 
-def _work(trial: Trial) -> Outcome:
+def _work(trial: Trial) -> TrialResult:
     with naming_extras():
         return _worker_study.timed(trial)
 
@@ -108,19 +108,14 @@ def _key(study: Study, trial: Trial) -> str:
     """Leave out what cannot change this trial, so that more seeds or another row reuse the rest."""
     shared = {name: study.plan.settings.get(name) for name in ("fleet", "encoders")}
     plan = replace(study.plan, title="", method=(), seeds=1, first_seed=0, settings={}, variant={})
-    return cache_key(
-        code_digest(*PACKAGES),
-        study.fingerprint,
-        asdict(plan),
-        shared,
-        asdict(replace(trial, entry=replace(trial.entry, name=""))),
-    )
+    unnamed = replace(trial, entry=replace(trial.entry, name=""))
+    return cache_key(code_digest(*PACKAGES), study.fingerprint, asdict(plan), shared, asdict(unnamed))
 
 
-def _pack(outcome: Outcome) -> bytes:
-    return bytes(msgpack.packb(vars(outcome) | {"counts": pack_arrays(outcome.counts)}, default=np.generic.item))
+def _pack(result: TrialResult) -> bytes:
+    return bytes(msgpack.packb(vars(result) | {"counts": pack_arrays(result.counts)}, default=np.generic.item))
 
 
-def _unpack(data: bytes) -> Outcome:
+def _unpack(data: bytes) -> TrialResult:
     values = msgpack.unpackb(data, use_list=False)
-    return Outcome(**values | {"counts": unpack_arrays(values["counts"])})
+    return TrialResult(**values | {"counts": unpack_arrays(values["counts"])})

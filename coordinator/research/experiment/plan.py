@@ -1,4 +1,7 @@
-"""What one table of results is to compare, and how."""
+"""What one table of results is to compare, and how.
+
+A `Plan` is what the user asked for. Its `entries` are the table's rows, each with one method and all its settings.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -116,16 +119,7 @@ class Plan:
         for name in self.settings:
             METHOD_PLUGINS.require(name, (*METHODS, "fleet", "privacy", "encoders"), "a table of settings")
         for name in self.variant:
-            variant = self._variant(name)
-            if name in (*METHODS, *BASELINES):
-                raise SettingError(f"variant {name!r} has a method's name; give it one of its own")
-            METHOD_PLUGINS.require(str(variant.get("method", "")), METHODS, f"the method of variant {name!r}")
-            for key in ("signature", "encoder"):
-                names = variant.get(key, ())
-                if not (isinstance(names, list | tuple) and all(isinstance(each, str) for each in names)):
-                    raise SettingError(f"the {key} of variant {name!r} must be a name or a list of names")
-            if "baseline" in variant:
-                require_known(f"the baseline of variant {name!r}", str(variant["baseline"]), BASELINES)
+            _check_variant(name, self._variant(name))
         for name in self.method:
             METHOD_PLUGINS.require(name, (*METHODS, *BASELINES, *self.variant))
 
@@ -143,10 +137,7 @@ class Plan:
         """Return the rows. Baselines stand beside the first federated one, or else beside `default`."""
         names = self.method or (default,)
         beside = next((name for name in names if name not in BASELINES), default)
-        return [
-            self._entry(name, beside, name) if name in BASELINES else self._entry(name, name, "federated")
-            for name in names
-        ]
+        return [self._entry(name, beside if name in BASELINES else name) for name in names]
 
     def _variant(self, name: str) -> dict[str, Any]:
         own = dict(self.variant.get(name, {}))
@@ -156,12 +147,28 @@ class Plan:
         require_known(f"what variant {name!r} is like", str(like), originals)
         return overlay(self.variant[like], own)
 
-    def _entry(self, name: str, source: str, mode: str) -> Entry:
+    def _entry(self, name: str, source: str) -> Entry:
+        """Return the row `name`, which trains as the method or variant `source` does."""
         changes = self._variant(source)
-        method, encoders = changes.pop("method", source), changes.pop("encoder", self.encoder)
-        signatures, baseline = changes.pop("signature", self.signature), changes.pop("baseline", mode)
-        mode, settings = baseline if name == source else mode, overlay(self.settings.get(method, {}), changes)
+        method = changes.pop("method", source)
+        encoders = changes.pop("encoder", self.encoder)
+        signatures = changes.pop("signature", self.signature)
+        mode = changes.pop("baseline", "federated")
+        mode = name if name in BASELINES else mode
+        settings = overlay(self.settings.get(method, {}), changes)
         privacy = from_mapping(PrivacySettings, {"exact": True} | self.settings.get("privacy", {}))
         entry = Entry(name, method, mode, {"exact_sums": privacy.exact} | settings, tuple(encoders), tuple(signatures))
         entry.aggregator()  # A wrong setting is refused now, not an hour into the run.
         return entry
+
+
+def _check_variant(name: str, variant: dict[str, Any]) -> None:
+    if name in (*METHODS, *BASELINES):
+        raise SettingError(f"variant {name!r} has a method's name; give it one of its own")
+    METHOD_PLUGINS.require(str(variant.get("method", "")), METHODS, f"the method of variant {name!r}")
+    for key in ("signature", "encoder"):
+        names = variant.get(key, ())
+        if not (isinstance(names, list | tuple) and all(isinstance(each, str) for each in names)):
+            raise SettingError(f"the {key} of variant {name!r} must be a name or a list of names")
+    if "baseline" in variant:
+        require_known(f"the baseline of variant {name!r}", str(variant["baseline"]), BASELINES)

@@ -1,4 +1,4 @@
-"""Outcomes of trials, gathered into a table: folds are pooled, and seeds summarised."""
+"""What the trials found, gathered into a table, and that table as JSON. Folds are pooled, and seeds summarised."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from coordinator.research.experiment import ranking
+from coordinator.research.experiment import statistics
 from coordinator.research.experiment.plan import Entry, Plan
 from coordinator.research.experiment.statistics import Spread
-from coordinator.research.experiment.study import Grid, Outcome, Study
-from coordinator.research.experiment.used import FLEET, METHOD, Used, merged
+from coordinator.research.experiment.study import Grid, SettingsUsed, Study, Trial, TrialResult, merged
 from edge_sdk.core.arrays import Arrays
 
 RESULTS_FORMAT = 2
@@ -37,8 +36,8 @@ class Result:
     """The most that any meter sent and received in one trial."""
     cpu_s: float
     """Of one trial: all its meters and its coordinator."""
-    used: Used = field(default_factory=dict)
-    """The settings that its trials ran with: defaults, overrides and lowered floors alike."""
+    used: SettingsUsed = field(default_factory=dict)
+    """The settings that its trials ran with: defaults, overrides and lowered minimums alike."""
     curve_from: int = 1
     """The round of the curve's first point."""
 
@@ -79,18 +78,21 @@ class Table:
     @property
     def winners(self) -> tuple[str, ...]:
         """The row with the best mean in the first column, or all that tie for it. A row alone wins nothing."""
-        return ranking.winners(self.columns[0], self.spreads(self.columns[0])) if len(self.results) > 1 else ()
+        return statistics.winners(self.columns[0], self.spreads(self.columns[0])) if len(self.results) > 1 else ()
 
-    def pairs(self, score: str = "") -> tuple[ranking.Pair, ...]:
+    def pairs(self, score: str = "") -> tuple[statistics.Pair, ...]:
         """Test every pair of rows on a score, by default that of the first column."""
-        return ranking.pairs(score or self.columns[0], self.spreads(score or self.columns[0]))
+        return statistics.pairs(score or self.columns[0], self.spreads(score or self.columns[0]))
 
 
-def tabulate(study: Study, outcomes: dict[str, list[list[Outcome]]]) -> Table:
-    """Gather outcomes, given for each row's name as seeds × folds."""
-    results = tuple(_result(study, entry, outcomes[entry.name]) for entry in study.entries)
-    arising = [note for seeds in outcomes.values() for folds in seeds for o in folds for note in o.notes]
-    idle = [name for name, seeds in outcomes.items() if not all(o.rounds for folds in seeds for o in folds)]
+def tabulate(study: Study, trials: Sequence[Trial], found: Sequence[TrialResult]) -> Table:
+    """Gather what each trial found."""
+    by_row: dict[str, dict[int, list[TrialResult]]] = {}  # By name, then seed, then fold.
+    for trial, result in zip(trials, found, strict=True):
+        by_row.setdefault(trial.entry.name, {}).setdefault(trial.seed, []).append(result)
+    results = tuple(_result(study, entry, [*by_row[entry.name].values()]) for entry in study.entries)
+    arising = [note for result in found for note in result.notes]
+    idle = [trial.entry.name for trial, result in zip(trials, found, strict=True) if not result.rounds]
     arising += [f"{name} ran no round in some or all trials, and is scored there untrained." for name in idle]
     notes = tuple(dict.fromkeys([*study.notes, *arising]))
     columns = study.columns
@@ -101,7 +103,8 @@ def tabulate(study: Study, outcomes: dict[str, list[list[Outcome]]]) -> Table:
 
 
 def _shared_settings(study: Study) -> dict[str, Any]:
-    plan, unseen = study.plan, study.second_set or study.plan.split == "leave-house-out"
+    plan = study.plan
+    unseen = study.second_set or plan.split == "leave-house-out"
     settings = {
         "split": plan.split,
         "alpha": plan.alpha if plan.split == "dirichlet" else None,
@@ -120,7 +123,8 @@ def _shared_settings(study: Study) -> dict[str, Any]:
 
 def _with_stability(results: tuple[Result, ...]) -> tuple[Result, ...]:
     """Equations 9 and 10 of the FedTP paper, on each appliance's F1: the least steady row gets 0."""
-    means = [float(np.mean([g["macro_f1"].deviation or 0 for g in r.groups.values()] or [0])) for r in results]
+    deviations = [[scores["macro_f1"].deviation or 0 for scores in result.groups.values()] for result in results]
+    means = [float(np.mean(each or [0])) for each in deviations]
     return tuple(
         replace(result, scores=result.scores | {"stability": Spread.of([1 - mean / max(*means, 1e-12)])})
         for result, mean in zip(results, means, strict=True)
@@ -137,21 +141,21 @@ def as_json(dataset: str, tables: Sequence[Table]) -> dict[str, Any]:
     }
 
 
-def _result(study: Study, entry: Entry, seeds: list[list[Outcome]]) -> Result:
-    trials = [outcome for folds in seeds for outcome in folds]
-    by_seed = [_added(outcome.counts for outcome in folds) for folds in seeds]
+def _result(study: Study, entry: Entry, seeds: list[list[TrialResult]]) -> Result:
+    trials = [trial for folds in seeds for trial in folds]
+    by_seed = [_added(trial.counts for trial in folds) for folds in seeds]
     curve_from, curve = _curve(seeds)
-    traffic = [size for outcome in trials for size in outcome.meter_bytes] or [0]
+    traffic = [size for trial in trials for size in trial.meter_bytes] or [0]
     return Result(
         entry,
         _spreads(study, by_seed),
         curve,
-        study.confusion(_added(outcome.counts for outcome in trials)),
-        rounds=float(np.mean([outcome.rounds for outcome in trials])),
+        study.confusion(_added(trial.counts for trial in trials)),
+        rounds=float(np.mean([trial.rounds for trial in trials])),
         bytes_per_meter=float(np.mean(traffic)),
         most_bytes_per_meter=int(max(traffic)),
-        cpu_s=float(np.mean([outcome.cpu_s for outcome in trials])),
-        used=merged(outcome.used for outcome in trials),
+        cpu_s=float(np.mean([trial.cpu_s for trial in trials])),
+        used=merged(trial.used for trial in trials),
         curve_from=curve_from,
     )
 
@@ -164,7 +168,7 @@ def _spreads(study: Study, by_seed: list[Arrays]) -> dict[str, Spread]:
             if "/" not in name:
                 left_out.setdefault(name, []).append(float(np.mean(values)))
     return {
-        name: Spread.of(values, math.inf if ranking.is_error(name) else 1.0, left_out.get(name, ()))
+        name: Spread.of(values, math.inf if statistics.is_error(name) else 1.0, left_out.get(name, ()))
         for name, values in _scores(study, by_seed).items()
     }
 
@@ -185,24 +189,24 @@ def _added(counts: Iterable[Arrays]) -> Arrays:
     return total
 
 
-def _curve(seeds: list[list[Outcome]]) -> tuple[int, tuple[Spread, ...]]:
+def _curve(seeds: list[list[TrialResult]]) -> tuple[int, tuple[Spread, ...]]:
     """Return the first round after which every trial has a model, and the scores from there on.
 
     Each seed's folds are averaged by their weights. A trial that rested early stays at its last score.
     """
-    drawn = [kept for folds in seeds if (kept := [outcome for outcome in folds if np.isfinite(outcome.curve).any()])]
-    rounds = max((len(outcome.curve) for folds in drawn for outcome in folds), default=0)
-    curves = [
-        np.average(
-            [np.pad(outcome.curve, (0, rounds - len(outcome.curve)), "edge") for outcome in folds],
-            axis=0,
-            weights=[outcome.weight for outcome in folds],
-        )
-        for folds in drawn
-    ]
+    rounds = max(len(trial.curve) * _has_model(trial) for folds in seeds for trial in folds)
+    curves = []
+    for folds in seeds:
+        if drawn := [*filter(_has_model, folds)]:
+            padded = [np.pad(trial.curve, (0, rounds - len(trial.curve)), "edge") for trial in drawn]
+            curves.append(np.average(padded, axis=0, weights=[trial.weight for trial in drawn]))
     points = list(zip(*curves, strict=True))
     skipped = max((n + 1 for n, values in enumerate(points) if np.isnan(values).any()), default=0)
     return skipped + 1, tuple(map(Spread.of, points[skipped:]))
+
+
+def _has_model(trial: TrialResult) -> bool:
+    return bool(np.isfinite(trial.curve).any())
 
 
 def _table_json(table: Table) -> dict[str, Any]:
@@ -233,8 +237,8 @@ def _row_json(table: Table, result: Result) -> dict[str, Any]:
         "trained_as": result.entry.method,
         "winner": result.entry.name in table.winners,
         "settings": asdict(result.entry.aggregator().settings),
-        "settings_used": first[METHOD],
-        "fleet": first[FLEET],
+        "settings_used": first["method"],
+        "fleet": first["fleet"],
         "varied": {name: values for each in result.used.values() for name, values in each.items() if len(values) > 1},
         "seeds": {name: asdict(spread) for name, spread in whole.items()},
         "groups": {g: {name: s.mean for name, s in found.items()} for g, found in result.groups.items()},

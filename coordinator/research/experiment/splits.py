@@ -1,5 +1,14 @@
-"""Who trains on what, and what is tested. A recording is never divided."""
+"""Who trains on what, and what is tested, in a naming experiment.
 
+The unit is the recording, which is never divided: its examples are too alike to stand on both sides of a test.
+
+    iid              every meter gets the same mix of appliances
+    dirichlet        each appliance is shared out in proportions from Dir(α), as in the papers
+    house            a meter is a house
+    leave-house-out  the same, but some houses take no part and are the test
+"""
+
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -51,7 +60,7 @@ class Splitter:
             rows[(example.house, example.recording) if example.recording else row].append(row)
         self._plan = plan
         self._rows = list(rows.values())
-        self._first = [examples[members[0]] for members in self._rows]
+        self._first = [examples[members[0]] for members in self._rows]  # It has the recording's house and unit.
         commonest = [Counter(examples[row].appliance for row in r).most_common(1)[0][0] for r in self._rows]
         self._kind = np.unique(commonest, return_inverse=True)[1]
         self._units = [
@@ -60,6 +69,7 @@ class Splitter:
         ]
         self.notes: list[str] = []
         self.virtual = not any(example.house for example in self._first)
+        """Whether houses must be made up, from the data set's units."""
         self.houses = 0 if plan.split in ("iid", "dirichlet") else self._count_houses()
         self.folds = min(plan.folds or self.houses, self.houses) if plan.split == "leave-house-out" else 1
         self._check_size()
@@ -69,9 +79,9 @@ class Splitter:
         rng = np.random.default_rng(seed)
         held_out = np.zeros(len(self._rows), bool)
         if self._plan.split == "iid":
-            meter = self._deal(rng)
+            meter = self._evenly(rng)
         elif self._plan.split == "dirichlet":
-            meter = self._skew(rng)
+            meter = self._skewed(rng)
         else:
             meter, held_out = self._by_house(rng, fold)
         free = meter != _NOBODY
@@ -82,6 +92,7 @@ class Splitter:
         }
         taken = {}
         for name, share in shares.items():
+            # Even steps along this order give each meter its share of the test, and each class its share of the rest.
             strata = (self._kind, meter) if name == "test" else (meter, self._kind)
             taken[name] = _sample(free, share, meter, np.lexsort((rng.random(len(meter)), *strata)), rng)
             free = free & ~taken[name]
@@ -92,17 +103,18 @@ class Splitter:
             *map(self._rows_of, (held_out, taken["public"], taken["validation"])),
         )
 
-    def _deal(self, rng: np.random.Generator) -> Array:
-        """Deal each class out like cards, so that all meters have the same mix."""
+    def _evenly(self, rng: np.random.Generator) -> Array:
+        """Give each class's recordings to the meters in turn, so that all meters have the same mix."""
         order = np.lexsort((rng.random(len(self._kind)), self._kind))
         return np.asarray(np.argsort(order) % (self._plan.meters or 1))
 
-    def _skew(self, rng: np.random.Generator) -> Array:
+    def _skewed(self, rng: np.random.Generator) -> Array:
         """Share each class among the meters in proportions drawn from Dir(alpha)."""
         meters = self._plan.meters or 1
         sizes = np.bincount(self._kind)
         cuts = np.rint(rng.dirichlet([self._plan.alpha] * meters, len(sizes)).cumsum(axis=1) * sizes[:, None])
-        held = np.diff(cuts, axis=1, prepend=0).astype(int)
+        held = np.diff(cuts, axis=1, prepend=0).astype(int)  # Classes × meters.
+        # A meter with too few takes some of the commonest class of the meter with the most.
         least = np.clip(len(self._kind) // (2 * meters), 1, _LEAST_RECORDINGS)
         totals = held.sum(axis=0)
         for poor in np.flatnonzero(totals < least):
@@ -118,6 +130,7 @@ class Splitter:
         return meter
 
     def _by_house(self, rng: np.random.Generator, fold: int) -> tuple[Array, Array]:
+        """Return each recording's meter, and whether it is held out. No unit of a held-out house is trained on."""
         house = self._virtual_houses(rng) if self.virtual else self._real_houses(rng)
         taking_part = house != _NOBODY
         held_out = taking_part & (house % self.folds == fold) & (self.folds > 1)
@@ -163,7 +176,7 @@ class Splitter:
                 f"--split {self._plan.split} needs houses, or several named units of an appliance type, "
                 "and this data set has neither; use --split iid or dirichlet"
             )
-        self.notes.append(f"The data set names no houses: its units are dealt into {houses} virtual ones.")
+        self.notes.append(f"The data set names no houses: its units are divided among {houses} virtual ones.")
         if single := sorted({e.appliance for e in self._first if len(units.get(e.appliance, ())) < 2}):
             self.notes.append(f"Types with fewer than two units are left out: {', '.join(single)}.")
         return houses
@@ -174,7 +187,7 @@ class Splitter:
             raise SettingError("--split leave-house-out needs two houses or more; use --split iid")
         if not self.houses and meters > len(self._rows):
             raise SettingError(f"{len(self._rows)} recordings cannot supply {meters} meters; lower --meters")
-        training = self.houses - (-(-self.houses // self.folds) if self.folds > 1 else 0)
+        training = self.houses - (math.ceil(self.houses / self.folds) if self.folds > 1 else 0)
         if self.houses and meters > training:
             raise SettingError(
                 f"--split {split} has {training} houses to train on, too few for {meters} meters; "

@@ -3,16 +3,22 @@
 A mean is uncertain for two reasons: other seeds would train otherwise, and other houses would score otherwise. Seeds
 all reuse the same houses, so their spread shows only the first. The second comes from the jackknife, which leaves
 each tested house out in turn and scores the rest. The two variances are added.
+
+Every pair of rows is tested, so the order of the rows plays no part in a verdict.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import stdtr, stdtrit  # Student's t. `scipy.stats` takes half a second more to import.
 
+LEVEL = 0.05
+"""At most this chance that any pair of a table is wrongly called significant, on one score."""
+_DIGITS = 9  # Means that agree this far are tied.
 _NO_VARIANCE = 1e-20  # Less than this is rounding.
 
 
@@ -35,7 +41,7 @@ class Spread:
         deviation = float(np.std(values, ddof=1)) if len(values) > 1 else None
         if len(values) > 1 and len(left_out) > 1:
             error, freedom = _standard_error(values, left_out)
-            half = float(stats.t.ppf(0.975, freedom)) * error
+            half = float(stdtrit(freedom, 0.975)) * error
             interval = (max(mean - half, 0.0), min(mean + half, most))
         return cls(tuple(map(float, values)), mean, deviation, interval, tuple(map(float, left_out)))
 
@@ -50,7 +56,7 @@ def paired_p(first: Spread, second: Spread) -> float | None:
         return None
     leads = np.subtract(first.values, second.values)
     error, freedom = _standard_error(leads, np.subtract(first.left_out, second.left_out))
-    return float(2 * stats.t.sf(abs(leads.mean()) / error, freedom)) if error else None
+    return float(2 * stdtr(freedom, -abs(leads.mean()) / error)) if error else None
 
 
 def _standard_error(by_seed: ArrayLike, left_out: ArrayLike) -> tuple[float, float]:
@@ -69,3 +75,49 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     steps = np.maximum.accumulate([min(1.0, p * (len(rising) - rank)) for rank, p in enumerate(rising)])
     corrected = dict(zip(rising, steps.tolist(), strict=True))
     return [None if p is None else corrected[p] for p in p_values]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two rows, compared on one score."""
+
+    better: str
+    worse: str
+    """Tied rows are in alphabetical order."""
+    lead: float
+    """How much better the mean is."""
+    p: float | None
+    """Of a t-test paired by seed and by house, with Holm's correction for all pairs. None if none can be made."""
+
+    @property
+    def significant(self) -> bool:
+        """Whether the lead is more than chance."""
+        return self.p is not None and self.p < LEVEL
+
+
+def is_error(score: str) -> bool:
+    """Whether less is better. An error has no upper limit, and every other score is a share from 0 to 1."""
+    return score.endswith("error")
+
+
+def winners(score: str, rows: Mapping[str, Spread]) -> tuple[str, ...]:
+    """Return the row with the best mean, or all that tie for it."""
+    merits = _merits(score, rows)
+    return tuple(name for name, merit in merits.items() if merit == max(merits.values()))
+
+
+def pairs(score: str, rows: Mapping[str, Spread]) -> tuple[Pair, ...]:
+    """Return every pair of rows, from the best row down."""
+    merits = _merits(score, rows)
+    names = list(combinations(merits, 2))
+    corrected = holm([paired_p(rows[better], rows[worse]) for better, worse in names])
+    return tuple(
+        Pair(better, worse, round(merits[better] - merits[worse], _DIGITS), p)
+        for (better, worse), p in zip(names, corrected, strict=True)
+    )
+
+
+def _merits(score: str, rows: Mapping[str, Spread]) -> dict[str, float]:
+    """Return the rows from the best down, each with a number of which more is better."""
+    merits = {name: round(-spread.mean if is_error(score) else spread.mean, _DIGITS) for name, spread in rows.items()}
+    return dict(sorted(merits.items(), key=lambda row: (-row[1], row[0])))

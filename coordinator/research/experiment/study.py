@@ -1,17 +1,28 @@
-"""What a kind of data set supplies so that it can be run, resumed, summarised and reported."""
+"""What a kind of data set supplies so that it can be run, resumed, summarised and reported.
 
+A trial returns counts, not scores. Counts add up over folds, and can have one house taken out, so `results` works out
+every score and its interval without knowing which kind of study it has.
+"""
+
+import json
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from coordinator.research.experiment.pins import Pin
 from coordinator.research.experiment.plan import Entry, Plan
-from coordinator.research.experiment.used import Used
+from coordinator.research.experiment.plugin_code import PinnedMethod
 from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.methods.model_file import ModelFile
+
+SettingsUsed = dict[str, dict[str, Sequence[Any]]]
+"""Each value that a setting really took, by table and name. It has several where trials or meters differed.
+
+The table `method` has the method's own settings, and `fleet` says who took part.
+"""
 
 _ROUNDS_LOG = logging.getLogger("coordinator.rounds")
 
@@ -23,12 +34,12 @@ class Trial:
     entry: Entry
     seed: int
     fold: int = 0
-    plugin: Pin | None = None
+    plugin: PinnedMethod | None = None
     """The code of the row's method, unless that is built in."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     """What one trial found."""
 
     counts: Arrays
@@ -43,7 +54,7 @@ class Outcome:
     """Of this fold's curve among its seed's."""
     cpu_s: float = 0.0
     """Filled in by the runner."""
-    used: Used = field(default_factory=dict)
+    used: SettingsUsed = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,7 @@ class Runner:
     """How trials are run. Nothing here changes a result."""
 
     jobs: int = 1
+    """How many processes run trials at once."""
     cache: Path | None = None
     """The folder for finished trials and embeddings; with none, nothing is kept."""
     progress: Callable[[str, int, int], None] = lambda label, done, total: None
@@ -90,14 +102,18 @@ class Study(ABC):
     compares_stability: bool = False
     """Whether tables show how little a row varies over seeds."""
 
-    def prepare(self, trials: Sequence[Trial], runner: Runner) -> None:  # noqa: B027
-        """Do once, before the workers start, what several of these trials would each do."""
+    def prepare(self, runner: Runner) -> None:  # noqa: B027
+        """Do once, before the workers start, what each trial would otherwise do."""
 
     @abstractmethod
-    def run(self, trial: Trial) -> Outcome:
+    def run(self, trial: Trial) -> TrialResult:
         """Train and test. The result depends on nothing but the trial, the plan and the data."""
 
-    def timed(self, trial: Trial) -> Outcome:
+    @abstractmethod
+    def final_model(self, runner: Runner) -> ModelFile:
+        """Train the first row with nothing kept back for a test, and return the model of its first group."""
+
+    def timed(self, trial: Trial) -> TrialResult:
         """Run a trial quietly, and note the processor time that it took."""
         if trial.plugin:
             trial.plugin.restore()
@@ -131,3 +147,20 @@ class Study(ABC):
     def class_mix(self) -> Grid | None:
         """Return each meter's training examples by class, for the first seed and fold."""
         return None
+
+
+def merged(many: Iterable[SettingsUsed]) -> SettingsUsed:
+    """Return every distinct value of each setting, in the order in which they first appear."""
+    found: SettingsUsed = {}
+    for used in many:
+        for table, settings in used.items():
+            kept = found.setdefault(table, {})
+            for name, values in settings.items():
+                # As text, a list from the cache equals the tuple that it was.
+                kept[name] = [*{written(value): value for value in (*kept.get(name, ()), *values)}.values()]
+    return found
+
+
+def written(value: Any) -> str:
+    """Return a value much as a settings file would have it."""
+    return "none" if value is None else json.dumps(value, ensure_ascii=False).replace("Infinity", "inf")

@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from coordinator.research.experiment import ranking
+from coordinator.research.experiment import statistics
 from coordinator.research.experiment.results import Result, Table
 from coordinator.research.experiment.statistics import Spread
-from coordinator.research.experiment.used import FLEET, METHOD, written
+from coordinator.research.experiment.study import written
 
 MARK = "*"
 _WIDTH = 110
@@ -57,7 +57,7 @@ def verdict(table: Table) -> str:
     modes = {result.entry.name: result.entry.mode for result in table.results}
     federated = {name: spread for name, spread in table.spreads(score).items() if modes[name] == "federated"}
     if len(federated) > 1 and federated.keys().isdisjoint(winners):
-        said.append(f"Best of the federated rows: {_listed(ranking.winners(score, federated))}.")
+        said.append(f"Best of the federated rows: {_listed(statistics.winners(score, federated))}.")
     return " ".join(said)
 
 
@@ -65,13 +65,12 @@ def pair_cells(table: Table) -> list[list[str]]:
     """Return the headings, then a row for each pair of results; nothing where the table itself says as much."""
     if table.plan.seeds == 1 or len(table.results) < 3:
         return []
-    rows = [
-        [pair.better, pair.worse, f"{pair.lead:.3f}", _p_text(pair), "yes" if pair.significant else "no"]
-        if pair.p is not None
-        else [pair.better, pair.worse, f"{pair.lead:.3f}", "-", "no test"]
-        for pair in table.pairs()
-    ]
-    return [["better", "worse", f"lead in {label(table.columns[0])}", "p", "significant"], *rows]
+    rows = [["better", "worse", f"lead in {label(table.columns[0])}", "p", "significant"]]
+    for pair in table.pairs():
+        significant = "yes" if pair.significant else "no"
+        finding = "no test" if pair.p is None else significant
+        rows.append([pair.better, pair.worse, f"{pair.lead:.3f}", _p_text(pair), finding])
+    return rows
 
 
 def legend(table: Table) -> str:
@@ -85,7 +84,7 @@ def legend(table: Table) -> str:
         said.append(
             f"p is a two-sided t-test of {label(table.columns[0])} against {table.winners[0]}, on the same "
             f"{table.resampled} and seeds, with Holm's correction for all pairs; "
-            f"under {ranking.LEVEL:g} is significant."
+            f"under {statistics.LEVEL:g} is significant."
         )
     return " ".join([*said, "Rounds, bytes (sent and received) and CPU time are those of one trial."])
 
@@ -96,7 +95,7 @@ def settings(table: Table) -> list[tuple[str, str]]:
     in_full: dict[str, tuple[str, dict[str, str]]] = {}
     for result in table.results:
         entry = result.entry
-        own, fleet = _values(result.used[METHOD]), _values(result.used[FLEET])
+        own, fleet = _values(result.used["method"]), _values(result.used["fleet"])
         like, usual = in_full.setdefault(entry.method, (entry.name, own))
         if like == entry.name:
             said = f"method {entry.method}: {_assignments(own)}"
@@ -108,7 +107,7 @@ def settings(table: Table) -> list[tuple[str, str]]:
 
 
 def as_text(table: Table) -> str:
-    """Return the table as it is printed."""
+    """Return a table from `run_experiment` as `fedcoord experiment` prints it."""
     used = [f"  {name}: {values}" for name, values in settings(table)]
     parts = [
         _wrapped([table.plan.title, table.protocol]),
@@ -135,7 +134,7 @@ def _row(table: Table, result: Result, p_text: str) -> list[str]:
     ]
 
 
-def _p_text(pair: ranking.Pair) -> str:
+def _p_text(pair: statistics.Pair) -> str:
     return "-" if pair.p is None else f"{pair.p:.2g}"
 
 

@@ -1,7 +1,15 @@
-"""One trial's training: through the real protocol for a federated row, and with none for a baseline."""
+"""One trial's training, for either kind of study: through the real protocol for a federated row, and plainly otherwise.
+
+    federated  one simulated fleet of all the meters, with secure sums
+    local      a `PlainFleet` for each meter
+    central    a `PlainFleet` with everyone's examples, for each feature map
+
+Whichever it is, each meter ends with a `MeterModel`, which the study then tests.
+"""
 
 import logging
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +19,11 @@ from typing import Any
 import numpy as np
 
 from coordinator.config.settings import Rules
-from coordinator.config.toml_files import overlay
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import Fleet
-from coordinator.research.experiment.deal import Deal
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.experiment.plan import Entry, RoundSettings
-from coordinator.research.experiment.used import Used, merged, once
+from coordinator.research.experiment.study import SettingsUsed, TrialResult, merged
 from coordinator.research.simulation.embedded import FAULTLESS, EmbeddedFleet, Holder
 from coordinator.rounds.pacing import campaign_cost
 from edge_sdk.core.arrays import Array, Arrays
@@ -25,28 +31,43 @@ from edge_sdk.core.privacy import epsilon_of
 from edge_sdk.methods.base import Learner
 from firmware_bridge.core.errors import SettingError
 
-USUAL_FLOOR = 3
-"""Of meters in a sum, as in a real fleet."""
+USUAL_MIN_METERS = 3
+"""In a sum of a real fleet."""
 _METERS_LOG = logging.getLogger("edge_sdk.fleet.participation")
 
-
-Connect = Callable[[str, Mapping[str, Any], Deal, Sequence[Holder], Rules], EmbeddedFleet]
-
-
-def in_memory(
-    method: str, settings: Mapping[str, Any], deal: Deal, holders: Sequence[Holder], rules: Rules
-) -> EmbeddedFleet:
-    """Join the meters by a link in memory."""
-    return EmbeddedFleet.of(method, settings, deal.fleet, holders, rules)
+Connect = Callable[[str, Mapping[str, Any], Fleet, Sequence[Holder], Rules], EmbeddedFleet]
+"""Makes a federated row's fleet, as `EmbeddedFleet.of` does. The demo gives one that uses a broker."""
 
 
 @dataclass(frozen=True)
-class Seat:
+class TrainingData(ABC):
+    """One trial's training examples, divided among its meters."""
+
+    fleet: Fleet
+    holders: list[Holder]
+    """One for each meter."""
+
+    @abstractmethod
+    def class_counts(self, holder: Holder) -> Array:
+        """Return how many examples of each appliance a meter has."""
+
+    @abstractmethod
+    def pooled(self, entry: Entry, group: str, meters: Sequence[int]) -> tuple[dict[str, Any], list[Holder]]:
+        """Return the settings and the holders with which one place trains on these meters' examples, as `group`."""
+
+    def fleet_of(self, group: str) -> Fleet:
+        """Return the fleet as it would be with this group alone."""
+        return replace(self.fleet, groups={group: self.fleet.groups[group]})
+
+
+@dataclass(frozen=True)
+class MeterModel:
     """Where one meter's model comes from."""
 
     fleet: PlainFleet | EmbeddedFleet
     group: str
     holder: int
+    """Its number within that fleet."""
 
     @property
     def learner(self) -> Learner[Any]:
@@ -59,25 +80,24 @@ class Seat:
         return self.fleet.personal(self.holder)
 
 
-def settings_used(seats: Sequence[Seat], dealt: Fleet | None = None) -> Used:
-    """Return the settings in the models that these meters hold, and the rules of their fleet, if they have one."""
-    who: dict[str, Any] = {"meters": len(seats), "groups": list(dict.fromkeys(seat.group for seat in seats))}
-    if isinstance(fleet := seats[0].fleet, EmbeddedFleet):
-        rules = fleet.simulated.settings.fleet
-        who |= {"min_meters": rules.min_meters, "participation": rules.participation}
-    headers = [seat.learner.header for seat in seats]
-    chosen = [aggregator_for(h.method, h.settings).chosen(dealt, h.group) if dealt else {} for h in headers]
-    return merged(once(method=h.settings | each, fleet=who) for h, each in zip(headers, chosen, strict=True))
-
-
 class Training:
-    """The meters of a deal, learning as one row of the table says."""
+    """A trial's meters, learning as one row of the table says."""
 
-    def __init__(self, entry: Entry, deal: Deal, rounds: RoundSettings, connect: Connect) -> None:
-        self._entry, self._deal, self._rounds, self._connect = entry, deal, rounds, connect
+    def __init__(
+        self, entry: Entry, data: TrainingData, rounds: RoundSettings, connect: Connect = EmbeddedFleet.of
+    ) -> None:
+        self._entry, self._data = entry, data
         self.notes: list[str] = []
-        self.seats = {"federated": self._together, "local": self._apart, "central": self._central}[entry.mode]()
-        self._fleets = list(dict.fromkeys(seat.fleet for seat in self.seats))
+        """What a reader of the table must know of this trial."""
+        if entry.mode == "federated":
+            fleet = connect(entry.method, self._fitting_settings(), data.fleet, data.holders, self._rules(rounds))
+            self.models = [MeterModel(fleet, holder.group, meter) for meter, holder in enumerate(data.holders)]
+            self._note_noise()
+        elif entry.mode == "local":
+            self.models = [self._in_one_place(holder.group, [meter]) for meter, holder in enumerate(data.holders)]
+        else:
+            self.models = self._central()
+        self._fleets = list(dict.fromkeys(model.fleet for model in self.models))
 
     def rounds(self) -> Iterator[None]:
         """Train to the end, pausing after each round."""
@@ -91,92 +111,86 @@ class Training:
         finally:
             _METERS_LOG.removeFilter(_has_traceback)
 
-    @property
-    def meter_bytes(self) -> tuple[int, ...]:
-        """Sent plus received, for each meter; nothing for a baseline."""
-        return self._fleets[0].meter_bytes
+    def finished(self) -> MeterModel:
+        """Train to the end, and return the first meter's model."""
+        for _ in self.rounds():
+            pass
+        return self.models[0]
 
-    def _together(self) -> list[Seat]:
-        deal = self._deal
-        holders = [deal.holder(*each) for each in zip(deal.groups, deal.partition.train, strict=True)]
-        rules, notes = trial_rules(self._entry.method, holders, self._rounds)
-        fleet = self._connect(self._entry.method, self._fitting_settings(), deal, holders, rules)
-        self.notes += notes + noise_notes(self._entry, len(holders))
-        return [Seat(fleet, group, meter) for meter, group in enumerate(deal.groups)]
+    def result(self, counts: Arrays, curve: Sequence[float], weight: float = 1.0) -> TrialResult:
+        """Return the study's findings, with what the training cost and the settings that it had."""
+        meter_bytes, notes = self._fleets[0].meter_bytes, tuple(self.notes)
+        return TrialResult(counts, tuple(curve), len(curve), meter_bytes, notes, weight, used=self._settings_used())
 
-    def _apart(self) -> list[Seat]:
-        meters = zip(self._deal.groups, self._deal.partition.train, strict=True)
-        return [self._in_one_place(group, [rows]) for group, rows in meters]
-
-    def _central(self) -> list[Seat]:
+    def _central(self) -> list[MeterModel]:
         """Train the widest network of each feature map on everyone's examples."""
-        groups, partition = self._deal.fleet.groups, self._deal.partition
-        # Statistics add up to those of the pooled examples, and each house's examples keep their weights.
-        alone = aggregator_for(self._entry.method, self._entry.settings | self._entry.aggregator().by_itself)
-        parts = partition.train if alone.deterministic else [partition.training]
+        groups, holders = self._data.fleet.groups, self._data.holders
         by_width = sorted(groups, key=lambda name: groups[name].profile.width)
         widest = {groups[name].features.key: name for name in by_width}
-        seats = {key: self._in_one_place(name, parts) for key, name in widest.items()}
-        return [seats[groups[name].features.key] for name in self._deal.groups]
+        models = {key: self._in_one_place(name, range(len(holders))) for key, name in widest.items()}
+        return [models[groups[holder.group].features.key] for holder in holders]
 
-    def _in_one_place(self, group: str, parts: Sequence[Array]) -> Seat:
-        settings = overlay(self._entry.settings, self._entry.aggregator().by_itself)
-        holders = [self._deal.holder(group, rows) for rows in parts]
-        return Seat(PlainFleet(self._entry.method, settings, self._deal.fleet_of(group), holders), group, 0)
+    def _in_one_place(self, group: str, meters: Sequence[int]) -> MeterModel:
+        settings, holders = self._data.pooled(self._entry, group, meters)
+        return MeterModel(PlainFleet(self._entry.method, settings, self._data.fleet_of(group), holders), group, 0)
 
     def _fitting_settings(self) -> dict[str, Any]:
-        """Return the row's settings, with any floor of examples or holders that the user left open lowered to fit."""
-        deal, groups = self._deal, []
-        for group in deal.fleet.groups:
-            rows = [rows for g, rows in zip(deal.groups, deal.partition.train, strict=True) if g == group]
-            counts = np.array([np.bincount(deal.y[own], minlength=len(deal.fleet.vocabulary)) for own in rows])
-            groups.append((counts, deal.fleet_of(group)))
-        lowered, notes = lowered_floors(self._entry, groups)
-        self.notes += notes
-        return self._entry.settings | lowered
+        """Return the row's settings, with any minimum of examples or holders that the user left open lowered to fit."""
+        entry, data, lowered = self._entry, self._data, dict[str, Any]()
+        for group in data.fleet.groups:
+            counts = np.array([data.class_counts(holder) for holder in data.holders if holder.group == group])
+            lowered |= entry.aggregator().lowered_floors(counts, data.fleet_of(group))
+        for name, value in lowered.items():
+            if name not in entry.settings:
+                self.notes.append(
+                    f"{entry.method}.{name} is lowered to {value}: a real fleet would wait for more examples."
+                )
+        return lowered | entry.settings
+
+    def _rules(self, rounds: RoundSettings) -> Rules:
+        """Return the fleet's rules. Its minimum of meters is lower than a real one's if a group is that small."""
+        sizes = Counter(holder.group for holder in self._data.holders if len(holder.examples))
+        if sizes.total() < 2:
+            method = self._entry.method
+            raise SettingError(f"{method} needs two meters or more with examples; use --method central for one")
+        minimum = rounds.min_meters or min(max(min(sizes.values()), 2), USUAL_MIN_METERS)
+        if minimum > sizes.total():
+            raise SettingError(f"fleet.min_meters is {minimum}, and only {sizes.total()} meters have examples")
+        if minimum < USUAL_MIN_METERS:
+            self.notes.append(
+                f"fleet.min_meters is lowered to {minimum}. A real fleet needs {USUAL_MIN_METERS} meters in a sum, "
+                "to hide each one's part."
+            )
+        if small := [group for group, size in sizes.items() if size < minimum]:
+            self.notes.append(
+                f"Too few meters for a sum of their own: {', '.join(small)}. Each group needs {minimum}; give more "
+                "--meters with --split iid or dirichlet, or name fewer signatures, encoders and widths."
+            )
+        return replace(FAULTLESS, min_meters=minimum, participation=rounds.participation, max_cohort=20_000)
+
+    def _note_noise(self) -> None:
+        aggregator, homes = self._entry.aggregator(), len(self._data.holders)
+        if not aggregator.private:
+            return
+        epsilon = epsilon_of(campaign_cost(aggregator, [math.inf] * homes, homes))
+        note = f"{self._entry.name} has privacy noise, which no seed fixes, at ε = {epsilon:.2g} for each household."
+        if homes < aggregator.homes_needed:
+            note += f" It needs about {aggregator.homes_needed} homes to learn through the default noise."
+        self.notes.append(note)
+
+    def _settings_used(self) -> SettingsUsed:
+        """They are read back from the meters' models and from the fleet, and not from what was asked for."""
+        groups = list(dict.fromkeys(model.group for model in self.models))
+        who: dict[str, Sequence[Any]] = {"meters": [len(self.models)], "groups": [groups]}
+        if isinstance(fleet := self._fleets[0], EmbeddedFleet):
+            rules = fleet.simulated.settings.fleet
+            who |= {"min_meters": [rules.min_meters], "participation": [rules.participation]}
+        used: list[SettingsUsed] = []
+        for header in (model.learner.header for model in self.models):
+            chosen = aggregator_for(header.method, header.settings).chosen(self._data.fleet, header.group)
+            used.append({"method": {name: [value] for name, value in (header.settings | chosen).items()}})
+        return merged([*used, {"fleet": who}])
 
 
 def _has_traceback(record: logging.LogRecord) -> bool:
     return bool(record.exc_info)
-
-
-def lowered_floors(entry: Entry, groups: Sequence[tuple[Array, Fleet]]) -> tuple[dict[str, Any], list[str]]:
-    """Return the floors that a row must lower, and a note on each, given each group's examples by meter and class."""
-    needed = [entry.aggregator().lowered_floors(counts, fleet) for counts, fleet in groups]
-    lowered = {name: value for each in needed for name, value in each.items() if name not in entry.settings}
-    return lowered, [
-        f"{entry.method}.{name} is lowered to {value}: a real fleet would wait for more examples."
-        for name, value in lowered.items()
-    ]
-
-
-def noise_notes(entry: Entry, homes: int) -> list[str]:
-    """Return what a reader should know of a row's noise, if it has any."""
-    if not (aggregator := entry.aggregator()).private:
-        return []
-    epsilon = epsilon_of(campaign_cost(aggregator, [math.inf] * homes, homes))
-    few = f" It needs about {aggregator.homes_needed} homes to learn through the default noise."
-    noise = f"{entry.name} has privacy noise, which no seed fixes, at ε = {epsilon:.2g} for each household."
-    return [noise + few * (homes < aggregator.homes_needed)]
-
-
-def trial_rules(method: str, holders: Sequence[Holder], rounds: RoundSettings) -> tuple[Rules, list[str]]:
-    """Return the rules of a trial's fleet, with a note if its floor of meters had to be lower than a real one's."""
-    sizes = Counter(holder.group for holder in holders if len(holder.examples))
-    if sizes.total() < 2:
-        raise SettingError(f"{method} needs two meters or more with examples; use --method central for one")
-    floor, notes = rounds.min_meters or min(max(min(sizes.values()), 2), USUAL_FLOOR), []
-    if floor < USUAL_FLOOR:
-        notes.append(
-            f"fleet.min_meters is lowered to {floor}. A real fleet needs {USUAL_FLOOR} meters in a sum, "
-            "to hide each one's part."
-        )
-    if floor > sizes.total():
-        raise SettingError(f"fleet.min_meters is {floor}, and only {sizes.total()} meters have examples")
-    if small := [group for group, size in sizes.items() if size < floor]:
-        notes.append(
-            f"Too few meters for a sum of their own: {', '.join(small)}. Each group needs {floor}; give more "
-            "--meters with --split iid or dirichlet, or name fewer signatures, encoders and widths."
-        )
-    rules = replace(FAULTLESS, min_meters=floor, participation=rounds.participation, max_cohort=20_000)
-    return rules, notes

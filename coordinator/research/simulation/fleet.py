@@ -1,7 +1,7 @@
 """A coordinator and its meters, enrolled and wired together."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,9 +10,10 @@ from coordinator.rounds.node import CoordinatorNode
 from coordinator.store import FleetStore
 from coordinator.store.rounds import FAILED, RoundEntry
 from coordinator.training.catalogue import Catalogue
+from edge_sdk.core.observation import Labelled
 from edge_sdk.core.privacy import YEARLY_EPSILON
 from edge_sdk.core.profile import Profile
-from edge_sdk.fleet.examples import ExampleSource
+from edge_sdk.fleet.examples import ExampleSource, StoredExamples
 from edge_sdk.fleet.membership import Limits, Membership
 from edge_sdk.fleet.node import MeterNode
 from edge_sdk.io.store.meter import MeterStore
@@ -88,6 +89,13 @@ class SimulatedFleet:
         meter = SimulatedMeter(store, membership, profile, source)
         self.meters[meter.id] = meter
         return meter
+
+    def add_taught(self, profile: Profile, examples: Iterable[Labelled]) -> SimulatedMeter:
+        """Enrol a meter whose household has labelled these observations."""
+        store = MeterStore()
+        for example in examples:
+            store.examples.add(example.observation, example.appliance)
+        return self.add(profile, store, StoredExamples(store))
 
     def rounds(self, patience_s: float = 900.0) -> Iterator[RoundEntry]:
         """Yield each round as it ends, until the fleet rests and every meter has its newest model."""

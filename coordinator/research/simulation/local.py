@@ -16,8 +16,6 @@ from edge_sdk.app.meter import Meter
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.names import spellings
 from edge_sdk.core.profile import Profile
-from edge_sdk.fleet.examples import StoredExamples
-from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods.classifier import Classifier
 from firmware_bridge.core.errors import Refusal, SettingError
 
@@ -48,14 +46,11 @@ class LocalFleet:
             "fleet": asdict(FAULTLESS) | {"start_meters": len(taught)},
         }
         chosen = FleetSettings.of(overlay(usual, dict(settings or {})))
-        if len(taught) < (floor := chosen.fleet.min_meters):
-            raise SettingError(f"a secure sum needs {floor} meters with labelled examples, and there are {len(taught)}")
+        if len(taught) < (least := chosen.fleet.min_meters):
+            raise SettingError(f"a secure sum needs {least} meters with labelled examples, and there are {len(taught)}")
         self._fleet = SimulatedFleet(chosen, partial(Catalogue, settings=chosen), MemoryLink())
         for examples in taught:
-            store = MeterStore()
-            for example in examples:
-                store.examples.add(example.observation, example.appliance)
-            self._member = self._fleet.add(profile or Profile(), store, StoredExamples(store))
+            self._member = self._fleet.add_taught(profile or Profile(), examples)
 
     def train(self) -> Classifier:
         """Run the method's rounds, and return the model that the meters then have.

@@ -10,10 +10,10 @@ from torch.nn import functional as F
 
 from coordinator.config.encoders import EncoderSettings
 from coordinator.methods.fedfd import FedFDSettings, distil_features
-from coordinator.research.experiment.config import read_plans
 from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.naming import NamingStudy
 from coordinator.research.experiment.plan import Plan
+from coordinator.research.experiment.plan_files import read_plans
 from coordinator.research.experiment.study import Runner, Trial
 from coordinator.training.encoders import provision
 from edge_sdk.features.encoders import feature_map
@@ -102,5 +102,5 @@ def test_the_baselines_learn_under_the_secure_sum(network):
     variant = {"method": "fedavg", "signature": ("current",), "network": network, "rounds": 5, "epochs": 10}
     plan = Plan(method=("row",), meters=3, appliances=("Kettle", "Laptop", "Fridge"), variant={"row": variant})
     study = NamingStudy(Corpus.observe(simulate_cycles(9), simulate_cycles(4, 1)), plan)
-    study.prepare([], Runner())
+    study.prepare(Runner())
     assert study.scores(study.run(Trial(study.entries[0], 0)).counts)["accuracy"] >= 0.75

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from coordinator.research.experiment.config import read_plans
+from coordinator.research.experiment.plan_files import read_plans
 from firmware_bridge.core.errors import SettingError
 
 SETTINGS = """

@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 from coordinator import Plan, run_experiment
-from coordinator.research.experiment import ranking, text
+from coordinator.research.experiment import statistics, text
 from coordinator.research.experiment.report import as_html
 from coordinator.research.experiment.results import as_json
 from coordinator.research.experiment.statistics import Spread, paired_p
@@ -37,7 +37,7 @@ def run(tmp_path_factory):
 
 
 def test_every_pair_is_tested_alike_in_any_order():
-    [pairs] = {ranking.pairs("accuracy", {name: ROWS[name] for name in order}) for order in permutations(ROWS)}
+    [pairs] = {statistics.pairs("accuracy", {name: ROWS[name] for name in order}) for order in permutations(ROWS)}
     assert [(pair.better, pair.worse, pair.significant) for pair in pairs] == [
         ("high", "near", False),
         ("high", "low", True),
@@ -47,8 +47,8 @@ def test_every_pair_is_tested_alike_in_any_order():
 
 
 def test_the_least_error_wins_and_equal_rows_tie():
-    assert ranking.winners("energy_error", ROWS) == ("low",)
-    assert ranking.winners("accuracy", ROWS | {"copy": Spread.of([0.92, 0.91, 0.90])}) == ("copy", "high")
+    assert statistics.winners("energy_error", ROWS) == ("low",)
+    assert statistics.winners("accuracy", ROWS | {"copy": Spread.of([0.92, 0.91, 0.90])}) == ("copy", "high")
 
 
 def test_the_verdict_does_not_depend_on_the_order_of_the_rows(run):

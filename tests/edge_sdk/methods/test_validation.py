@@ -6,8 +6,8 @@ import pytest
 
 from coordinator.methods import aggregator_for
 from coordinator.methods.base import Fleet, Group
-from coordinator.research.experiment.config import read_plans
 from coordinator.research.experiment.plain import PlainFleet
+from coordinator.research.experiment.plan_files import read_plans
 from coordinator.research.simulation.embedded import Holder
 from edge_sdk.core.profile import FeatureSpec, Profile
 from edge_sdk.methods.base import Examples, Local

@@ -1,4 +1,8 @@
-"""Which code a plug-in's name stands for, so that a cached trial and a worker both answer for the same."""
+"""Which code a plug-in's name stands for, so that a cached trial and a worker both answer for the same.
+
+A plug-in's digest covers its package's version and files, and the modules beside it that it imports. The standard
+library's `modulefinder` finds those.
+"""
 
 import functools
 import hashlib
@@ -7,6 +11,7 @@ import re
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +19,11 @@ from coordinator.research.experiment.cache import PACKAGES, cache_key
 from edge_sdk.methods import METHOD_PLUGINS
 from firmware_bridge.core.plugins import Offer, PluginError, Plugins
 
-_IMPORT = re.compile(rb"(?m)^\s*(?:from +(\w+)|import +([\w., ]+))")
 _OF_THE_MACHINE = re.compile(r"^\.\.|^__editable__|-info/|\.pyc$|\.pth$")  # What an installer writes, with its paths.
 
 
 @dataclass(frozen=True)
-class Pin:
+class PinnedMethod:
     """A plug-in method as the experiment found it."""
 
     name: str
@@ -29,7 +33,7 @@ class Pin:
     """If not, the program registered it, and a worker must do the same."""
 
     @classmethod
-    def of(cls, method: str) -> "Pin | None":
+    def of(cls, method: str) -> "PinnedMethod | None":
         """Return nothing for a built-in method."""
         if method not in METHOD_PLUGINS:
             return None
@@ -65,24 +69,31 @@ def _digest(loaded: object, offer: Offer) -> str:
     file = getattr(sys.modules.get(module), "__file__", None)
     if not (file and Path(file).is_file()) or "<" in attribute:
         return os.urandom(16).hex()  # Typed in, or made by a function: nothing on disk says what it does.
-    parts = module.count(".") + (Path(file).stem == "__init__")
-    files = _sources(Path(file).parents[parts], module.partition(".")[0] if parts else Path(file).stem, set())
-    files, version = files | {Path(file)}, ""
+    files, version = _sources(module, Path(file)), ""
     if distribution := offer.distribution:
         version = distribution.version
-        listed = (each for each in distribution.files or () if not _OF_THE_MACHINE.search(str(each)))
-        files |= {path for each in listed if (path := Path(each.locate())).is_file()}
+        listed = (Path(each.locate()) for each in distribution.files or () if not _OF_THE_MACHINE.search(str(each)))
+        files |= set(filter(Path.is_file, listed))
     return cache_key(version, attribute, sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files))
 
 
-def _sources(folder: Path, top: str, seen: set[str]) -> set[Path]:
-    """Return the files of a module or a package, and of those beside it that it imports, unless they are installed."""
-    seen.add(top)
-    files = {*folder.glob(f"{top}.py"), *folder.glob(f"{top}/**/*.py")}
-    if folder.name in ("site-packages", "dist-packages"):
-        return files
-    lines = [b"".join(line).decode() for file in files for line in _IMPORT.findall(file.read_bytes())]
-    for name in re.findall(r"\w+", " ".join(lines)):
-        if name not in seen and name not in PACKAGES:  # Every key covers ours already.
-            files |= _sources(folder, name, seen)
-    return files
+def _sources(module: str, file: Path) -> set[Path]:
+    """Return the files of a module's package, and of those beside it that it imports, unless they are installed."""
+    depth = module.count(".") + (file.stem == "__init__")
+    folder = file.parents[depth]
+    names = {module.partition(".")[0] if depth else file.stem}  # A script's module has another name than its file.
+    if folder.name not in ("site-packages", "dist-packages"):
+        finder = _Finder([str(folder)], excludes=PACKAGES)  # Every key covers our own packages already.
+        with suppress(ImportError):
+            finder.import_hook(module if depth else file.stem)
+        names |= {name.partition(".")[0] for name in (*finder.modules, *finder.badmodules)} - set(PACKAGES)
+    return {file} | {path for name in names for end in (".py", "/**/*.py") for path in folder.glob(name + end)}
+
+
+class _Finder(ModuleFinder):
+    """Lists what it cannot look into among its `badmodules`: a folder with no `__init__.py`, or a broken file."""
+
+    def import_module(self, *arguments: Any) -> Any:
+        with suppress(AttributeError, SyntaxError):
+            return super().import_module(*arguments)
+        return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from coordinator.methods.heads import Heads
 from coordinator.research.experiment.corpus import Corpus
-from coordinator.research.experiment.deal import Deal
+from coordinator.research.experiment.naming import NamingData
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.summing.sizing import graph_for
 from edge_sdk.methods.fedkd import SOFT_LABELS
@@ -33,10 +33,12 @@ class Story:
         types = len({example.appliance for example in examples})
         self.say(f"1. Capture: {len(examples)} labelled examples of {types} appliances, from {name}.")
 
-    def meters(self, method: str, deal: Deal, url: str) -> None:
+    def meters(self, method: str, data: NamingData, url: str) -> None:
         """Tell what each meter makes of its examples, and what it will send."""
-        groups, classes = deal.fleet.groups, len(deal.fleet.vocabulary)
-        kinds = ", ".join(f"{count} × {group}" for group, count in Counter(deal.groups).items())
+        groups, classes = data.fleet.groups, len(data.fleet.vocabulary)
+        kinds = ", ".join(
+            f"{count} × {group}" for group, count in Counter(holder.group for holder in data.holders).items()
+        )
         sizes = " or ".join(str(np.prod(group.shape)) for group in groups.values())
         pictured = any(group.profile.signature in ("blocks", "vi", "mtf") for group in groups.values())
         step = "Image: each meter draws its examples, and a frozen encoder gives" if pictured else "Signature:"
@@ -45,9 +47,9 @@ class Story:
         self.say(
             f"3. Head: each trains a model for {classes} appliances by the method {method}, starting from {start}."
         )
-        if deal.fleet.public_size:
+        if data.fleet.public_size:
             self.say(
-                f"4. Soft labels: the fleet shares {deal.fleet.public_size} public examples, without their labels."
+                f"4. Soft labels: the fleet shares {data.fleet.public_size} public examples, without their labels."
             )
         else:
             self.say(f"4. Soft labels: {method} has none.")
@@ -61,27 +63,27 @@ class Story:
         shares = f"{graph.threshold} of {graph.holders} shares open a mask"
         self.say(f"   round {number:<2} {entry.counted} meters, {shares}, {sent_mb:4.1f} MB so far: {entry.detail}")
 
-    def outcome(self, fleet: SimulatedFleet, deal: Deal, before: list[tuple[float, float]]) -> None:
+    def outcome(self, fleet: SimulatedFleet, data: NamingData, before: list[tuple[float, float]]) -> None:
         """Tell what the coordinator made of the sums, and what that did for each meter."""
         (schedule,) = fleet.node.schedules.values()
         programme, rounds = schedule.programme, fleet.store.rounds.recent(1)
         if isinstance(programme.aggregator, Heads) and SOFT_LABELS in rounds[0].detail:
-            rows = deal.fleet.public_size
+            rows = data.fleet.public_size
             self.say(f"6. Distillation: the heads and the soft labels were pooled on {rows} examples, into each head.")
         else:
             self.say(f"6. Distillation: {programme.method} has turned the sums into its model.")
         self.say("7. The model on every meter. Of held-out examples, each names this share rightly (and wrongly):")
         for number, (meter, old, new) in enumerate(
-            zip(fleet.meters.values(), before, self.named(fleet, deal), strict=True), 1
+            zip(fleet.meters.values(), before, self.named(fleet, data), strict=True), 1
         ):
             version = f"version {installed[0]}" if (installed := meter.store.installed("model")) else "no model"
             self.say(
                 f"   meter {number:<2} before {old[0]:.2f} ({old[1]:.2f}), with {version} {new[0]:.2f} ({new[1]:.2f})"
             )
 
-    def named(self, fleet: SimulatedFleet, deal: Deal) -> list[tuple[float, float]]:
+    def named(self, fleet: SimulatedFleet, data: NamingData) -> list[tuple[float, float]]:
         """Return the shares of held-out examples that each meter names rightly and wrongly, as it now stands."""
-        rows = deal.partition.test
+        rows = data.partition.test
         tested = [self.corpus.examples[row] for row in rows[:: len(rows) // _MOST_TESTED + 1]]
         truths, shares = np.array([name_key(example.appliance) for example in tested]), []
         for meter in fleet.meters.values():

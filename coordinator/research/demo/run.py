@@ -4,16 +4,16 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import mode
 from typing import Any
 
 from coordinator.config.settings import FleetSettings, Rules
 from coordinator.methods import USUAL_METHODS, aggregator_for
 from coordinator.methods.base import Fleet
-from coordinator.research.demo_story import Story
+from coordinator.research.demo.story import Story
 from coordinator.research.experiment.corpus import Corpus
-from coordinator.research.experiment.deal import Deal
-from coordinator.research.experiment.naming import NamingStudy
+from coordinator.research.experiment.naming import NamingData, NamingStudy
 from coordinator.research.experiment.plan import BASELINES, Plan
 from coordinator.research.experiment.results import Table, tabulate
 from coordinator.research.experiment.study import Runner, Trial
@@ -24,9 +24,7 @@ from coordinator.service.broker.embedded import EmbeddedBroker, free_port
 from coordinator.store import FleetStore
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.reference import Reference
-from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.io.mqtt import BrokerAddress
-from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.web.addresses import LOOPBACK
 from edge_sdk.methods.shipped import shipped_classifier, shipped_priors
 from edge_sdk.methods.shipped.classifier import supply_of
@@ -63,22 +61,21 @@ class Demo:
         story = Story(corpus, readable and not shipped.provenance.fitted_houses(corpus.examples), self.say)
         story.capture(data.name)
 
-        def start(fleet: Fleet) -> Fleet:
-            groups = {name: replace(group, prior=shipped_priors) for name, group in fleet.groups.items()}
-            supply = mode(supply_of(example.observation) for example in corpus.examples)
-            return replace(fleet, groups=groups, supply=supply)
-
-        plan = self._plan(corpus, waveforms)
-        study = NamingStudy(corpus, plan, start if story.from_shipped else None)
-        study.prepare([], Runner())
+        study = NamingStudy(corpus, self._plan(corpus, waveforms))
+        study.prepare(Runner())
         logging.getLogger("coordinator.rounds").setLevel(logging.ERROR)
+        trials, found = [Trial(entry, 0) for entry in study.entries], []
         with ExitStack() as stack:
             if address is None:
                 address = BrokerAddress(LOOPBACK, free_port())
                 stack.enter_context(EmbeddedBroker(LOOPBACK, address.port))
-            through = _Through(corpus, address, stack, story)
-            outcomes = {entry.name: [[study.run(Trial(entry, 0), through.fleet)]] for entry in study.entries}
-        return tabulate(study, outcomes), corpus
+            for trial in trials:
+                divided = study.data(trial)
+                if story.from_shipped:
+                    divided = replace(divided, fleet=_from_shipped(divided.fleet, corpus))
+                connect = partial(_through_broker, address, stack, story, divided)
+                found.append(study.run_on(divided, trial.entry, connect))
+        return tabulate(study, trials, found), corpus
 
     def _plan(self, corpus: Corpus, waveforms: bool) -> Plan:
         methods = self.methods or (USUAL_METHODS["blocks"] if waveforms else "ridge",)
@@ -99,51 +96,49 @@ class Demo:
         return replace(plan, split="dirichlet", alpha=0.5, meters=min(max(meters, 2), _MOST_METERS))
 
 
-@dataclass(frozen=True)
-class _Through:
-    corpus: Corpus
-    address: BrokerAddress
-    stack: ExitStack
-    story: Story
+def _from_shipped(fleet: Fleet, corpus: Corpus) -> Fleet:
+    groups = {name: replace(group, prior=shipped_priors) for name, group in fleet.groups.items()}
+    return replace(fleet, groups=groups, supply=mode(supply_of(example.observation) for example in corpus.examples))
 
-    def fleet(
-        self, method: str, settings: Mapping[str, Any], deal: Deal, holders: Sequence[Holder], rules: Rules
-    ) -> EmbeddedFleet:
-        """Give each house a real meter's store of waveforms, from which it builds its own signatures."""
-        examples, store = self.corpus.examples, FleetStore()
-        rules = replace(
-            rules,
-            dropout=0.2,
-            grace_s=_PATIENCE_S,
-            stage_s=2 * _PATIENCE_S,
-            heartbeat_s=_PATIENCE_S,
-            start_meters=sum(bool(len(holder.examples)) for holder in holders),
-        )
-        chosen = FleetSettings(method, vocabulary=deal.fleet.vocabulary, fleet=rules, tables={method: {**settings}})
-        partition = deal.partition
-        rows = partition.public if aggregator_for(method, settings).needs_public else partition.training
-        reference = Reference(
-            [examples[row].observation for row in rows], [], True, next(iter(deal.fleet.groups.values())).prior
-        )
-        link = self.stack.enter_context(BrokerLink(self.address, store.fleet))
-        simulated = SimulatedFleet(chosen, lambda _: Catalogue(store, chosen, reference), link, store)
-        for holder in holders:
-            own = MeterStore()
-            for row in holder.examples.ids:
-                own.examples.add(examples[row].observation, examples[row].appliance)
-            simulated.add(deal.fleet.groups[holder.group].profile, own, StoredExamples(own))
-        self.story.meters(method, deal, self.address.url)
-        return _Narrated(method, simulated, self.story, deal)
+
+def _through_broker(
+    address: BrokerAddress,
+    stack: ExitStack,
+    story: Story,
+    data: NamingData,
+    method: str,
+    settings: Mapping[str, Any],
+    fleet: Fleet,
+    holders: Sequence[Holder],
+    rules: Rules,
+) -> EmbeddedFleet:
+    """Give each house a real meter's store of waveforms, from which it builds its own signatures."""
+    examples, store = story.corpus.examples, FleetStore()
+    meters = sum(bool(len(holder.examples)) for holder in holders)
+    rules = replace(rules, grace_s=_PATIENCE_S, stage_s=2 * _PATIENCE_S, heartbeat_s=_PATIENCE_S)
+    rules = replace(rules, dropout=0.2, start_meters=meters)
+    chosen = FleetSettings(method, vocabulary=fleet.vocabulary, fleet=rules, tables={method: {**settings}})
+    # With no public set, the training rows still scale a table's own columns.
+    rows = data.partition.public if aggregator_for(method, settings).needs_public else data.partition.training
+    reference = Reference(
+        [examples[row].observation for row in rows], [], True, next(iter(fleet.groups.values())).prior
+    )
+    link = stack.enter_context(BrokerLink(address, store.fleet))
+    simulated = SimulatedFleet(chosen, lambda _: Catalogue(store, chosen, reference), link, store)
+    for holder in holders:
+        simulated.add_taught(fleet.groups[holder.group].profile, [examples[row] for row in holder.examples.ids])
+    story.meters(method, data, address.url)
+    return _Narrated(method, simulated, story, data)
 
 
 class _Narrated(EmbeddedFleet):
-    def __init__(self, method: str, simulated: SimulatedFleet, story: Story, deal: Deal) -> None:
+    def __init__(self, method: str, simulated: SimulatedFleet, story: Story, data: NamingData) -> None:
         super().__init__(method, simulated)
-        self._story, self._deal = story, deal
+        self._story, self._data = story, data
 
     def rounds(self) -> Iterator[int]:
-        before = self._story.named(self.simulated, self._deal)
+        before = self._story.named(self.simulated, self._data)
         for number in super().rounds():
             self._story.round(self.simulated, number)
             yield number
-        self._story.outcome(self.simulated, self._deal, before)
+        self._story.outcome(self.simulated, self._data, before)

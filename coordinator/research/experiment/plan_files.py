@@ -26,8 +26,8 @@ def read_plans(
     if not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
         raise SettingError(f"{config}: write each table of results as [table.NAME]")
     if unknown := [name for name in only if name not in tables]:
-        mend = f"{config} has {', '.join(tables)}" if any(tables) else "tables come from a --config file"
-        raise SettingError(f"there is no table {unknown[0]!r}; {mend}")
+        advice = f"{config} has {', '.join(tables)}" if any(tables) else "tables come from a --config file"
+        raise SettingError(f"there is no table {unknown[0]!r}; {advice}")
     for assignment in assignments:
         flags = overlay(flags, assigned(assignment))
     plans = []
@@ -42,23 +42,23 @@ def read_plans(
 
 
 def _plan(values: dict[str, Any]) -> Plan:
-    settings = {n: v for n, v in values.items() if isinstance(v, dict) and n not in _PLAN_FIELDS}
-    own = {name: _listed(name, value) for name, value in values.items() if name not in settings}
-    for name, split in {"alpha": "dirichlet", "folds": "leave-house-out"}.items():
+    """A table that is no field of a plan holds settings, such as `[fedavg]`."""
+    settings = {name: value for name, value in values.items() if isinstance(value, dict) and name not in _PLAN_FIELDS}
+    own = {name: value for name, value in values.items() if name not in settings}
+    own = _with_lists(own, "method", "signature", "encoder", "appliances")
+    if isinstance(own.get("width"), int | float):
+        own["width"] = [own["width"]]
+    if isinstance(own.get("variant"), dict):
+        own["variant"] = {name: _with_lists(each, "signature", "encoder") for name, each in own["variant"].items()}
+    for name, implied_split in {"alpha": "dirichlet", "folds": "leave-house-out"}.items():
         if name in own:
-            own.setdefault("split", split)
-    if isinstance(variants := own.get("variant"), dict):
-        own["variant"] = {
-            name: variant | {key: _listed(key, variant[key]) for key in ("signature", "encoder") if key in variant}
-            if isinstance(variant, dict)
-            else variant
-            for name, variant in variants.items()
-        }
+            own.setdefault("split", implied_split)
     return from_mapping(Plan, overlay({"settings": settings}, own))
 
 
-def _listed(name: str, value: Any) -> Any:
-    """Let a list be written as on the command line: `"vi,mtf"`, or one number alone."""
-    if name in ("method", "signature", "encoder", "appliances") and isinstance(value, str):
-        return [item.strip() for item in value.split(",") if item.strip()]
-    return [value] if name == "width" and isinstance(value, int | float) else value
+def _with_lists(table: Any, *names: str) -> Any:
+    """Let these lists be written as on the command line: `"vi,mtf"`. What is not a table is refused later."""
+    if not isinstance(table, dict):
+        return table
+    texts = {name: table[name] for name in names if isinstance(table.get(name), str)}
+    return table | {name: [*filter(None, map(str.strip, text.split(",")))] for name, text in texts.items()}
