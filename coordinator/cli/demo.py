@@ -1,4 +1,4 @@
-"""`fedcoord demo`."""
+"""`fedcoord demo`: prints what `coordinator.research.demo` found, and writes its picture."""
 
 import json
 from pathlib import Path
@@ -24,19 +24,17 @@ def demo(dataset: str, method: str, signature: str, broker: str | None, json_fil
     from coordinator.research.demo.run import Demo
     from coordinator.research.experiment.results import as_json
 
-    methods, signatures = (tuple(filter(None, map(str.strip, text.lower().split(",")))) for text in (method, signature))
-    table, corpus = Demo(dataset, methods, signatures, broker, click.echo).run()
-    name, unseen = Path(dataset).resolve().name, table.plan.split == "leave-house-out"
+    table, corpus = Demo(dataset, _names(method), _names(signature), broker, click.echo).run()
+    name = Path(dataset).resolve().name
+    unseen = table.plan.split == "leave-house-out"
     tested = "houses that took no part" if unseen else "held-out recordings (too few houses to hold one out)"
     click.echo(f"\nOn {tested}:")
-    rows = [
-        (
-            f"{'together' if result.entry.mode == 'federated' else 'alone'} ({result.entry.name})",
-            *(f"{result.scores[score].mean:.3f}" for score in ("accuracy", "macro_f1")),
-            f"{result.bytes_per_meter / 1e6:.2f}" if result.bytes_per_meter else "-",
-        )
-        for result in table.results
-    ]
+    rows = []
+    for result in table.results:
+        how = "together" if result.entry.mode == "federated" else "alone"
+        scores = [f"{result.scores[score].mean:.3f}" for score in ("accuracy", "macro_f1")]
+        megabytes = f"{result.bytes_per_meter / 1e6:.2f}" if result.bytes_per_meter else "-"
+        rows.append((f"{how} ({result.entry.name})", *scores, megabytes))
     echo_table(("", "accuracy", "macro-F1", "MB a meter"), rows)
     for note in table.notes:
         click.echo(f"Note: {note}")
@@ -49,3 +47,7 @@ def demo(dataset: str, method: str, signature: str, broker: str | None, json_fil
         click.echo(f"The picture is in {picture}.")
     except OSError as error:
         click.echo(f"No picture: {picture} cannot be written ({error.strerror}).", err=True)
+
+
+def _names(listed: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, listed.lower().split(","))))

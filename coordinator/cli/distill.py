@@ -1,4 +1,4 @@
-"""`fedcoord distill`."""
+"""`fedcoord distill`: one run of `coordinator.training.distill`. `fedcoord serve` starts this as a child process."""
 
 import resource
 import sys

@@ -1,4 +1,4 @@
-"""`fedcoord experiment`."""
+"""`fedcoord experiment`: the flags, and a line of progress. `coordinator.research.experiment` does the work."""
 
 import json
 import os
@@ -81,7 +81,8 @@ def experiment(
     if save_model:
         if test or json_file or report:
             raise click.UsageError("--save-model tests nothing, so give --test, --json and --report in another run")
-        write(saved := final_model(dataset, plans[0], runner), save_model)
+        saved = final_model(dataset, plans[0], runner)
+        write(saved, save_model)
         click.echo(f"Wrote {save_model}: {saved.model.header.method} on {saved.model.header.group}.")
         return
     name, tables = Path(dataset).resolve().name, []
@@ -105,7 +106,8 @@ class _Progress:
 
     def __call__(self, label: str, done: int, total: int) -> None:
         now_s = time.monotonic()
-        start_s, start_done = self._start = self._start or (now_s, done)
+        self._start = self._start or (now_s, done)
+        start_s, start_done = self._start
         line = f"{label}: {done} of {total}"
         if start_done < done < total:
             line += f", {timedelta(seconds=round((now_s - start_s) * (total - done) / (done - start_done)))} left"

@@ -1,4 +1,4 @@
-"""`fedcoord first-day`."""
+"""`fedcoord first-day`: makes the models that ship (`coordinator.training.shipped`), and scores them."""
 
 import json
 import sys

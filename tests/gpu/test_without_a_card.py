@@ -40,6 +40,7 @@ def test_batches_give_the_meters_own_features_or_are_not_used(activation, batche
     assert mapping(public) == pytest.approx(feature_map(spec, model)(public), abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_script_runs_on_the_cpu_and_records_the_device(tmp_path):
     words = ["--device", "cpu", "--only", "cnn", "--only", "onnxruntime_tensorrt", "--json", tmp_path / "gpu.json"]
     run = subprocess.run([sys.executable, SCRIPT, *words], capture_output=True, text=True)

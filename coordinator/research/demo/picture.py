@@ -27,8 +27,10 @@ def draw(path: Path, dataset: str, table: Table, corpus: Corpus) -> None:
                 axes = figure.add_subplot(grid[row, column])
                 axes.imshow(imread(io.BytesIO(render_png(seen[name], kind))))
                 axes.set(xticks=[], yticks=[], ylabel="" if column else title)
-                axes.set_title("" if row else name if len(name) < 17 else f"{name[:15]}…", fontsize=9)
-        axes, results = figure.add_subplot(grid[-1, :]), table.results[::-1]
+                if row == 0:
+                    axes.set_title(name if len(name) < 17 else f"{name[:15]}…", fontsize=9)
+        axes = figure.add_subplot(grid[-1, :])
+        results = table.results[::-1]  # Bars count from the bottom.
         together = [result.entry.mode == "federated" for result in results]
         labels = [f"{'together' if fed else 'alone'}\n{r.entry.name}" for r, fed in zip(results, together, strict=True)]
         scores = [result.scores["accuracy"].mean for result in results]

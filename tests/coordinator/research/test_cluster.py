@@ -17,6 +17,8 @@ from coordinator.service.broker.embedded import free_port
 from firmware_bridge.core.errors import Refusal
 from tests.fleet_bench import cli
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def scheduler():

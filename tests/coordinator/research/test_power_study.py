@@ -29,6 +29,7 @@ def houses(*submeters):
     )
 
 
+@pytest.mark.slow
 def test_a_house_alone_is_not_scored_on_an_appliance_that_it_never_metered():
     settings = {"fedtp": {"rounds": 1, "steps": 1, "channels": 2, "batch_size": 2}}
     plan = Plan(method=("local",), appliances=tuple(WATTS), settings=settings)

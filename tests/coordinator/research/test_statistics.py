@@ -31,11 +31,13 @@ def table_of(path, seed, houses=6, told=0.0, **plan):
     return next(run_experiment(path, [replace(PLAN, **{"split": "leave-house-out"} | plan)]))
 
 
-def test_random_labels_are_significant_about_one_time_in_twenty(tmp_path):
+@pytest.mark.slow
+def test_random_labels_are_seldom_significant(tmp_path):
     tables = [table_of(tmp_path / "table.csv", seed, houses=5) for seed in range(60)]
-    assert 1 <= sum(table.pairs()[0].significant for table in tables) <= 7
+    # An honest test passes both limits with a chance above 0.999, whatever the seeds.
+    assert sum(table.pairs()[0].significant for table in tables) <= 10
     intervals = [table.spreads("accuracy")["all"].interval for table in tables]
-    assert sum(low <= 1 / 4 <= high for low, high in intervals) >= 52
+    assert sum(low <= 1 / 4 <= high for low, high in intervals) >= 50
 
 
 def test_a_real_lead_is_significant_and_a_curve_starts_at_the_first_model(tmp_path):

@@ -40,6 +40,7 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
+@pytest.mark.slow
 def test_resnet18_in_int8_stays_close_to_float():
     exact, quick = (
         feature_map(*provision("vi", name, SEEN, EncoderSettings(power=False)))(SEEN)
@@ -60,6 +61,7 @@ def test_an_encoder_that_is_exported_needs_neither_the_hub_nor_its_weights(monke
 
 
 @pytest.mark.parametrize(("network", "size"), [("resnet34", 512), ("vgg16", 4096)])
+@pytest.mark.slow
 def test_the_larger_networks_load_from_a_folder(tmp_path, network, size):
     with torch.device("meta"):
         shapes = torchvision.models.get_model(network).state_dict()
@@ -151,6 +153,7 @@ def test_a_name_outside_the_vocabulary_stays_at_home():
     assert fleet.store.tracks.state("ridge")["harmonics:kernel/mass"].tolist() == pytest.approx([3])
 
 
+@pytest.mark.slow
 def test_the_student_serves_a_meter_with_no_labels_and_can_be_an_encoder():
     settings = FleetSettings(
         "ridge", distill=DistillSettings(samples=600, epochs=10), tables={"ridge": {"min_examples": 1}}
@@ -166,6 +169,7 @@ def test_the_student_serves_a_meter_with_no_labels_and_can_be_an_encoder():
     assert named(newcomer, "Microwave", "student") >= 0.9 and named(users[0], "Microwave") >= 0.9
 
 
+@pytest.mark.slow
 def test_the_student_is_small_and_near_its_ensemble_on_real_waveforms(data):
     examples = observe(open_dataset(data / "hfhad-cycles.npz"))
     ensemble, student, size = compare(examples, 0, distill=DistillSettings(samples=1500, epochs=10))

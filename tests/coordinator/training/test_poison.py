@@ -41,6 +41,7 @@ def reference():
     return load_reference("", "")
 
 
+@pytest.mark.slow
 def test_in_real_houses_honest_steps_are_published_and_poison_is_not(data, reference):
     trial = Trial.draw(Material.gather(data / "plaid-features.csv"), 0)
     honest, *poisoned = in_plaid(trial, reference, ("none", "shifted", "one_name"))
@@ -49,6 +50,7 @@ def test_in_real_houses_honest_steps_are_published_and_poison_is_not(data, refer
     assert all(each.in_use >= each.shipped for each in poisoned)
 
 
+@pytest.mark.slow
 def test_a_validation_set_like_the_homes_catches_poison_among_types_that_do_not_ship(reference, monkeypatch):
     monkeypatch.setattr(Heads, "noisy_defaults", {"learning_rate": 0.6})  # At the default step, it does no harm here.
     pooled = examples(12, seed=11)
