@@ -1,4 +1,4 @@
-# Prometheus alert rules for `fedcoord serve`. docs/dashboard.md says how to load them.
+# Prometheus alert rules for `fedcoord serve`. docs/fleet.md says how to load them.
 groups:
   - name: fedcoord
     rules:

@@ -1,4 +1,4 @@
-"""What an operator decides about a fleet. docs/operations.md explains each setting."""
+"""What an operator decides about a fleet. docs/fleet.md explains each setting."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields

@@ -45,7 +45,7 @@ def problem(store: FleetStore) -> str:
 
 
 def overview(store: FleetStore) -> dict[str, Any]:
-    """Return what `fedcoord status --json` prints. docs/dashboard.md lists the keys."""
+    """Return what `fedcoord status --json` prints. docs/reference.md lists the keys."""
     live, trouble, settings = store.db.get("live", {}), problem(store), store.general_settings
     in_service = {version.number: version for version in store.registry.in_use()}
     noted, suspects = noted_meters(store, live), set(live.get("suspects", ()))

@@ -1,7 +1,7 @@
 /* Frames of voltage and current samples, for `edge-sdk run --source serial:PORT`.
  *
  * C99, with no heap, no floating point and no assumption about byte order or the width of int.
- * docs/capture.md describes the format. Call the functions from one context: they are not re-entrant.
+ * docs/reference.md describes the format. Call the functions from one context: they are not re-entrant.
  */
 #ifndef EDGE_FRAME_H
 #define EDGE_FRAME_H

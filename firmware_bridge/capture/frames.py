@@ -1,4 +1,4 @@
-"""The serial frame format. `firmware_bridge/c/edge_frame.c` writes it, and docs/capture.md describes it."""
+"""The serial frame format. `firmware_bridge/c/edge_frame.c` writes it, and docs/reference.md describes it."""
 
 import struct
 import zlib

@@ -48,7 +48,7 @@ def open_source(spec: str, calibration: Calibration | None = None) -> "LiveSourc
     """Start capturing. With no calibration and no scales in `spec`, samples are fractions of full scale.
 
     Args:
-        spec: `KIND:TARGET,option=value,...`, such as `alsa:plughw:1,0`. docs/capture.md lists the kinds.
+        spec: `KIND:TARGET,option=value,...`, such as `alsa:plughw:1,0`. docs/sources.md lists the kinds.
         calibration: Turns samples into volts and amps. It replaces any scales in `spec`.
 
     Returns:

@@ -75,7 +75,7 @@ def _open_folder(folder: Path, calendar: Calendar, selection: Selection) -> Data
     if found and len(waves := [each for each in found if isinstance(each, RecordingSet)]) == len(found):
         return RecordingSet(folder.resolve().name, tuple(r for each in waves for r in each.recordings), notes)
     held = "several kinds of data set; name one of its files" if found else "no data set that can be read"
-    raise DataError(f"{folder} holds {held} (docs/data-formats.md lists the formats)")
+    raise DataError(f"{folder} holds {held} (docs/sources.md lists the formats)")
 
 
 def _open_loose(folder: Path, files: Sequence[Path], calendar: Calendar, selection: Selection) -> list[Dataset]:

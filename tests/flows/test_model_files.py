@@ -64,7 +64,7 @@ def saved(dataset, method, path):
 
 
 def scored(graph, observations):
-    """Run a graph as docs/models.md tells a stranger to."""
+    """Run a graph as docs/reference.md tells a stranger to."""
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     columns, rows = json.loads(session.get_modelmeta().custom_metadata_map["harmonics"]), []
     for seen in observations:

@@ -2,7 +2,7 @@
 
     python -m tests.home_assistant.check PYTHON
 
-PYTHON is an interpreter that has `homeassistant` and `paho-mqtt`; docs/home-assistant.md says how to make one.
+PYTHON is an interpreter that has `homeassistant` and `paho-mqtt`; docs/contributing.md says how to make one.
 """
 
 import json

@@ -14,7 +14,7 @@ UNIT = "fedcoord-broker.service"
 _UNQUOTABLE = "\"'\\$%"  # Each means something to systemd or to a broker's parser.
 
 _UNIT = """\
-# Written by `fedcoord broker-config`. docs/brokers.md has the steps.
+# Written by `fedcoord broker-config`. docs/fleet.md has the steps.
 
 [Unit]
 Description=edge-sdk fleet broker

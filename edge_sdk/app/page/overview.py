@@ -32,7 +32,7 @@ class Overview:
         """The names for which the unknown groups and the questions were found, until when they hold, and those."""
 
     def answer(self, request: Request) -> Reply:
-        """Give what `edge-sdk status --json` prints, with the keys that docs/page.md lists."""
+        """Give what `edge-sdk status --json` prints, with the keys that docs/reference.md lists."""
         household, now_s = self._household, self._household.now()
         history, ledger, db = household.history, household.ledger, household.store.db
         found = status(household, running=isinstance(household, Meter) or db.path is None or in_use(db.path.parent))

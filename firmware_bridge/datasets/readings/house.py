@@ -107,7 +107,7 @@ def all_series(files: Sequence[Path], calendar: Calendar) -> tuple[list[Series],
         if not table.columns:
             raise DataError(
                 f"{table.path} is not a data set that can be read: it has no header with a column named time, "
-                "appliance, file or voltage, and its rows are not numeric (see docs/data-formats.md)"
+                "appliance, file or voltage, and its rows are not numeric (see docs/sources.md)"
             )
         table = _upright(table)
         layouts.setdefault(table.columns, []).append(table)

@@ -80,7 +80,7 @@ def test_the_files_that_ship_are_what_the_builder_makes(material, tmp_path):
         for classifier in (built, ShippedClassifier.read(tmp_path / "new"), shipped_classifier())
     )
     assert read == pytest.approx(ours, abs=1e-3)
-    assert shipped == pytest.approx(ours, abs=1e-3), "run `fedcoord first-day build`; see docs/first-day.md"
+    assert shipped == pytest.approx(ours, abs=1e-3), "run `fedcoord first-day build`; see docs/methods.md"
     assert built.provenance == shipped_classifier().provenance
     exact = fit_prior(material)
     for prior in (read_prior(tmp_path / "new", 120), shipped_prior()):

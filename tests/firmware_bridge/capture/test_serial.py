@@ -126,7 +126,7 @@ def test_the_documented_example_frame(tmp_path):
     program = compile_c(tmp_path / "board", "-DEDGE_FRAME_PAIRS=1", *sources)
     wire = subprocess.check_output([program, "8000000"], input=struct.pack("=hh", 1000, -2))
     assert wire == frame(0, struct.pack("<hh", 1000, -2))
-    assert wire.hex(" ") in (ENCODER.parents[1] / "docs" / "capture.md").read_text()
+    assert wire.hex(" ") in (ENCODER.parents[1] / "docs" / "reference.md").read_text()
 
 
 def test_damage_and_overruns_become_gaps_of_the_right_length(board, port):
