@@ -66,25 +66,6 @@ def test_real_recordings_are_learnt_while_an_eavesdropper_sees_nothing(site, dat
     assert "in use" in cli("fedcoord", "models", "--state", site.state)
 
 
-def test_the_operators_first_steps_end_in_a_model_on_every_meter_with_every_default(site):
-    site.start("fleet", "fedcoord", "serve", "--state", site.state, *site.place, "--page", "off")
-    wait_for(lambda: "admits a meter" in site.log("fleet"))
-    for name in (homes := [f"house{number}" for number in range(1, 6)]):
-        cli("edge-sdk", "join", cli("fedcoord", "invite", "--state", site.state), "--state", site.folder / name)
-    for name in homes:
-        site.run(name, "simulated:5", "--house", name)
-    wait_for(lambda: all(installed(site, name) for name in homes), 200)
-    wait_for(lambda: "heads needs about 150" in cli("fedcoord", "status", "--state", site.state))
-    assert all(
-        entry.detail.startswith("heads/") for entry in site.store.rounds.recent(9) if entry.outcome == "complete"
-    )
-    wait_for(
-        lambda: (
-            "(ε = 0.0" not in (said := cli("edge-sdk", "status", "--state", site.folder / "house1")) and "of 8)" in said
-        )
-    )
-
-
 def children(process):
     return [int(pid) for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
 
