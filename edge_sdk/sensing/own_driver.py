@@ -45,12 +45,19 @@ class OwnDriver:
 
 def _as_block(given: Given) -> Block:
     if isinstance(given, Block):
+        if all(_is_ready(samples, given.voltage) for samples in given.channels):
+            return given
         return given.holding([_leg(leg.voltage, leg.current) for leg in given.clamps], given.lost_s)
     try:
         voltage, current = given
     except (TypeError, ValueError):
         raise SourceError("give each block as a Block, or as a pair of arrays: volts and then amps") from None
     return Block.of([_leg(voltage, current)])
+
+
+def _is_ready(samples: object, first: Samples) -> bool:
+    """Whether a channel needs no conversion. Rebuilding every block would cost a tenth of the meter's time."""
+    return type(samples) is np.ndarray and samples.dtype == np.float32 and samples.shape == (first.size,)
 
 
 def _leg(voltage: ArrayLike, current: ArrayLike) -> Leg:

@@ -9,9 +9,9 @@ import numpy as np
 from edge_sdk.core.arrays import mean_of
 from edge_sdk.core.observation import Labelled, Observation
 from edge_sdk.sensing.waveform import Event, Reading, Stream
-from edge_sdk.sensing.waveform.cycles import NO_CYCLES, Cutter, Tape, channels_of, whole_cycles
+from edge_sdk.sensing.waveform.cycles import NO_CYCLES, Cutter, CycleBuffer, whole_cycles
 from edge_sdk.sensing.waveform.events import OBSERVED_CYCLES, SMALLEST_STEP_W, observe_difference
-from edge_sdk.sensing.waveform.plateaus import STEADY
+from edge_sdk.sensing.waveform.steady import STEADY
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import CycleSet, Dataset, FeatureTable, Mark, Recording, RecordingSet
 from firmware_bridge.core.samples import Source
@@ -112,10 +112,10 @@ def _observe_recording(recording: Recording) -> list[Labelled]:
 
 def _running_load(recording: Recording) -> Observation | None:
     """Return the strongest steady half second of an appliance that was on from the start."""
-    tape, cutter, recent, best, best_w = Tape(), None, NO_CYCLES, NO_CYCLES, SMALLEST_STEP_W
+    buffer, cutter, recent, best, best_w = CycleBuffer(), None, NO_CYCLES, NO_CYCLES, SMALLEST_STEP_W
     for block in recording.blocks():
         cutter = cutter or Cutter(recording.sample_rate, generators=len(block.generators))
-        recent = tape.extended(recent, cutter.cut(np.stack(channels_of(block))))[-STEADY:]
+        recent = buffer.extended(recent, cutter.cut(block.rows()))[-STEADY:]
         if recent and (least_w := np.abs(recent.power_w).min()) > best_w:
             best, best_w = recent, least_w
     return _drawing_power(observe_difference(best, NO_CYCLES, NO_CYCLES)) if best else None

@@ -125,6 +125,8 @@ class Checks:
 
     def _note(self, findings: list[Finding]) -> None:
         """Write only when the verdict changes, to spare the SD card."""
+        if not (findings or self._noted):
+            return
         if (verdict := sorted((str(finding.level), finding.check) for finding in findings)) != self._noted:
             self._store.db.set("capture", [asdict(finding) for finding in findings])
             self._noted = verdict

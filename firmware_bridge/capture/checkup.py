@@ -45,6 +45,7 @@ class Checkup:
         self._slow: list[tuple[Snapshot, ...]] = []
         self._heard_s = self._lost_s = 0.0
         self._gaps = 0
+        self._has_mains = True
 
     @property
     def length_s(self) -> float:
@@ -58,8 +59,10 @@ class Checkup:
         self._heard_s += len(block.voltage) / self._sample_rate
         self._lost_s += block.lost_s
         self._gaps += block.lost_s > 0
-        self.snapshots += (taken := self._taker.feed(block))
-        if self.snapshots and not any(clamp.has_mains for clamp in self.snapshots[-1]) and not self._slow:
+        if taken := self._taker.feed(block):
+            self.snapshots += taken
+            self._has_mains = any(clamp.has_mains for clamp in taken[-1])
+        if not self._has_mains and not self._slow:
             self._slow = self._slow_taker.feed(block)
         return taken
 

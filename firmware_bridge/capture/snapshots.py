@@ -1,6 +1,13 @@
-"""What a fifth of a second of waveform shows, in any units and with no trust in the wiring or the rate."""
+"""What a fifth of a second of waveform shows, in any units and with no trust in the wiring or the rate.
 
+The meter's own signal path cuts the voltage at its zero crossings, and so assumes a sound voltage at 50 or 60 Hz.
+The checks in `faults` and `direction` must work where that fails, so a snapshot uses a windowed spectrum instead.
+"""
+
+import math
 from dataclasses import dataclass
+from functools import lru_cache
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +16,11 @@ from firmware_bridge.core.samples import Block, Samples
 
 SNAPSHOT_S = 0.2
 _LOWEST_BIN = 3  # Below it, the window cannot tell a tone from the offset.
+_LEAST_CLIPPED = 0.02  # The share of its time for which a clipped wave rests at its peak.
 
 
 @dataclass(frozen=True)
-class Channel:
+class ChannelSummary:
     """One channel of a snapshot."""
 
     offset: float
@@ -32,10 +40,10 @@ class Channel:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A clamp and its voltage over one unbroken stretch."""
+    """A clamp and its voltage over one unbroken window."""
 
-    voltage: Channel
-    current: Channel
+    voltage: ChannelSummary
+    current: ChannelSummary
     mains_hz: float
     """Of the strongest tone in the voltage."""
     power: float
@@ -59,19 +67,24 @@ class Snapshots:
         self._length = max(round(length_s * sample_rate), 4 * _LOWEST_BIN)
         self._between = max(round(every_s * sample_rate) - self._length, 0)
         self._to_skip = 0
-        self._held: Samples | None = None
+        self._window, self._filled = np.zeros((0, 0)), 0
 
     def feed(self, block: Block) -> list[tuple[Snapshot, ...]]:
-        """Return, for each stretch that the block completes, a snapshot of each of its clamps."""
-        samples = block.rows() if block.lost_s or self._held is None else np.hstack([self._held, block.rows()])
-        taken = []
-        while samples.shape[1] >= self._to_skip + self._length:
-            window, samples = np.split(samples[:, self._to_skip :], [self._length], axis=1)
-            clamps = window.astype(np.float64).reshape(-1, 2, self._length)
-            taken.append(tuple(_snapshot(waves, self._sample_rate) for waves in clamps))
-            self._to_skip = self._between
-        self._held = samples[:, self._to_skip :]
-        self._to_skip = max(self._to_skip - samples.shape[1], 0)
+        """Return, for each window that the block completes, a snapshot of each of its clamps."""
+        channels, length, taken = block.channels, len(block.voltage), []
+        if block.lost_s or len(channels) != len(self._window):
+            self._window, self._filled = np.empty((len(channels), self._length)), 0
+        at = self._to_skip
+        while at < length:
+            count = min(self._length - self._filled, length - at)
+            for row, samples in zip(self._window, channels, strict=True):
+                row[self._filled : self._filled + count] = samples[at : at + count]
+            at, self._filled = at + count, self._filled + count
+            if self._filled == self._length:
+                clamps = self._window.reshape(-1, 2, self._length)
+                taken.append(tuple(_snapshot(waves, self._sample_rate) for waves in clamps))
+                at, self._filled = at + self._between, 0
+        self._to_skip = at - length
         return taken
 
 
@@ -80,6 +93,7 @@ def strongest_tone(wave: Samples) -> float:
     return _peak(np.abs(np.fft.rfft((wave - wave.mean()) * _hann(len(wave)))))[1]
 
 
+@lru_cache(maxsize=4)
 def _hann(length: int) -> NDArray[np.float64]:
     """Return the window, scaled to sum to 1."""
     return np.hanning(length + 1)[:-1] * 2 / length
@@ -93,35 +107,45 @@ def _peak(spectrum: NDArray[np.float64]) -> tuple[int, float]:
 
 
 def _snapshot(waves: NDArray[np.float64], sample_rate: float) -> Snapshot:
+    """Measure a voltage and a current, in shape (2, n). Every mean is weighted by the Hann window."""
     length = waves.shape[1]
     weights = _hann(length)
-    offsets = waves @ weights
-    centred = (waves - offsets[:, None]) * (np.ptp(waves, axis=1) > 0)[:, None]
-    spectra = np.sqrt(2) * np.abs(np.fft.rfft(centred * weights))
+    offsets, lows, highs = waves @ weights, waves.min(axis=1), waves.max(axis=1)
+    centred = waves - offsets[:, None]
+    centred[~(lows < highs)] *= 0  # A constant must give exactly zero, and not a rounding error.
+    weighted = centred * weights
+    spectra = np.abs(np.fft.rfft(weighted))
     peak, cycles = _peak(spectra[0])
-    fundamentals = np.sqrt(2) * centred @ (weights * np.exp(-2j * np.pi * cycles * np.arange(length) / length))
+    fundamentals = math.sqrt(2) * _spectrum_at(weighted, cycles)
     voltage, current = (
-        Channel(
-            float(offsets[row]),
-            float(np.sqrt(centred[row] ** 2 @ weights)),
-            complex(fundamentals[row]),
-            float(np.median(spectra[row, : 4 * peak])),
-            _clipped(waves[row]),
+        ChannelSummary(
+            offset=float(offsets[row]),
+            rms=math.sqrt(weighted[row] @ centred[row]),
+            fundamental=complex(fundamentals[row]),
+            noise=math.sqrt(2) * median(spectra[row, : 4 * peak].tolist()),
+            clipped=_rests_at(lows[row], waves[row]) or _rests_at(highs[row], waves[row]),
         )
         for row in (0, 1)
     )
-    return Snapshot(voltage, current, float(cycles * sample_rate / length), float(centred.prod(axis=0) @ weights))
+    return Snapshot(voltage, current, cycles * sample_rate / length, float(weighted[0] @ centred[1]))
 
 
-def _clipped(wave: NDArray[np.float64]) -> bool:
-    """Whether the wave rests at its top or its bottom for longer than a coarse converter would explain."""
-    levels = np.unique(wave)
-    if len(levels) < 8:
+def _spectrum_at(waves: NDArray[np.float64], cycles: float) -> NDArray[np.complex128]:
+    """Return each row's Fourier coefficient at a frequency that may lie between two bins."""
+    length = waves.shape[1]
+    side, turn = math.isqrt(length) + 1, -2j * np.pi * cycles / length
+    # exp(turn × (side × a + b)) is a product, so 2√n exponentials do the work of n.
+    tone = np.outer(np.exp(turn * side * np.arange(side)), np.exp(turn * np.arange(side))).ravel()[:length]
+    parts: NDArray[np.float64] = waves @ tone.view(np.float64).reshape(length, 2)
+    return parts.view(np.complex128)[:, 0]
+
+
+def _rests_at(extreme: float, wave: NDArray[np.float64]) -> bool:
+    """Whether the wave stays at its top or its bottom for longer than a coarse converter would explain."""
+    there = wave == extreme
+    share = np.count_nonzero(there[1:] & there[:-1]) / (len(wave) - 1)
+    if share <= _LEAST_CLIPPED or len(levels := np.unique(wave)) < 8:
         return False
-    step_share = 2 * np.diff(levels).min() / (levels[-1] - levels[0])
-    sine_share = np.arccos(1 - step_share) / np.pi
-    for extreme in (levels[0], levels[-1]):
-        there = wave == extreme
-        if (there[1:] & there[:-1]).mean() > max(0.02, 1.5 * sine_share):
-            return True
-    return False
+    # A sine spends this share of its time within one of the converter's steps from its peak.
+    step = 2 * np.diff(levels).min() / (levels[-1] - levels[0])
+    return bool(share > 1.5 * np.arccos(1 - step) / np.pi)

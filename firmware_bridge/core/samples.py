@@ -1,4 +1,8 @@
-"""The stream that every source delivers, live or replayed."""
+"""The stream that every source delivers, live or replayed: blocks of volts and amps at a steady rate.
+
+A supply has one to three *legs*: a single phase, the two halves of a split phase, or three phases. A current *clamp*
+sits on each leg, and perhaps on a generator too. Each clamp's current comes with the voltage of the wire that it is on.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ class Leg:
     current: Samples
 
     def __getitem__(self, part: slice) -> "Leg":
-        """Return a stretch of both channels, without copying."""
+        """Return a slice of both channels, without copying."""
         return Leg(self.voltage[part], self.current[part])
 
 
@@ -59,9 +63,17 @@ class Block:
         """The legs of the supply, then the generators."""
         return self.legs + self.generators
 
+    @property
+    def channels(self) -> list[Samples]:
+        """The voltage and then the current of each of `clamps`."""
+        channels = [self.voltage, self.current]
+        for leg in self.other_legs + self.generators:
+            channels += (leg.voltage, leg.current)
+        return channels
+
     def rows(self) -> Samples:
-        """Return the voltage and then the current of each of `clamps`, in shape (2 × clamps, n)."""
-        return np.stack([row for leg in self.clamps for row in (leg.voltage, leg.current)])
+        """Return a copy of `channels`, in shape (2 × clamps, n)."""
+        return np.array(self.channels)
 
     def holding(self, clamps: Sequence[Leg], lost_s: float) -> "Block":
         """Return a block with as many legs and generators as this one, and other samples."""
@@ -69,7 +81,7 @@ class Block:
         return Block.of(clamps[:count], clamps[count:], lost_s)
 
     def __getitem__(self, part: slice) -> "Block":
-        """Return a stretch of every channel, without copying. Only a stretch from sample 0 keeps ``lost_s``."""
+        """Return a slice of every channel, without copying. Only a slice from sample 0 keeps ``lost_s``."""
         start, _, _ = part.indices(len(self.voltage))
         return self.holding([leg[part] for leg in self.clamps], self.lost_s if start == 0 else 0.0)
 

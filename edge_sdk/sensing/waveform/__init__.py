@@ -3,7 +3,7 @@
     blocks -> half-second frames -> cycles -> steps between steady states -> events
                                       `-> readings -> ramps -> events
 
-Read `stream` first, which joins the parts. Then `resampling` and `cycles` (cutting and measuring the cycles),
+Read `stream` first, which joins the parts. Then `integral` and `cycles` (cutting and measuring the cycles),
 `steady` (where a steady state ends and the next begins), `steps` with `drift`, `ramps`, and `events`.
 """
 

@@ -1,4 +1,11 @@
-"""Mains cycles: cut at the voltage's rising zero crossings, and brought to one length whatever the rate."""
+"""Mains cycles: cut at the voltage's rising zero crossings, and brought to one length whatever the rate.
+
+A `Cutter` turns samples into `Cycles`, which are all that the rest of the signal path looks at. Each cycle starts at
+the same phase of the voltage, so the currents of two states can be subtracted point by point, and each has a vector
+of *phasors*: active and reactive power and the odd harmonics, in VA. Both add over loads.
+
+This code runs twice a second on about 25 cycles, so its time goes on the number of numpy calls, not on their size.
+"""
 
 import cmath
 import functools
@@ -11,7 +18,6 @@ import numpy as np
 from edge_sdk.core.arrays import Array, mean_of, spread_of
 from edge_sdk.features.signatures.spectrum import phasor_basis
 from edge_sdk.sensing.waveform.integral import Integral
-from firmware_bridge.core.samples import Block
 
 POINTS = 128
 ORDERS = (1, 3, 5, 7, 9, 11, 13)
@@ -23,7 +29,7 @@ _PERIOD_TOLERANCE = 0.03  # The mains never changes this fast, so such a cycle h
 _PURITY = 0.95  # The fundamental's share of a mains voltage. Noise on a dead channel has far less.
 _CROSSING_RATE = 4000  # The smoothed voltage is so straight near zero that more samples place it no better.
 _LARGEST_GROUP = 16
-_SPARE = 200  # Cycles, for which a `Tape` makes room at a time.
+_SPARE = 200  # Cycles, for which a `CycleBuffer` makes room at a time.
 
 _EDGES = np.array([np.ones(POINTS + 1), (np.arange(POINTS + 1) - 0.5) / POINTS])
 """A cycle's start and period, times this, give the edges of its points."""
@@ -54,7 +60,7 @@ class Cycles:
         clamps, count = len(waves) // 2, waves.shape[1]
         legs = clamps - generators
         parts = (waves.reshape(-1, POINTS) @ _MEAN_AND_BASIS).reshape(2 * clamps, count, 1 + PHASORS)
-        means = parts[..., 0]
+        means = parts[..., 0]  # The converter's offsets, which no RMS value or power may include.
         rms = np.sqrt(np.abs(np.einsum("ijk,ijk->ij", waves, waves) / POINTS - means * means))
         watts = np.einsum("ijk,ijk->ij", waves[::2], waves[1::2]) / POINTS - means[::2] * means[1::2]
         measures = np.zeros((count, _POWER + PHASORS + legs * (legs > 1)))
@@ -69,6 +75,7 @@ class Cycles:
         columns[_POWER], columns[_GRID] = power_w, grid_a
         kept = np.empty((count, 2, POINTS), np.float32)
         kept[:, 0], kept[:, 1] = waves[0] - means[0, :, None], current
+        # A cycle starts at its rising crossing, so a mains voltage is nearly all in the fundamental's first part.
         pure = parts[0, :, 1] > _PURITY * rms[0]
         return cls(measures, kept) if np.count_nonzero(pure) == count else cls(measures[pure], kept[pure])
 
@@ -128,21 +135,30 @@ class Cycles:
 
 
 def _aligned(fundamentals: Array, currents: Array, watts: Array, legs: int) -> tuple[Array, Array]:
-    """Return the current that the first leg would carry if it fed the whole house, and each leg's watts."""
+    """Return the current that the first leg would carry if it fed the whole house, and each leg's watts.
+
+    Args:
+        fundamentals: The phasor of each clamp's voltage, clamps × cycles.
+        currents: Clamps × cycles × POINTS.
+        watts: Clamps × cycles.
+        legs: How many of the clamps are on the supply. A generator counts on the leg whose voltage is nearest its own.
+    """
     relative = fundamentals / np.where(fundamentals[0], fundamentals[0], 1)
     factors = np.exp(-1j * np.angle(relative[1:]))[..., None].repeat(POINTS // 2 + 1, axis=2)
     factors[..., 0] = np.abs(relative[1:])  # Their running product then turns each harmonic by its own multiple.
-    current = currents[0] + np.fft.irfft((np.fft.rfft(currents[1:]) * factors.cumprod(axis=2)).sum(axis=0))
+    turned = np.fft.rfft(currents[1:]) * factors.cumprod(axis=2)
+    current = currents[0] + np.fft.irfft(turned.sum(axis=0))
     legs_w = watts[:legs].copy()
     for generator in range(legs, len(watts)):
-        legs_w[np.abs((relative[:legs] - relative[generator]).sum(axis=1)).argmin()] += watts[generator]
+        distances = np.abs((relative[:legs] - relative[generator]).sum(axis=1))
+        legs_w[distances.argmin()] += watts[generator]
     return current, legs_w
 
 
 NO_CYCLES = Cycles(np.zeros((0, _POWER + PHASORS)), np.zeros((0, 2, POINTS), np.float32))
 
 
-class Tape:
+class CycleBuffer:
     """The newest cycles of a run, in one piece. Adding to them seldom copies those that are there."""
 
     def __init__(self) -> None:
@@ -179,22 +195,14 @@ class Cutter:
         """Return the cycles that end in these samples: channels × n, in the order that `Cycles.of` takes."""
         rate, group = self._rate, self._group
         integral = Integral(self._rest if self._rest.size else samples[:, :0], samples, group=group)
-        crossings = (
-            _rising_crossings(integral.totals[0, : integral.length // group + 1], rate / group) * group
-        ).tolist()
+        voltage_totals = integral.totals[0, : integral.length // group + 1]
+        crossings = (_rising_crossings(voltage_totals, rate / group) * group).tolist()
         cycles = _mains_cycles(integral, crossings, rate, self._start_s + self._passed / rate, self._generators)
+        # Keep enough to find the last crossing again or, with no mains, one that may be about to show.
         last = max([integral.length - rate * (1 / LOWEST_HZ + _WIDE_S / 2), *crossings[-1:]])
         done = max(int(last - rate * _WIDE_S / 2) - 2 - 2 * group, 0)
         self._rest, self._passed = integral.samples[:, done : integral.length].copy(), self._passed + done
         return cycles
-
-
-def channels_of(block: Block) -> list[Array]:
-    """Return a block's channels in the order that `Cutter.cut` takes."""
-    channels: list[Array] = [block.voltage, block.current]
-    for leg in (*block.other_legs, *block.generators):
-        channels += (leg.voltage, leg.current)
-    return channels
 
 
 def whole_cycles(samples: Array, count: int) -> tuple[Array, Array]:
@@ -202,6 +210,7 @@ def whole_cycles(samples: Array, count: int) -> tuple[Array, Array]:
     length = samples.shape[1]
     period = length / count
     phase = cmath.phase(samples[0] @ _tone(length, period))
+    # The first rising crossing, in the positions of `Integral`.
     first = (-phase / (2 * np.pi) - 0.25) % 1 * period + 0.5
     # The record repeats on both sides, so that the cycle which its ends cut in two is joined again.
     integral = Integral(*[samples] * (3 if count > 1 else 4), group=1)
@@ -228,11 +237,13 @@ def _rising_crossings(total: Array, rate: float) -> Array:
 
 
 def _mains_cycles(integral: Integral, crossings: list[float], rate: float, start_s: float, generators: int) -> Cycles:
-    periods, shortest, longest = [*map(sub, crossings[1:], crossings)], rate / HIGHEST_HZ, rate / LOWEST_HZ
+    """Return the cycles between crossings that are one mains period apart. `crossings` are in samples."""
+    periods, shortest, longest = list(map(sub, crossings[1:], crossings)), rate / HIGHEST_HZ, rate / LOWEST_HZ
     likely = sorted([period for period in periods if shortest < period < longest])
     if not likely:
         return NO_CYCLES
-    shortest, longest = (likely[len(likely) // 2] * (1 + sign * _PERIOD_TOLERANCE) for sign in (-1, 1))
+    usual = likely[len(likely) // 2]
+    shortest, longest = usual * (1 - _PERIOD_TOLERANCE), usual * (1 + _PERIOD_TOLERANCE)
     spans = np.array([crossings[:-1], periods]).T
     if not shortest < min(periods) <= max(periods) < longest:
         spans = spans[(spans[:, 1] > shortest) & (spans[:, 1] < longest)]
@@ -260,6 +271,7 @@ def current_of(phasors_va: Array, voltage_v: float, points: int) -> Array:
 def phasors_of(voltage: Array, current: Array) -> Array:
     """Return the first `PHASORS` columns of `Cycles.phasors_va` for one cycle with any number of points."""
     volts, amps = (np.array([voltage, current]) @ phasor_basis(len(current), ORDERS)).view(complex).tolist()
+    # Turn each harmonic to where it would be if the cycle began at the voltage's rising crossing.
     turn, scale = cmath.exp(-1j * cmath.phase(volts[0])), spread_of(voltage) / math.sqrt(2)
     turned = [(each * turn**order).conjugate() * scale for order, each in zip(ORDERS, amps, strict=True)]
     phasors_va = np.array(turned).view(np.float64)

@@ -1,4 +1,7 @@
-"""A step on top of a drift, such as a kettle under a cloud: the drift is taken out, and the step is left."""
+"""A step on top of a drift, such as a kettle under a cloud: the drift is taken out, and the step is left.
+
+`steps` calls these only where the power slopes beside a change. Lengths are in cycles.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

@@ -1,4 +1,8 @@
-"""Switching events, and the current that makes the difference between two states."""
+"""Switching events, and the current that makes the difference between two states.
+
+An event's `Observation` is the one appliance's own waveform, with the rest of the house subtracted. It is what the
+signatures and encoders of `edge_sdk.features` are given.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -46,7 +50,10 @@ class Event:
 
 
 def observe_difference(high: Cycles, low: Cycles, starting: Cycles, ramp_s: float = 0.0) -> Observation:
-    """Return the current that `high` has over `low`. Each of its cycles is the mean of a part of `high`."""
+    """Return the current that `high` has over `low`. Each of its cycles is the mean of a part of `high`.
+
+    `starting` holds the cycles from the switch-on, whose RMS amps make the observation's transient.
+    """
     base = low.current.sum(axis=0) / max(len(low), 1)
     parts = min(OBSERVED_CYCLES, len(high))
     length, longer = divmod(len(high), parts)

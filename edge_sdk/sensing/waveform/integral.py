@@ -1,4 +1,7 @@
-"""The running integral of some channels, from which the mean over any stretch of samples follows."""
+"""The running integral of some channels, from which the mean between any two moments follows.
+
+`cycles` resamples with it: the mean over each point's slot is the difference of two integrals, whatever the rate.
+"""
 
 import functools
 
@@ -27,29 +30,30 @@ class Integral:
         channels, self.length = len(pieces[0]), sum(piece.shape[1] for piece in pieces)
         padding = np.zeros((channels, -self.length % group), np.float32)
         self.samples, self._group = np.concatenate([*pieces, padding], axis=1, dtype=np.float32), group
-        groups = self.samples.reshape(channels, self.samples.shape[1] // group, group)
-        self._within = groups @ _earlier(group)
-        self.totals = np.zeros((channels, groups.shape[1] + 1))
+        self._within = (self.samples.reshape(-1, group) @ _summing(group)).reshape(self.samples.shape)
+        """The sum of each sample and those before it in its group."""
+        self.totals = np.empty((channels, self.samples.shape[1] // group + 1))
         """At every position that is a multiple of `group`."""
-        self.totals[:, 1:] = self._within[..., -1] + groups[..., -1]
+        self.totals[:, 0], self.totals[:, 1:] = 0, self._within[:, group - 1 :: group]
         np.add.accumulate(self.totals, axis=1, out=self.totals)
 
     def at(self, positions: Array) -> Array:
         """Return channels × positions. No position may be within two samples of either end."""
-        whole = positions.astype(np.int64)
+        whole = np.floor(positions)
         powers = np.empty((3, len(positions)), np.float32)
         np.subtract(positions, whole, out=powers[0])
         np.multiply(powers[0], powers[0], out=powers[1])
         np.multiply(powers[0], powers[1], out=powers[2])
-        around = self.samples.take(whole + _AROUND, axis=1, mode="wrap")
-        within = np.einsum("csp,sp->cp", around, _CUBIC @ powers)
-        within += self._within.reshape(self.samples.shape).take(whole, axis=1, mode="wrap")
-        totals: Array = self.totals.take(whole // self._group, axis=1, mode="wrap")
+        around = whole.astype(np.int64) + _AROUND
+        # No index is out of range. The mode only spares numpy the check.
+        within = np.einsum("csp,sp->cp", self.samples.take(around, axis=1, mode="wrap"), _CUBIC @ powers)
+        within += self._within.take(around[0], axis=1, mode="wrap")
+        totals: Array = self.totals.take(around[0] // self._group, axis=1, mode="wrap")
         totals += within
         return totals
 
 
 @functools.cache
-def _earlier(group: int) -> Array:
-    """A group of samples, times this, gives the sum of those before each."""
-    return np.triu(np.ones((group, group), np.float32), 1)
+def _summing(group: int) -> Array:
+    """A group of samples, times this, gives their running sum."""
+    return np.triu(np.ones((group, group), np.float32))

@@ -1,4 +1,8 @@
-"""Ramps: changes that take seconds or minutes, found in what the steps leave of the readings."""
+"""Ramps: changes that take seconds or minutes, found in what the steps leave of the readings.
+
+A car charger or a heat pump moves too slowly to leave a steady state. So `stream` gives `Ramps` a point for each
+settled reading, and each step to subtract. A ramp is reported when the slope of what remains fades or turns.
+"""
 
 from dataclasses import dataclass
 
@@ -6,7 +10,7 @@ import numpy as np
 
 from edge_sdk.core.arrays import Array, mean_of
 from edge_sdk.core.observation import Observation
-from edge_sdk.sensing.waveform.cycles import POINTS, Cycles
+from edge_sdk.sensing.waveform.cycles import Cycles
 from edge_sdk.sensing.waveform.events import OBSERVED_CYCLES, Event, describe
 from edge_sdk.sensing.waveform.steps import Step
 
@@ -44,7 +48,7 @@ class Ramps:
 
     def step(self, step: Step) -> list[Event]:
         """Take note of a step. If it switches off what was ramping up, return that ramp, which comes first."""
-        # A step that began gently has claimed the last points for itself.
+        # A step that began gently includes the last points.
         self._points = [point for point in self._points if point.time_s < step.left_s]
         event, rise_w = step.event, self._rise_w()
         ended = self.finish() if rise_w > 0 and abs(event.delta_w + rise_w) < _UNDONE * rise_w else []
@@ -100,21 +104,23 @@ def _extent(times_s: Array, slow_w: Array) -> tuple[int, int]:
     far = int(np.abs(slow_w - slow_w[0]).argmax())
     progress = (slow_w - slow_w[0]) / (slow_w[far] - slow_w[0])
     early, late = int((progress > 0.25).argmax()) - 1, int((progress > 0.75).argmax())
+    # The ends are where the curve touches a line with `_FADED` of the slope that it has in its middle half.
     ahead = progress - _FADED * times_s * (progress[late] - progress[early]) / (times_s[late] - times_s[early])
     return int(ahead[: early + 1].argmin()), late + int(ahead[late:].argmax())
 
 
-def _ramp(start: _Point, end: _Point) -> Event:
-    def slow(point: _Point) -> tuple[Array, Array]:
-        cycles = point.cycles
-        return cycles.phasors_va.mean(axis=0) - point.stepped_va, cycles.current.mean(axis=0) - point.stepped_a
+def _without_steps(point: _Point) -> tuple[Array, Array]:
+    """Return a point's mean phasors and its mean cycle of current, less all steps before it."""
+    cycles = point.cycles
+    return cycles.phasors_va.mean(axis=0) - point.stepped_va, cycles.current.mean(axis=0) - point.stepped_a
 
-    step_va, step_a = (after - before for before, after in zip(slow(start), slow(end), strict=True))
+
+def _ramp(start: _Point, end: _Point) -> Event:
+    (start_va, start_a), (end_va, end_a) = _without_steps(start), _without_steps(end)
+    step_va = end_va - start_va
     high = (end if step_va[0] > 0 else start).cycles
-    voltage, current = (
-        np.broadcast_to(wave, (OBSERVED_CYCLES, POINTS)).astype("f4")
-        for wave in (high.voltage.mean(axis=0), step_a * np.sign(step_va[0]))
-    )
+    voltage = np.tile(high.voltage.mean(axis=0), (OBSERVED_CYCLES, 1))
+    current = np.tile((end_a - start_a) * np.sign(step_va[0]), (OBSERVED_CYCLES, 1)).astype(np.float32)
     quantities = describe(step_va, end.time_s - start.time_s)
     seen = Observation(voltage, current, float(1 / high.period_s.mean()), quantities=quantities)
     return Event(start.time_s, float(step_va[0]), float(step_va[1]), float(end.cycles.power_w.mean()), seen)

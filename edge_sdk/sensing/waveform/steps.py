@@ -1,4 +1,11 @@
-"""Steps: the change from one steady or smoothly drifting state to the next."""
+"""Steps: the change from one steady or smoothly drifting state to the next.
+
+    steady state -> departure -> change (inrush, start winding) -> arrival -> steady state
+
+`Detector` holds the cycles from within the present state. Once `steady` has found both ends of a change, and `drift`
+has taken out any slope that runs through it, the change is judged: it is an `Event` if the two states differ by more
+than their own noise and the supply's sag explain.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,15 +14,15 @@ from itertools import pairwise
 import numpy as np
 
 from edge_sdk.core.arrays import Array, mean_of
-from edge_sdk.sensing.waveform.cycles import NO_CYCLES, PHASORS, Cycles, Tape
+from edge_sdk.sensing.waveform.cycles import NO_CYCLES, PHASORS, CycleBuffer, Cycles
 from edge_sdk.sensing.waveform.drift import SIDE, jump_at, levelled, run_up, slope
 from edge_sdk.sensing.waveform.events import OBSERVED_CYCLES, SMALLEST_STEP_W, Event, observe_difference
-from edge_sdk.sensing.waveform.plateaus import (
+from edge_sdk.sensing.waveform.steady import (
     AHEAD,
     MEMORY,
     STEADY,
     arrival,
-    arrival_adrift,
+    arrival_in_drift,
     departure,
     distances,
     is_drifting,
@@ -23,8 +30,8 @@ from edge_sdk.sensing.waveform.plateaus import (
 
 # Lengths in cycles.
 _SHORTEST_STATE = 2  # At either end of a recording there may be no more.
-_MEASURED = 2 * STEADY
-_WATCHED = 3 * STEADY
+_MEASURED = 2 * STEADY  # A state's level is the mean of at most so many.
+_WATCHED = 3 * STEADY  # A new state is watched for so long before the step to it is reported.
 _LONGEST_CHANGE = 250
 _LONGEST_INRUSH = 100
 _SHORTEST_RAMP = 20
@@ -41,7 +48,7 @@ _SUNNY_S = 6 * 3600.0  # For so long after an export, a smooth change may be a c
 
 @dataclass(frozen=True)
 class Step:
-    """An event, with the stretch of cycles that belongs to neither state."""
+    """An event, with the span of cycles that belongs to neither state."""
 
     event: Event
     step_va: Array
@@ -69,7 +76,7 @@ class Detector:
     """Finds the steps in a run of cycles, holding a few seconds of them."""
 
     def __init__(self) -> None:
-        self._tape, self._held = Tape(), NO_CYCLES
+        self._buffer, self._held = CycleBuffer(), NO_CYCLES
         """From within the present steady state."""
         self._steady = _SHORTEST_STATE
         """How many of them are known to belong to it."""
@@ -83,7 +90,7 @@ class Detector:
 
     def feed(self, cycles: Cycles, *, last: bool = False) -> list[Step]:
         """Return the steps that have settled. With `last`, a change in progress is judged on what there is."""
-        self._held = self._tape.extended(self._held, cycles)
+        self._held = self._buffer.extended(self._held, cycles)
         if cycles and cycles.power_w[0] < -_EXPORT_W and cycles.power_w[-1] < -_EXPORT_W:
             self._exported_s = float(cycles.start_s[0])
         found = []
@@ -103,7 +110,7 @@ class Detector:
             self._steady = max(self._steady, len(self._held) - AHEAD + 1) if onset is None else onset
         return self._changing
 
-    def _is_adrift(self) -> bool:
+    def _may_drift(self) -> bool:
         """Whether the power may be sloping for a reason other than the change in progress.
 
         A slope of a second or two may be the start of that change, as when a magnetron warms up.
@@ -111,32 +118,33 @@ class Detector:
         now_s, before_w = self._held.start_s[self._steady], self._held.power_w[: self._steady][-MEMORY:]
         if now_s - self._exported_s < _SUNNY_S:
             return True
-        lasting = now_s - self._drifted_s < _DRIFTING_S or (
-            len(before_w) == MEMORY and is_drifting(before_w[:_WATCHED])
-        )
-        return bool(lasting) and _is_sloping(before_w)
+        drifted_lately = now_s - self._drifted_s < _DRIFTING_S
+        lasts = drifted_lately or (len(before_w) == MEMORY and is_drifting(before_w[:_WATCHED]))
+        return bool(lasts) and _is_sloping(before_w)
 
     def _next_state(self, last: bool) -> slice | None:
         """Return the state after the change, passing over a motor's start winding. None is not known yet."""
-        power_w, onset, adrift = self._held.power_w, self._steady, self._is_adrift()
-        state = self._state_after(onset, adrift, last)
+        power_w, onset, may_drift = self._held.power_w, self._steady, self._may_drift()
+        state = self._state_after(onset, may_drift, last)
         while state and state.stop - state.start < _WATCHED and state.stop < onset + _LONGEST_INRUSH:
-            if not (following := self._state_after(state.stop, adrift, last)):
+            if not (following := self._state_after(state.stop, may_drift, last)):
                 return state if last else None
             levels_w = [power_w[part][-STEADY:] for part in (slice(onset), state, following)]
             low_w, high_w, then_w = map(mean_of, levels_w)
+            # A start winding is a brief state above both the one before it and the one that follows.
             if not low_w + max(SMALLEST_STEP_W, _RUNNING * (high_w - low_w)) < then_w < high_w - SMALLEST_STEP_W:
                 break
-            if adrift and is_drifting(levels_w[-1]):
+            if may_drift and is_drifting(levels_w[-1]):
                 break
             state = following
         return state
 
-    def _state_after(self, onset: int, adrift: bool, last: bool) -> slice | None:
+    def _state_after(self, onset: int, may_drift: bool, last: bool) -> slice | None:
+        """Return the first steady state after a change that begins at `onset`. None is not known yet."""
         held = self._held
         changing, before = held.phasors_va[onset + AHEAD :][: _LONGEST_CHANGE + STEADY], held.phasors_va[:onset]
-        if adrift:
-            settled = arrival_adrift(changing, before[-STEADY:, 0], slope(before[-STEADY:]))
+        if may_drift:
+            settled = arrival_in_drift(changing, before[-STEADY:, 0], slope(before[-STEADY:]))
         else:
             settled = arrival(changing[:, 0], before[-STEADY:, 0])
         if settled is None and len(changing) == _LONGEST_CHANGE + STEADY:
@@ -158,7 +166,7 @@ class Detector:
         measured = max((state.stop - state.start) * 2 // 3, min(STEADY, len(held)))
         after = slice(max(state.stop - measured, state.start), state.stop)
         before_w, after_w = held.power_w[:onset][-STEADY:], held.power_w[state.start :]
-        if self._is_adrift():
+        if self._may_drift():
             drifts = _is_sloping(held.power_w[:onset]) or is_drifting(after_w)
         else:  # An inrush fades towards the earlier state. Only a ramp goes on away from it.
             onward = slope(after_w) * (mean_of(after_w) - mean_of(before_w)) > 0
@@ -174,6 +182,7 @@ class Detector:
         return _Change(cycles, onset - first, arrived - first, slice(arrived - first, arrived - first + SIDE), doubt_w)
 
     def _judge(self, change: _Change) -> Step | None:
+        """Return the step that a change makes, or None if no appliance switched."""
         held, onset = change.cycles, change.onset
         history, changing, after = held[:onset][-MEMORY:], held[onset : change.arrived], held[change.after]
         before = history[-_MEASURED:]
@@ -189,6 +198,7 @@ class Detector:
         ramp_s = _ramp_cycles(progress) * after.period_s[0]
         if ramp_s and change.doubt_w:
             return None  # A bend in a drift, which the ramp finder follows.
+        # The event is timed where a third of the step is done, since a departure is found early.
         begun = int(np.append(moved_va > np.linalg.norm(step[:PHASORS]) / 3, True).argmax()) + onset
         time_s = stepped_s = float(held.start_s[begun])
         if step[0] < 0:
@@ -200,21 +210,13 @@ class Detector:
             if stepped_s - self._surge_s < _SOFT_START_S and _is_pulsed(step):
                 time_s, self._surge_s = self._surge_s, -math.inf
         ratio = float(mean_of(after.voltage_v) / mean_of(before.voltage_v))
-        event = Event(
-            time_s,
-            float(step[0]),
-            float(step[1]),
-            float(level[0] + step[0]),
-            observation,
-            ratio,
-            _jumps(progress),
-            change.doubt_w > 0,
-        )
+        delta_w, delta_var, power_w = float(step[0]), float(step[1]), float(level[0] + step[0])
+        event = Event(time_s, delta_w, delta_var, power_w, observation, ratio, _jumps(progress), change.doubt_w > 0)
         return Step(event, step, float(held.start_s[onset]), stepped_s, float(after.start_s[0]))
 
 
 def _is_sloping(power_w: Array) -> bool:
-    """A short stretch shows a cloud's edge, and a long one a gentle ramp beneath other loads' noise."""
+    """A short window shows a cloud's edge, and a long one a gentle ramp beneath other loads' noise."""
     return is_drifting(power_w[-_MEASURED:]) or is_drifting(power_w[-MEMORY:])
 
 
@@ -236,12 +238,12 @@ def _ramp_cycles(progress: Array) -> float:
 
 def _jumps(progress: Array) -> int:
     """Return how often a change from 0 to 1 jumped, either way. A motor's fading inrush is too smooth to count."""
-    cycles = [
-        cycle
-        for cycle, (before, onward) in enumerate(pairwise([0.0, *(progress[1:] - progress[:-1]).tolist()]))
-        if abs(onward - before) > max(_SMALLEST_JUMP, abs(onward) / 2)
-        and (onward > _SMALLEST_JUMP or onward < -_SMALLEST_JUMP_BACK)
-    ]
+    cycles, before = [], 0.0
+    for cycle, rise in enumerate(np.diff(progress).tolist()):
+        is_sudden = abs(rise - before) > max(_SMALLEST_JUMP, abs(rise) / 2)
+        if is_sudden and not -_SMALLEST_JUMP_BACK <= rise <= _SMALLEST_JUMP:
+            cycles.append(cycle)
+        before = rise
     return 1 + sum(later - earlier > AHEAD for earlier, later in pairwise(cycles))
 
 
@@ -251,4 +253,5 @@ def _is_surge(change: Array, before: Cycles) -> bool:
 
 
 def _is_pulsed(step: Array) -> bool:
+    """Whether the harmonics are as strong as a rectifier's: over half of the fundamental."""
     return bool(np.linalg.norm(step[2:PHASORS]) > np.linalg.norm(step[:2]) / 2)

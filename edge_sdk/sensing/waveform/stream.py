@@ -1,4 +1,9 @@
-"""Blocks of samples in; readings and events out."""
+"""Blocks of samples in; readings and events out.
+
+Every half second, a `Cutter` makes cycles of the newest samples and a `Detector` looks for steps in them. Each frame
+of cycles then waits in a queue until the detector has decided on its time, and becomes a `Reading`. Settled readings
+go on to `Ramps`.
+"""
 
 import math
 from bisect import bisect_left
@@ -9,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge_sdk.core.arrays import Array, mean_of
-from edge_sdk.sensing.waveform.cycles import NO_CYCLES, Cutter, Cycles, channels_of
+from edge_sdk.sensing.waveform.cycles import NO_CYCLES, Cutter, Cycles
 from edge_sdk.sensing.waveform.events import Event
 from edge_sdk.sensing.waveform.ramps import Ramps
 from edge_sdk.sensing.waveform.steps import Detector, Step
@@ -94,7 +99,7 @@ class Stream:
         Yields:
             A `Reading` about every half second, and an `Event` for each switching.
         """
-        channels = channels_of(block)
+        channels = block.channels
         rewired = (len(channels), len(block.generators)) != (len(self._frame), self._generators)
         if rewired:
             yield from self.flush()
@@ -123,7 +128,7 @@ class Stream:
         samples, start_s = self._frame[:, : self._filled], self._time_s
         self._time_s += self._filled / self._rate
         self._filled = 0
-        if not np.isfinite(samples).all():
+        if not np.isfinite(samples).all():  # Zeros break the cycle that they fall in, which is then left out.
             samples = np.where(np.isfinite(samples).all(axis=0), samples, 0)
         cycles = self._cutter.cut(samples)
         if (cycles.start_s[0] if cycles else self._time_s) - self._mains_s > _BRIDGED_S:
@@ -134,12 +139,13 @@ class Stream:
             self._mains_s = float(cycles.start_s[-1] + cycles.period_s[-1])
             self._frames.append((start_s, self._mains_s - start_s, cycles))
             yield from self._in_order(self._detector.feed(cycles))
-        elif samples.size and self._mains_s == -math.inf:
+        elif samples.size and self._mains_s == -math.inf:  # An outage.
             voltage_v, current_a = samples[:2].std(axis=1, dtype=np.float64).tolist()
             generation_w = 0.0 if self._generators else None
             yield Reading(start_s, self._time_s - start_s, 0.0, voltage_v, current_a, 0.0, generation_w)
 
     def _end_run(self) -> Iterator[Reading | Event]:
+        """Report what is in progress, and start afresh, since no step is taken across a long gap."""
         found, self._detector = self._detector.feed(NO_CYCLES, last=True), Detector()
         yield from self._in_order(found)
         yield from self._ramps.finish()
@@ -151,7 +157,8 @@ class Stream:
             yield from self._ramps.step(step)
             yield step.event
             self._settled_s = step.settled_s
-        yield from self._readings_before(self._detector.decided_s, self._detector.decided_s)
+        decided_s = self._detector.decided_s
+        yield from self._readings_before(decided_s, decided_s)
 
     def _readings_before(self, time_s: float, left_s: float) -> Iterator[Reading | Event]:
         """A reading that straddles the time goes to the side that holds most of it. The state ended at `left_s`."""

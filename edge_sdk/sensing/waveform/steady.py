@@ -1,4 +1,11 @@
-"""Where a circuit leaves a steady state, and where it reaches the next. Lengths are in cycles."""
+"""Where a circuit leaves a steady state (`departure`), and where it reaches the next (`arrival`).
+
+As in Hart's edge detector (Nonintrusive appliance load monitoring, Proc. IEEE 80(12), 1992), a step is the difference
+between two steady states, and the transient between them is passed over. Here a state's own fluctuation sets the
+threshold, and a state may also drift smoothly. `steps` strings these functions together.
+
+Lengths are in cycles, and `phasors` are rows of `Cycles.phasors_va`.
+"""
 
 from functools import lru_cache
 
@@ -14,8 +21,7 @@ MEMORY = 150
 AHEAD = 3
 """A departure is a mean of so many cycles, so it is found up to two cycles early."""
 
-_FLOOR_VA = 4.0
-_FLOOR_SHARE = 0.008
+_LEAST_CHANGE_VA, _LEAST_CHANGE_SHARE = 4.0, 0.008  # However quiet a state is, a departure from it exceeds both.
 _SIGMAS = 3.0
 _FLAT_W, _FLAT_SHARE, _FLAT_STEP_SHARE = 1.0, 0.003, 0.02
 _DRIFT_W = 6.0  # Power that moves less than this within a state does not hide a step.
@@ -34,16 +40,16 @@ def distances(changes: Array, steady: Array) -> Array:
     beside it although its step in watts is no larger than the laptop's.
     """
     level = mean_of(steady)
-    return _distances(changes, steady - level, _floor(level))
+    return _distances(changes, steady - level, _least_variance(level))
 
 
-def _floor(level: Array) -> float:
-    return float(_FLOOR_VA**2 + _FLOOR_SHARE**2 * (level[:PHASORS] @ level[:PHASORS]))
+def _least_variance(level: Array) -> float:
+    return float(_LEAST_CHANGE_VA**2 + _LEAST_CHANGE_SHARE**2 * (level[:PHASORS] @ level[:PHASORS]))
 
 
-def _distances(changes: Array, wander: Array, floor: float) -> Array:
+def _distances(changes: Array, wander: Array, least_variance: float) -> Array:
     spread = wander.T @ wander * (_SIGMAS**2 / len(wander))
-    spread.flat[:: len(spread) + 1] += floor
+    spread.flat[:: len(spread) + 1] += least_variance
     return np.asarray(np.sqrt(np.einsum("ij,ji->i", changes, np.linalg.solve(spread, changes.T))))
 
 
@@ -68,13 +74,15 @@ def departure(phasors: Array, first: int) -> int | None:
         stop = min(2 * first, first + 2 * STEADY, end)
         known = phasors[max(first - MEMORY, 0) : first]
         changes = _changes(phasors[max(first - STEADY, 0) : stop + AHEAD - 1], stop - first)
-        floor = _floor(known[-1] / 2)
-        if np.vdot(changes, changes) <= floor or (changes * changes).sum(axis=1).max() <= floor:  # The usual case.
+        least_variance = _least_variance(known[-1] / 2)
+        if (
+            np.vdot(changes, changes) <= least_variance or (changes * changes).sum(axis=1).max() <= least_variance
+        ):  # The usual case.
             first = stop
             continue
         if is_drifting(known[:, 0]):
             bends = _bends(phasors[first - 2 * AHEAD : stop + AHEAD - 1])
-            left = _distances(bends, _bends(known), _BEND_NOISE * floor) > 1
+            left = _distances(bends, _bends(known), _BEND_NOISE * least_variance) > 1
         else:
             left = distances(changes, known) > 1
         if left.any():
@@ -98,23 +106,24 @@ def _change_weights(length: int, count: int) -> Array:
 
 
 def arrival(power_w: Array, other_side_w: Array) -> int | None:
-    """Return where the first flat stretch begins. `other_side_w` is the steady state across the change."""
+    """Return where the first flat window begins. `other_side_w` is the steady state across the change."""
     if len(power_w) < STEADY:
         return None
-    _, spread_w, allowed_w = _stretches(power_w, other_side_w)
+    _, spread_w, allowed_w = _windows(power_w, other_side_w)
     return _first(spread_w <= allowed_w)
 
 
-def arrival_adrift(phasors: Array, other_side_w: Array, slope: Array) -> int | None:
-    """Return where the first smooth stretch begins, on a circuit whose phasors drifted by `slope` a cycle.
+def arrival_in_drift(phasors: Array, other_side_w: Array, slope: Array) -> int | None:
+    """Return where the first smooth window begins, on a circuit whose phasors drifted by `slope` a cycle.
 
     Clouds move the active power alone. The other phasors must keep their slope, so a motor's run-up is no drift.
     """
     if len(phasors) < STEADY:
         return None
-    windows, spread_w, allowed_w = _stretches(phasors[:, 0], other_side_w)
-    rough_w = _rms(windows - _CURVE @ (_CURVE.T @ windows))
+    windows, spread_w, allowed_w = _windows(phasors[:, 0], other_side_w)
+    rough_w = _rms(windows - _CURVE @ (_CURVE.T @ windows))  # What a parabola leaves of each window's power.
     others = (phasors - np.outer(np.arange(len(phasors)), slope))[:, 1:PHASORS]
+    # How far the other phasors move from the first half of each window to the second.
     totals = np.vstack([np.zeros(PHASORS - 1), others.cumsum(axis=0)]) / (STEADY // 2)
     halves = totals[STEADY // 2 :] - totals[: -STEADY // 2]
     moved_va = np.linalg.norm(halves[STEADY // 2 :] - halves[: -STEADY // 2], axis=1)
@@ -122,14 +131,14 @@ def arrival_adrift(phasors: Array, other_side_w: Array, slope: Array) -> int | N
     return _first(smooth | (spread_w <= allowed_w))
 
 
-def _stretches(power_w: Array, other_side_w: Array) -> tuple[Array, Array, Array]:
-    """Return a column for each stretch of `STEADY` cycles, its standard deviation, and the most that is flat."""
+def _windows(power_w: Array, other_side_w: Array) -> tuple[Array, Array, Array]:
+    """Return a column for each window of `STEADY` cycles, its standard deviation, and the most that is flat."""
     starts = np.arange(len(power_w) - STEADY + 1)
     windows = power_w[np.arange(STEADY)[:, None] + starts]
     level_w, rises_w = mean_of(windows), windows[1:] - windows[:-1]
     # The middle difference between neighbours measures noise, and is blind to a step, a spike or a slope.
     jitter_w = np.sort(np.abs(rises_w[1:] - rises_w[:-1]), axis=0)[STEADY // 2] / 1.65
-    patience = 1.5 + starts / (2 * STEADY)
+    patience = 1.5 + starts / (2 * STEADY)  # A restless load must count as settled in the end.
     allowed_w = (
         _FLAT_W
         + _FLAT_SHARE * np.abs(level_w)
