@@ -1,1 +1,9 @@
-"""From a source to readings and events, whether it gives waveforms or only watts."""
+"""From a source to readings and events, whether it gives waveforms or only watts.
+
+- Waveforms: `sources` (a live device), `own_driver` (a program's own samples) and `files` (a recording) give blocks,
+  which `waveform/` turns into readings and switching events. `replay` does that for a whole data set, with its labels.
+- Watts: `live_watts` (devices on MQTT, read by `feeds/`) and `recorded_watts` (a file) give readings, in which
+  `watts` finds steps.
+
+Start with `waveform/`. Naming what switched, and counting its energy, is left to the layers above.
+"""

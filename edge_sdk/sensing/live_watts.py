@@ -1,7 +1,12 @@
-"""Live readings from devices that report watts over MQTT, and what is wrong when none come."""
+"""Live readings from devices that report watts over MQTT, and what is wrong when none come.
+
+`Feeds` holds the connection to the household's broker, and gives each message to the devices' `Feed`s. Time without a
+reading is a gap: nothing is booked for it, and it is never taken as zero.
+"""
 
 import difflib
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -43,7 +48,7 @@ class Feeds:
         topics = dict.fromkeys(topic for feed in self._feeds.values() for topic in feed.topics)
         self.connection = Connection(broker, list(topics), keepalive_s=_KEEPALIVE_S)
         self._store, self._stack = store, ExitStack()
-        self._scout = _Scout(broker)
+        self._search = _TopicSearch(broker)
         self._link, self._linked_s = 0, time.monotonic()
         self._reports = 0
         self._noted: list[Finding] = []
@@ -52,7 +57,7 @@ class Feeds:
     def __enter__(self) -> "Feeds":
         self._keep([])
         self._stack.callback(self._keep, [])
-        self._stack.callback(self._scout.close)
+        self._stack.callback(self._search.close)
         self._stack.enter_context(self.connection)
         return self
 
@@ -62,7 +67,8 @@ class Feeds:
     def watts(self, wait_s: float) -> dict[str, float]:
         """Take in what has arrived, waiting up to `wait_s` for it, and return the watts that are known now."""
         messages = list(self.connection.drain(wait_s, _BURST))
-        if (link := self.connection.connections * self.connection.connected) != self._link:
+        link = self.connection.connections if self.connection.connected else 0  # The present connection's number.
+        if link != self._link:
             if self._link:  # What changed while the broker was away is lost, so nothing from before it holds.
                 messages = []
                 for feed in self._feeds.values():
@@ -70,7 +76,8 @@ class Feeds:
             self._link, self._linked_s = link, time.monotonic()
         for message in messages:
             for name, feed in self._feeds.items():
-                self._reports += feed.read(*message) is not None and name == TOTAL
+                if feed.read(*message) is not None and name == TOTAL:
+                    self._reports += 1
         known = {name: watts for name, feed in self._feeds.items() if link and (watts := feed.watts()) is not None}
         if self._store is not None:
             self._note(TOTAL in known)
@@ -103,21 +110,19 @@ class Feeds:
         """Return what is wrong now. The house's own device is checked as `source`, and each plug as `plug`."""
         waited_s = time.monotonic() - self._linked_s
         if not self.connection.connected:
-            self._scout.close()
+            self._search.close()
             problem = f"{self.connection.problem}; check that it is running, and the address and the password"
-            return [Finding("fault", "source", problem)] * (TOTAL in self._feeds)
+            return [Finding("fault", "source", problem)] if TOTAL in self._feeds else []
         unheard = [topic for feed in self._feeds.values() for topic in feed.unheard]
-        self._scout.look(wanted=bool(unheard) and _GRACE_S / 2 < waited_s < SILENCE_S)
+        self._search.look(wanted=bool(unheard) and _GRACE_S / 2 < waited_s < SILENCE_S)
         found = []
         for name, feed in self._feeds.items():
             check, prefix = ("source", "") if name == TOTAL else ("plug", f"the plug of {name}: ")
             if refused := [topic for topic in feed.unheard if topic in self.connection.refused]:
-                problem = (
-                    f"the broker refuses to let this user read {refused[0]}; allow it in the broker's access rules"
-                )
-                found.append(Finding("fault", check, prefix + problem))
+                cause = f"the broker refuses to let this user read {refused[0]}"
+                found.append(Finding("fault", check, f"{prefix}{cause}; allow it in the broker's access rules"))
             elif problem := feed.problem():
-                similar = "".join(f". The broker does carry {topic}" for topic in self._scout.like(feed))
+                similar = "".join(f". The broker does carry {topic}" for topic in self._search.like(feed))
                 is_early = waited_s < SILENCE_S and feed.is_about_to_report
                 found.append(Finding("warning" if is_early else "fault", check, prefix + problem + similar))
             found += [Finding("warning", check, prefix + doubt) for doubt in feed.doubts()]
@@ -157,14 +162,16 @@ def examine_feed(broker: BrokerAddress, spec: str, seconds: float) -> list[Findi
     """Listen to a device for up to `seconds`, and return what it reads or why it does not."""
     with Feeds(broker, {TOTAL: spec}) as feeds:
         # It is heard out, since a phase may fall silent, and a counter shows itself only by rising.
-        deadline_s, heard = time.monotonic() + seconds, set[float]()
+        deadline_s, highest_w = time.monotonic() + seconds, -math.inf
         is_whole = len(FeedSpec.parse(spec).addresses) == 1
         while True:
             watts, findings = feeds.watts(_TICK_S).get(TOTAL), feeds.findings()
-            has_fallen = watts is not None and any(watts < before for before in heard)
-            heard |= set() if watts is None else {watts}
+            has_fallen = watts is not None and watts < highest_w
+            if watts is not None:
+                highest_w = max(highest_w, watts)
+                findings = [Finding("ok", "source", f"{spec} reads {watts:.0f} W"), *findings]
             if time.monotonic() > deadline_s or (has_fallen and is_whole):
-                return [*([] if watts is None else [Finding("ok", "source", f"{spec} reads {watts:.0f} W")]), *findings]
+                return findings
 
 
 def _stops_the_total(finding: Finding) -> bool:
@@ -176,7 +183,7 @@ def _closest(topic: str, others: frozenset[str]) -> list[str]:
     return difflib.get_close_matches(topic, others, 1, 0.75)
 
 
-class _Scout:
+class _TopicSearch:
     """While a topic stays silent, this listens to all of the broker for one that is spelt nearly the same."""
 
     def __init__(self, broker: BrokerAddress) -> None:

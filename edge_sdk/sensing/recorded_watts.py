@@ -17,6 +17,7 @@ def series_parts(series: PowerSeries, part_s: float) -> Iterator[tuple[Readings,
     for rows in np.split(known, np.flatnonzero(np.diff(parts)) + 1) if len(known) else ():
         power_w, generation_w = series.aggregate_w[rows].astype(float), np.full(len(rows), np.nan)
         exported_w = np.zeros(len(rows)) if series.also_exported_w is None else series.also_exported_w[rows]
+        # A reading's power is the net flow at the grid, whichever total the file gives.
         if series.generation_w is None or series.net_of_generation:
             power_w = power_w - exported_w
         if series.generation_w is not None:

@@ -1,4 +1,7 @@
-"""What a meter would keep of a data set."""
+"""What a meter would keep of a data set: its events, and a labelled observation of each appliance.
+
+Training and experiments see recordings only through here, so they learn from what a live meter would have seen.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -52,20 +55,16 @@ def label_events(recording: Recording, events: Sequence[Event]) -> list[str]:
     rises = [n for n, event in enumerate(events) if event.delta_w > 0]
     names = [""] * len(events)
     if not recording.marks:
-        if not _is_reversed(events):
-            for n in rises:
-                if events[n].time_s + events[n].ramp_s >= (recording.on_s or 0) - _EARLY_S:
-                    names[n] = recording.appliance
+        for n in [] if _is_reversed(events) else rises:
+            if events[n].time_s + events[n].ramp_s >= (recording.on_s or 0) - _EARLY_S:
+                names[n] = recording.appliance
         return names
     marks = sorted((mark for mark in recording.marks if mark.on), key=lambda mark: mark.time_s)
-    marked_s = np.array([mark.time_s for mark in marks])
-    pairs = [
-        (abs(events[n].time_s - marked_s[m]), n, m)
-        for n in rises
-        for m in range(*marked_s.searchsorted(_span(events[n])))
-    ]
-    used = set()
-    for _, n, m in sorted(pairs):
+    marked_s, pairs, used = np.array([mark.time_s for mark in marks]), [], set()
+    for n in rises:
+        first, stop = marked_s.searchsorted(_span(events[n]))
+        pairs += [(abs(events[n].time_s - marked_s[m]), n, m) for m in range(first, stop)]
+    for _, n, m in sorted(pairs):  # The closest event and mark are matched first, and each only once.
         if not names[n] and m not in used:
             names[n] = marks[m].appliance
             used.add(m)
@@ -78,7 +77,7 @@ def label_events(recording: Recording, events: Sequence[Event]) -> list[str]:
 
 
 def _marked_runs(marks: Sequence[Mark], events: Sequence[Event]) -> Iterator[tuple[str, list[int]]]:
-    """Yield the events of each stretch in which just one appliance is marked, from its start to its stop.
+    """Yield the events of each interval in which just one appliance is marked, from its start to its stop.
 
     What goes on and off again within it is a state of that appliance, such as a washing machine's heater.
     """

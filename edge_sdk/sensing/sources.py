@@ -1,4 +1,8 @@
-"""Live sources as a meter uses them: calibrated from its store, and watched for faults."""
+"""Live sources as a meter uses them: calibrated from its store, and watched for faults.
+
+`firmware_bridge.capture` knows nothing of a meter's store. Here calibrations are kept in it, and so are the findings,
+which the page and `edge-sdk status` read from other processes.
+"""
 
 import logging
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Listening to a stretch of a stream, to say what is wrong with it."""
+"""Listening to some seconds of a stream, to say what is wrong with it.
+
+A `Checkup` takes `snapshots`, asks `faults` about each clamp and `direction` about the sign of its power, and adds what
+shows only across clamps or over time: a dead leg, two voltages on one phase, and lost samples.
+"""
 
 import cmath
 import itertools
@@ -69,14 +73,9 @@ class Checkup:
     def findings(self, *, calibrated: bool = True) -> list[Finding]:
         """Return what is wrong, which may be nothing."""
         if not self.snapshots:
-            return list(self._losses()) or [
-                Finding(
-                    "fault",
-                    "no samples",
-                    f"only {self._heard_s:.2g} s of samples came, and a check takes {SNAPSHOT_S:g} s; "
-                    "see that the source is delivering",
-                )
-            ]
+            cause = f"only {self._heard_s:.2g} s of samples came, and a check takes {SNAPSHOT_S:g} s"
+            silence = Finding("fault", "no samples", f"{cause}; see that the source is delivering")
+            return list(self._losses()) or [silence]
         slow = [moment for moment in self._slow if moment[0].has_mains and moment[0].mains_hz < 25]
         found = list(self._of_each_clamp(slow or self.snapshots, calibrated))
         if calibrated and (powered := _powered(self.snapshots)):
@@ -103,8 +102,8 @@ class Checkup:
         for at, findings in enumerate(faults):
             for finding in findings:
                 if finding.check == DEAD_VOLTAGE and live:
-                    mend = "check its fuse or breaker, its AC adapter and lead, and its number in voltage="
-                    yield at, Finding("fault", "dead leg", f"it has no mains, though another leg has; {mend}")
+                    fix = "check its fuse or breaker, its AC adapter and lead, and its number in voltage="
+                    yield at, Finding("fault", "dead leg", f"it has no mains, though another leg has; {fix}")
                 elif finding.check != NO_CURRENT or at < legs:  # Panels are idle every night.
                     yield at, finding
         for first, second in itertools.combinations(live, 2) if legs == 3 else ():
@@ -134,7 +133,8 @@ class Checkup:
 
 def _powered(moments: Moments) -> Moments:
     """Return the moments with mains on every clamp that mostly has it."""
-    live = [at for at, own in enumerate(zip(*moments, strict=True)) if 2 * sum(s.has_mains for s in own) >= len(own)]
+    clamps = zip(*moments, strict=True)
+    live = [at for at, own in enumerate(clamps) if 2 * sum(each.has_mains for each in own) >= len(own)]
     return [moment for moment in moments if live and all(moment[at].has_mains for at in live)]
 
 

@@ -1,4 +1,4 @@
-"""What each kind of live source provides, and the plumbing that they share."""
+"""What each kind of live source provides to `live`, and the reading of pipes and child programs that they share."""
 
 import fcntl
 import os

@@ -1,4 +1,7 @@
-"""Wiring faults that show in one clamp's waveform: clipping, a dead channel, a wrong rate or scale."""
+"""Wiring faults that show in one clamp's snapshots: clipping, a dead channel, a wrong rate or scale.
+
+Each is a `Finding`, which `edge-sdk doctor`, the meter's page and its log all show.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,7 +25,7 @@ class Finding:
     level: Literal["ok", "warning", "fault"]
     check: str
     message: str
-    """For a warning or a fault: the cause, then the mend."""
+    """For a warning or a fault: the cause, then the fix."""
 
     @property
     def sentence(self) -> str:
@@ -35,10 +38,10 @@ def find_faults(snapshots: Sequence[Snapshot], sample_rate: float, *, calibrated
     powered = [snapshot for snapshot in snapshots if snapshot.has_mains]
     if 2 * len(powered) < len(snapshots):
         if 2 * sum(snapshot.current.rms > 0 for snapshot in snapshots) > len(snapshots):
-            mend = "check the AC adapter and its lead, and that voltage= and current= are not swapped"
+            fix = "check the AC adapter and its lead, and that voltage= and current= are not swapped"
         else:
-            mend = "the current is constant too, so check the converter's power and the card's capture switch"
-        return [Finding("fault", DEAD_VOLTAGE, f"the voltage channel shows no mains; {mend}")]
+            fix = "the current is constant too, so check the converter's power and the card's capture switch"
+        return [Finding("fault", DEAD_VOLTAGE, f"the voltage channel shows no mains; {fix}")]
     found = [*_voltage_faults(powered, sample_rate), *_current_faults(powered), *_clipping(powered)]
     return [*found, *_scale_faults(powered)] if calibrated else found
 
@@ -80,13 +83,13 @@ def _current_faults(snapshots: Sequence[Snapshot]) -> Iterator[Finding]:
 
 
 def _clipping(snapshots: Sequence[Snapshot]) -> Iterator[Finding]:
-    for name, mend in (("voltage", "a larger divider"), ("current", "a smaller burden or a larger clamp")):
+    for name, fix in (("voltage", "a larger divider"), ("current", "a smaller burden or a larger clamp")):
         count = sum(getattr(snapshot, name).clipped for snapshot in snapshots)
         if count:
             yield Finding(
                 "fault" if count > 2 else "warning",  # An inrush may clip and do little harm.
                 "clipping",
-                f"the {name}'s peaks are cut off; lower the input's gain or use {mend}, then calibrate again",
+                f"the {name}'s peaks are cut off; lower the input's gain or use {fix}, then calibrate again",
             )
 
 

@@ -1,4 +1,9 @@
-"""The serial frame format. `firmware_bridge/c/edge_frame.c` writes it, and docs/reference.md describes it."""
+"""The serial frame format. `firmware_bridge/c/edge_frame.c` writes it, and `serial_port` reads a stream of it.
+
+    sync A5 5A | version u8 | length / 4 u8 | sequence u32 | rate in mHz u32 | samples | CRC-32 of all before it
+
+Numbers are little-endian. docs/reference.md describes the format for those who write their own encoder.
+"""
 
 import struct
 import zlib
@@ -15,7 +20,7 @@ _CRC_BYTES = 4
 
 
 @dataclass(frozen=True)
-class Frame:
+class SerialFrame:
     """A frame whose CRC held."""
 
     version: int
@@ -43,7 +48,7 @@ class FrameDecoder:
     def __init__(self) -> None:
         self.pending = b""
 
-    def feed(self, data: bytes) -> list[Frame]:
+    def feed(self, data: bytes) -> list[SerialFrame]:
         """Return the frames that `data` completes."""
         data, frames, at = self.pending + data, [], 0
         while (start := data.find(SYNC, at)) >= 0 and start + _HEADER.size <= len(data):
@@ -52,7 +57,7 @@ class FrameDecoder:
             if end + _CRC_BYTES > len(data):
                 break
             if zlib.crc32(data[start:end]) == int.from_bytes(data[end : end + _CRC_BYTES], "little"):
-                frames.append(Frame(version, sequence, millihertz / 1000, data[body:end]))
+                frames.append(SerialFrame(version, sequence, millihertz / 1000, data[body:end]))
                 at = end + _CRC_BYTES
             else:
                 at = start + 1  # The length may be what was damaged, so a real frame can begin inside it.

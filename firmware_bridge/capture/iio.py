@@ -91,10 +91,8 @@ def _find(spec: Spec) -> Path:
     if len(named := [folder for folder, name in names.items() if name == spec.target]) == 1:
         return named[0]
     present = ", ".join(f"{folder.name} ({name})" for folder, name in names.items())
-    raise SourceError(
-        f"{spec} names no single device; "
-        + (f"choose from {present}" if present else f"{SYSFS} has none, so load the converter's driver")
-    )
+    fix = f"choose from {present}" if present else f"{SYSFS} has none, so load the converter's driver"
+    raise SourceError(f"{spec} names no single device; {fix}")
 
 
 def _channels(spec: Spec, offered: Sequence[str]) -> list[str]:

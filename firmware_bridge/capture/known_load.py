@@ -8,7 +8,7 @@ import cmath
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 
 from firmware_bridge.capture.calibration import Calibration
@@ -54,7 +54,7 @@ class MeasuredCalibration:
 
 
 @dataclass(frozen=True)
-class _Step:
+class _LoadStep:
     before: Sequence[Snapshot]
     after: Sequence[Snapshot]
     moment: int
@@ -69,11 +69,11 @@ class _Step:
         return abs(_admittance(self.after)) > abs(_admittance(self.before))
 
 
-class _Watch:
+class _LevelTracker:
     """Follows one clamp from one steady level to the next."""
 
     def __init__(self) -> None:
-        self.steps: list[_Step] = []
+        self.steps: list[_LoadStep] = []
         self.level: list[Snapshot] = []
         self._recent: deque[Snapshot] = deque(maxlen=_STEADY_SNAPSHOTS)
 
@@ -89,16 +89,16 @@ class _Watch:
         before, self.level = self.level, list(self._recent)
         if not before or abs(mean - _admittance(before)) <= max(_SMALLEST_STEP, 3 * _DRIFT * abs(mean)):
             return False
-        self.steps.append(_Step(before, self.level, moment))
+        self.steps.append(_LoadStep(before, self.level, moment))
         return True
 
-    def switching_on(self) -> _Step | None:
+    def switching_on(self) -> _LoadStep | None:
         """Return the earlier step that the last one undoes, if there is one."""
         *earlier, off = self.steps
         undone = (on for on in earlier[::-1] if abs(on.admittance + off.admittance) < _AGREEMENT * abs(on.admittance))
         return next(undone, None)
 
-    def stepped_with(self, step: _Step) -> bool:
+    def stepped_with(self, step: _LoadStep) -> bool:
         """Whether this clamp saw a step at the same time, the same way, and of about the same size."""
         return any(
             abs(own.moment - step.moment) <= _TOGETHER_SNAPSHOTS
@@ -106,11 +106,6 @@ class _Watch:
             and 0.2 < abs(own.admittance / step.admittance) < 5
             for own in self.steps
         )
-
-
-def measure_load(source: Source, load: KnownLoad, say: Callable[[str], None], patience_s: float) -> MeasuredCalibration:
-    """Guide a person through switching the load, and return the calibration for the first clamp's raw samples."""
-    return next(measure_clamps(source, load, say, patience_s, [0]))[1]
 
 
 def measure_clamps(
@@ -137,25 +132,26 @@ def measure_clamps(
     Raises:
         SourceError: if the waveform has a fault, or a clamp has not seen the load in time.
     """
-    watches: dict[int, _Watch] = {}
+    trackers: list[_LevelTracker] = []
     waiting, problems, ready = set(wanted), [], False
     for moment, snapshots in enumerate(_checked(source, patience_s * len(wanted), layout)):
-        stepped = [at for at, own in enumerate(snapshots) if watches.setdefault(at, _Watch()).stepped(own, moment)]
-        if not ready and (ready := all(watches[at].level for at in waiting)):
+        trackers = trackers or [_LevelTracker() for _ in snapshots]
+        stepped = [at for at, own in enumerate(snapshots) if trackers[at].stepped(own, moment)]
+        if not ready and all(trackers[at].level for at in waiting):
+            ready = True
             say("Switch the load ON.")
         for at in sorted(waiting.intersection(stepped)):
             name = f"{layout.clamps[at]}: " if layout and len(layout.clamps) > 1 else ""
-            if (on := watches[at].switching_on()) is None:
-                first = len(watches[at].steps) == 1
-                say(
-                    name
-                    + ("Seen. Now switch it OFF." if first else "Another change, of a different size. Still waiting.")
-                )
+            if (on := trackers[at].switching_on()) is None:
+                if len(trackers[at].steps) == 1:
+                    say(f"{name}Seen. Now switch it OFF.")
+                else:
+                    say(f"{name}Another change, of a different size. Still waiting.")
                 continue
-            legs = [watches[leg] for leg in range(len(layout.legs))] if layout and at < len(layout.legs) else []
+            legs = trackers[: len(layout.legs)] if layout and at < len(layout.legs) else []
             try:
                 share = _share(load, sum(leg.stepped_with(on) for leg in legs), len(legs))
-                measured = _solve(on, watches[at].steps[-1], share, source.sample_rate)
+                measured = _solve(on, trackers[at].steps[-1], share, source.sample_rate)
             except SourceError as error:  # On one leg of several, it may have been a fridge and not the load.
                 if len(wanted) == 1:
                     raise
@@ -166,11 +162,11 @@ def measure_clamps(
             yield at, measured
             if not waiting:
                 return
-            if not any(watches[other].stepped_with(on) for other in waiting):
+            if not any(trackers[other].stepped_with(on) for other in waiting):
                 say("Now plug the load into a socket on another leg, and switch it ON.")
     if problems:
         raise SourceError(problems[-1])
-    if any(watches[at].steps for at in waiting):
+    if any(trackers[at].steps for at in waiting):
         raise SourceError("no switching off matched the switching on; try again while the house is quiet")
     raise SourceError(
         "no load was seen to switch on and hold steady; use 1 kW or more on the clamped circuit, and check "
@@ -197,12 +193,11 @@ def _share(load: KnownLoad, sharing: int, legs: int) -> KnownLoad:
         return load
     if sharing < legs:
         raise SourceError("the load is wired between two of three phases; use one that plugs into an ordinary socket")
-    return replace(
-        load, watts=load.watts / legs, volts=load.volts / (2 if legs == 2 and load.volts > _SPLIT_ACROSS_V else 1)
-    )
+    is_across_both = legs == 2 and load.volts > _SPLIT_ACROSS_V
+    return KnownLoad(load.watts / legs, load.volts / 2 if is_across_both else load.volts)
 
 
-def _solve(on: _Step, off: _Step, load: KnownLoad, sample_rate: float) -> MeasuredCalibration:
+def _solve(on: _LoadStep, off: _LoadStep, load: KnownLoad, sample_rate: float) -> MeasuredCalibration:
     loaded, unloaded = [*on.after, *off.before], [*on.before, *off.after]
     _refuse(find_faults(loaded, sample_rate, calibrated=False))
     admittance = (on.admittance - off.admittance) / 2
@@ -218,8 +213,10 @@ def _solve(on: _Step, off: _Step, load: KnownLoad, sample_rate: float) -> Measur
         raise SourceError(
             "the current fell when the load should have come on; start with the load off, and any solar inverter too"
         )
+    # The heater's true admittance is P / V². Its raw one is that, times the ratio of the two full scales.
+    volts_full_scale = load.volts / fmean(snapshot.voltage.rms for snapshot in loaded)
     calibration = Calibration(
-        volts_full_scale=(volts_full_scale := load.volts / fmean(s.voltage.rms for s in loaded)),
+        volts_full_scale=volts_full_scale,
         amps_full_scale=polarity * volts_full_scale * load.watts / load.volts**2 / abs(admittance),
         voltage_offset=fmean(snapshot.voltage.offset for snapshot in unloaded),
         current_offset=fmean(snapshot.current.offset for snapshot in unloaded),

@@ -1,4 +1,11 @@
-"""Which channels hold the legs of the supply and the generators, and which voltage goes with each clamp."""
+"""Which channels hold the legs of the supply and the generators, and which voltage goes with each clamp.
+
+    voltage=0+2,current=1+3                 two legs, each with its own voltage
+    voltage=0,current=1+2+3,wiring=three    one voltage, delayed by 120° and 240° for the other legs
+    voltage=0,current=1,solar=2             a clamp on the inverter too
+
+A device reads `Layout.channels`, and `Layout.block` pairs them up.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -47,6 +54,7 @@ class Layout:
         stated = {kind: _listed(options[kind]) for kind in GENERATORS if options.get(kind)}
         clamped = {kind: names for kind, names in stated.items() if names[0].lower() != NET}
         extra = sum(map(len, clamped.values()))
+        # Voltages beyond those of the legs are the generators' own, if there is one for each.
         own = voltages[len(currents) :] if len(voltages) == len(currents) + extra else []
         legs = _legs(voltages[: len(voltages) - len(own)], currents, options.get("wiring", "").lower())
         generators: list[Clamp] = []
@@ -83,7 +91,8 @@ class Layout:
         lists: dict[str, list[str]] = {"voltage": [], "current": []}
         for at, clamp in enumerate(self.clamps):
             lists["voltage"].append(str(2 * at))
-            kind = "current" if at < len(self.legs) else "solar" if clamp.name == "solar" else "battery"
+            generator = "solar" if clamp.name == "solar" else "battery"
+            kind = "current" if at < len(self.legs) else generator
             lists.setdefault(kind, []).append(str(2 * at + 1))
         if self.net:
             lists.setdefault("battery" if "solar" in lists else "solar", [NET])
@@ -129,4 +138,5 @@ def _on_a_leg(kind: str, text: str, number: int, legs: Sequence[Clamp]) -> list[
         return [replace(legs[0], name=kind, current=channel)] * len(legs)
     if where and where not in [str(at + 1) for at in range(len(legs))]:
         raise ValueError(f"{kind}={text} names no leg; after the @ comes a number from 1 to {len(legs)}, or all")
-    return [replace(legs[int(where) - 1 if where else number % len(legs)], name=kind, current=channel)]
+    leg = int(where) - 1 if where else number % len(legs)
+    return [replace(legs[leg], name=kind, current=channel)]

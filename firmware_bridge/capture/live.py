@@ -1,4 +1,10 @@
-"""A device, read by a thread of its own, that is opened again whenever it fails."""
+"""A device, read by a thread of its own, that is opened again whenever it fails.
+
+    Device.read -> (reading thread) -> Backlog -> (the caller's thread) -> calibration -> LiveSource.blocks
+
+Hardware cannot wait, so the reading thread does nothing else. Whatever is missed, while the device is away or the
+caller is slow, reaches the caller as the `lost_s` of the next block, and is never spliced over.
+"""
 
 import errno
 import logging
@@ -35,7 +41,7 @@ _DEVICES = {
     "serial": "serial_port:SerialPort",
 }
 _IN_USE = "another program is reading it; stop that one, which may be the meter"
-_MENDS = {
+_FIXES = {
     errno.EACCES: "add this user to the group that owns the device (audio, dialout or spi), and log in again",
     errno.EBUSY: _IN_USE,
     errno.EAGAIN: _IN_USE,
@@ -191,8 +197,8 @@ def first_seconds(source: Source, seconds: float) -> Iterator[Block]:
 
 
 def _explain(error: Exception) -> str:
-    """Add the mend. Errors from child programs and pyserial carry their number only as words."""
-    for number, mend in _MENDS.items():
+    """Add the fix. Errors from child programs and pyserial carry their number only as words."""
+    for number, fix in _FIXES.items():
         if (cause := os.strerror(number)) in str(error):
-            return f"{cause}; {mend}"
+            return f"{cause}; {fix}"
     return str(error)

@@ -73,5 +73,5 @@ def _conversions(bursts: NDArray[np.void]) -> NDArray[np.float64]:
     replies = bursts["replies"][even]
     shares = (np.arange(replies.shape[1]) + 0.5) / replies.shape[1]
     times_s = start_s[even, None] + length_s[even, None] * shares
-    codes = (replies[..., 1] & 3) * 256.0 + replies[..., 2]
+    codes = (replies[..., 1] & 3) * 256.0 + replies[..., 2]  # The value is a reply's last ten bits.
     return np.stack([times_s.ravel(), codes.ravel() / 512 - 1])

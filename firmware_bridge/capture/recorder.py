@@ -61,13 +61,14 @@ class Recorder:
         import soundfile
 
         rate, clamps = source.sample_rate, len(layout.clamps)
-        path = self._claim(appliance, round(self._seconds * rate) * clamps * _CLAMP_BYTES)
+        path = self._create(appliance, round(self._seconds * rate) * clamps * _CLAMP_BYTES)
         checkup = Checkup(rate, self._seconds / _SNAPSHOTS, layout)
         try:
             with soundfile.SoundFile(path, "w", round(rate), 2 * clamps, "FLOAT", format="RF64") as audio:
                 audio.comment = COMMENT + layout.paired_options()
                 for block in first_seconds(source, self._seconds):
-                    for left in range(max(round(block.lost_s * rate), block.lost_s > 0), 0, -_GAP_SCANS):
+                    lost = max(round(block.lost_s * rate), 1) if block.lost_s > 0 else 0
+                    for left in range(lost, 0, -_GAP_SCANS):
                         audio.write(np.full((min(left, _GAP_SCANS), 2 * clamps), np.nan, np.float32))
                     audio.write(block.rows().T)
                     checkup.feed(block)
@@ -84,7 +85,7 @@ class Recorder:
             raise SourceError("no samples came, so nothing was saved; check the source with `edge-sdk doctor`")
         return Take(path, checkup.length_s, checkup.findings())
 
-    def _claim(self, appliance: str, size: int) -> Path:
+    def _create(self, appliance: str, size: int) -> Path:
         """Create a file that no earlier recording has the name of."""
         self._folder.mkdir(parents=True, exist_ok=True)
         if size + _SPARE_BYTES > (free := shutil.disk_usage(self._folder).free):

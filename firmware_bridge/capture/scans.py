@@ -28,6 +28,7 @@ class Word:
         """Turn samples × bytes into fractions of full scale. An unsigned converter's zero is mid-scale."""
         if self.kind == "f":
             return stored.copy().view(f"{self.order}f{self.size}")[:, 0].astype(np.float32)
+        # The bits are moved to the top of a 64-bit word, which drops the padding and extends the sign at once.
         wide = np.zeros((len(stored), 8), np.uint8)
         wide[:, : self.size] = stored if self.order == "<" else stored[:, ::-1]
         at_top = (wide.view("<u8")[:, 0] >> np.uint64(self.shift)) << np.uint64(64 - self.bits)

@@ -6,7 +6,7 @@ import time
 import serial
 
 from firmware_bridge.capture.device import read_some
-from firmware_bridge.capture.frames import FRAME_VERSION, WIDE_VERSION, Frame, FrameDecoder
+from firmware_bridge.capture.frames import FRAME_VERSION, WIDE_VERSION, FrameDecoder, SerialFrame
 from firmware_bridge.capture.scans import Scans, Word
 from firmware_bridge.capture.spec import MAX_RATE, MIN_RATE, Spec
 from firmware_bridge.core.errors import SourceError
@@ -50,7 +50,7 @@ class SerialPort:
     def close(self) -> None:
         self._port.close()
 
-    def _check(self, frame: Frame) -> None:
+    def _check(self, frame: SerialFrame) -> None:
         if frame.version not in (FRAME_VERSION, WIDE_VERSION):
             raise SourceError(
                 f"{self._spec} sends frames of version {frame.version}, and this release reads versions "
@@ -68,7 +68,7 @@ class SerialPort:
             )
         self.sample_rate = frame.sample_rate
 
-    def _scans_of(self, frame: Frame) -> Scans:
+    def _scans_of(self, frame: SerialFrame) -> Scans:
         if self._scans is None:
             if frame.channels > 2 and not self._spec.names_channels:
                 raise SourceError(
@@ -81,7 +81,7 @@ class SerialPort:
             raise SourceError(f"{self._spec} now sends {frame.channels} channels; start the meter again")
         return self._scans
 
-    def _lost_before(self, frame: Frame) -> float:
+    def _lost_before(self, frame: SerialFrame) -> float:
         skipped = 0 if self._expected is None else (frame.sequence - self._expected) % 2**32
         self._expected = frame.sequence + len(frame.scans) // (2 * frame.channels)
         before_s, self._heard_s = self._heard_s, time.monotonic()

@@ -1,4 +1,8 @@
-"""The text that names a source of waveforms: `KIND:TARGET,option=value,...`, or `FILE,option=value,...`."""
+"""The text that names a source of waveforms: `KIND:TARGET,option=value,...`, or `FILE,option=value,...`.
+
+A `Spec` is that text taken apart. Every device and every reader of recordings takes its options from one, so channels
+and scales are written the same way for all. `layout` reads the options that pair channels into clamps.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -94,7 +98,8 @@ class Spec:
     @classmethod
     def _with_options(cls, kind: str, target: str, pairs: Sequence[str]) -> "Spec":
         defaults = _defaults(kind)
-        stated = {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs)}
+        parts = (pair.partition("=") for pair in pairs)
+        stated = {name.strip(): value.strip() for name, _, value in parts}
         spec = cls(kind, target, defaults | stated, frozenset(stated))
         for name in stated.keys() - defaults.keys():
             raise SourceError(f"{spec} has no option {name!r}; its options are {', '.join(defaults)}")
@@ -124,11 +129,13 @@ class Spec:
 
     def wiring_of(self, clamp: Clamp) -> str:
         """Return what a clamp's calibration belongs to: the device and two channels. All files count as one device."""
-        moved = [
-            f"{name}={getattr(clamp, name)}" for name in _PAIR if getattr(clamp, name) != _defaults(self.kind)[name]
-        ]
-        lag = [f"lag={clamp.lag_deg}"] if clamp.lag_deg else []
-        return ",".join(["audio files" if self.kind == FILE else str(self), *moved, *lag])
+        parts = ["audio files" if self.kind == FILE else str(self)]  # Stored calibrations are found by this text.
+        for name, channel in (("voltage", clamp.voltage), ("current", clamp.current)):
+            if channel != _defaults(self.kind)[name]:
+                parts.append(f"{name}={channel}")
+        if clamp.lag_deg:
+            parts.append(f"lag={clamp.lag_deg}")
+        return ",".join(parts)
 
     @property
     def calibration(self) -> Calibration | None:
@@ -139,12 +146,6 @@ class Spec:
         volts = self._scales("volts_full_scale", [clamp.voltage for clamp in clamps])
         amps = self._scales("amps_full_scale", [clamp.current for clamp in clamps])
         return Calibration.of([Calibration(volts[clamp.voltage], amps[clamp.current]) for clamp in clamps])
-
-    @property
-    def scales(self) -> tuple[float, float] | None:
-        """Volts and amps at full scale for the first clamp, where the name states them."""
-        stated = self.calibration
-        return (stated.volts_full_scale, stated.amps_full_scale) if stated else None
 
     def channel_numbers(self, count: int) -> list[int]:
         """Return `layout.channels` as numbers, for a device whose `count` channels are numbered from 0."""

@@ -35,10 +35,7 @@ def stream(device: str, clock_hz: int, channels: Sequence[int]) -> None:
     fcntl.ioctl(descriptor, _SPI_IOC_WR_MODE, b"\0")
     count = transfers(len(channels))
     asked = b"".join(bytes([1, (8 + channel) << 4, 0]) for channel in channels) * (count // len(channels))
-    requests, replies = (
-        ctypes.create_string_buffer(asked, len(asked)),
-        ctypes.create_string_buffer(len(asked)),
-    )
+    requests, replies = ctypes.create_string_buffer(asked, len(asked)), ctypes.create_string_buffer(len(asked))
     message = bytearray()
     for index in range(count):
         sent, received = (ctypes.addressof(buffer) + index * REPLY_BYTES for buffer in (requests, replies))

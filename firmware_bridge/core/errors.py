@@ -1,4 +1,4 @@
-"""Errors meant for people: each message names the cause and the mend."""
+"""Errors meant for people: each message names the cause and the fix."""
 
 
 class Refusal(Exception):

@@ -6,6 +6,8 @@ Each function takes readings in order of time, with shape (n,), in which NaN is 
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_bridge.core.samples import true_runs
+
 HIGHEST_HOUSE_W = 60e3
 """More than a 250 A service at 240 V carries."""
 LOWEST_HOUSE_W = 20.0
@@ -58,13 +60,14 @@ def in_thousands(values: _Values) -> NDArray[np.bool_]:
     small = sizes < LOWEST_HOUSE_W
     if small.all() or not small.any():
         return found
-    usual, edges = float(np.median(sizes[~small])), np.flatnonzero(np.diff(np.r_[False, small, False])).reshape(-1, 2)
-    are_coarse = _has_decimals(sizes[~small], 1)
-    for start, end in edges[edges[:, 1] - edges[:, 0] >= _SHORTEST_UNIT_RUN].tolist():
+    usual, are_coarse = float(np.median(sizes[~small])), _has_decimals(sizes[~small], 1)
+    for start, end in true_runs(small):
+        if end - start < _SHORTEST_UNIT_RUN:
+            continue
         run = values[known[start:end]]
         if not usual / 10 < 1000 * float(np.median(np.abs(run))) < usual * 10:
             continue
-        ends = [(start, start - 1)] * (start > 0) + [(end - 1, end)] * (end < len(sizes))
+        ends = [(inner, outer) for inner, outer in ((start, start - 1), (end - 1, end)) if 0 <= outer < len(sizes)]
         joins = all(sizes[outer] / 2 < 1000 * sizes[inner] < sizes[outer] * 2 for inner, outer in ends)
         if (are_coarse and not _has_decimals(run, 2)) or (joins and (run > 0).all() and (run % 1).any()):
             found[known[start:end]] = True
@@ -89,7 +92,8 @@ def keeps_rising(values: _Values, least: int) -> bool:
     if len(ups) < max(least, 2.5 * len(falls)):
         return False
     after, before = values[falls + 1], values[falls]
-    explained = (after < 0.4 * before) & (after <= 2 * np.quantile(ups, 0.9)) | (after > 0.999 * before)
+    is_reset = (after < 0.4 * before) & (after <= 2 * np.quantile(ups, 0.9))
+    explained = is_reset | (after > 0.999 * before)
     return bool(np.count_nonzero(~explained) <= len(ups) // 50)
 
 

@@ -64,7 +64,7 @@ class Plugins(Generic[T]):
         return sorted(name for name in self.offers() if name in self)
 
     def offers(self) -> dict[str, list[Offer]]:
-        """Return all that claim each name. What a program has registered replaces what is installed."""
+        """Return all that offer each name. What a program has registered replaces what is installed."""
         return _installed().get(f"edge_sdk.{self.kind}s", {}) | self._registered
 
     def objection(self, name: str) -> str:
@@ -131,7 +131,8 @@ def strays(kinds: Collection[str]) -> Iterator[tuple[str, str, Offer]]:
     """Yield the group, name and origin of each entry point that is meant for us, but is of none of these kinds."""
     for group, named in _installed().items():
         if group not in [f"edge_sdk.{kind}s" for kind in kinds]:
-            yield from ((group, name, offer) for name, offers in named.items() for offer in offers)
+            for name, offers in named.items():
+                yield from ((group, name, offer) for offer in offers)
 
 
 def require_subclass(plugin: Any, base: Any) -> type[Any]:
@@ -155,8 +156,8 @@ def require_known(what: str, name: str, known: Collection[str]) -> None:
     if name not in known:
         from difflib import get_close_matches
 
-        mend = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, known, n=1))
-        raise SettingError(f"{what} must be one of {', '.join(known)}, not {name!r}{mend}")
+        fix = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, known, n=1))
+        raise SettingError(f"{what} must be one of {', '.join(known)}, not {name!r}{fix}")
 
 
 @functools.cache

@@ -1,4 +1,8 @@
-"""The shapes that a data set takes once it is open."""
+"""The shapes that a data set takes once it is open. `datasets` and `simulation` make them.
+
+A `Dataset` is one of four: waveforms (`RecordingSet`), single cycles (`CycleSet`), features (`FeatureTable`), or whole
+houses' watts (`PowerSet`).
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -95,3 +95,9 @@ class Source(Protocol):
 
     def blocks(self) -> Iterator[Block]:
         """Yield blocks of any size until the source ends."""
+
+
+def true_runs(flags: NDArray[np.bool_]) -> list[list[int]]:
+    """Return the start and the stop of each unbroken run of true flags."""
+    runs: list[list[int]] = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+    return runs

@@ -68,6 +68,7 @@ def wall_times(times_s: _Seconds, zone: tzinfo) -> _Seconds:
     def at(moments_s: _Seconds) -> _Seconds:
         return np.array([_offset_s(datetime.fromtimestamp(each, zone)) for each in moments_s.tolist()])
 
+    # The zone is asked once a day, and once a quarter of an hour only on a day when the clocks change.
     days, index = np.unique(times_s // 86_400, return_inverse=True)
     before_s = at(86_400 * days)
     offsets_s, near_a_change = before_s[index], (before_s != at(86_400 * (days + 1)))[index]
@@ -122,7 +123,8 @@ def _second_pass(wall_s: _Seconds, twice: _Flags) -> _Flags:
         else:  # The clock never goes back where each time is followed by its own repeat, as hourly readings are.
             usual = np.count_nonzero(wall_s == wall_s[run[0] - 1]) if run[0] else 1
             for same in np.split(oldest_first, np.flatnonzero(steps) + 1):
-                again[same[max(usual if len(same) < 2 * usual else len(same) // 2, 1) :]] = True
+                in_first_pass = max(usual, len(same) // 2, 1)
+                again[same[in_first_pass:]] = True
     return again
 
 

@@ -1,19 +1,22 @@
-"""Telling which kind of data set a path holds, and handing it to that kind's reader."""
+"""Telling which kind of data set a path holds, and handing it to that kind's reader.
+
+A public data set is known by its files' names, a binary format by its ending, and a table by its header and its first
+rows. The other files of a folder are opened one by one, and then joined.
+"""
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from firmware_bridge.capture.spec import split_options
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Dataset, PowerSet, RecordingSet
-from firmware_bridge.datasets.arrays import read_cycles
-from firmware_bridge.datasets.features import is_feature_header, read_features
-from firmware_bridge.datasets.readings import conversions, folders, power_channels
-from firmware_bridge.datasets.readings import house as power
+from firmware_bridge.datasets.examples import is_feature_header, read_cycles, read_features
+from firmware_bridge.datasets.readings import conversions, folders, published, tables
+from firmware_bridge.datasets.readings.house import read_house
 from firmware_bridge.datasets.selection import Calendar, Selection
-from firmware_bridge.datasets.text.headings import column_key
-from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.text.table import TextTable
 from firmware_bridge.datasets.waveforms import audio, comtrade, cooll, manifest, plaid, whited
 from firmware_bridge.datasets.waveforms.samples import holds_samples, is_samples_header, read_samples
 
@@ -48,10 +51,11 @@ def open_dataset(path: str | Path, calendar: Calendar | None = None, selection: 
         return simulate_houses(int(simulated[1])) if simulated[1] else simulate_houses()
     path, options = split_options(str(path))
     if options:
-        return read_with_options(path, options)
+        return _open_with_options(path, options)
     if not path.exists():
         raise DataError(f"{path} does not exist; give a data set's path, `simulated` or, to `run`, `simulated:home`")
-    return (_open_folder if path.is_dir() else _open_file)(path, calendar or Calendar(), selection or Selection())
+    read = _open_folder if path.is_dir() else _open_file
+    return read(path, calendar or Calendar(), selection or Selection())
 
 
 def _open_folder(folder: Path, calendar: Calendar, selection: Selection) -> Dataset:
@@ -64,16 +68,18 @@ def _open_folder(folder: Path, calendar: Calendar, selection: Selection) -> Data
         return cooll.read_cooll(folder, files)
     if any(map(whited.is_recording, files)):
         return whited.read_whited(folder, files)
-    if labels := [file for file in files if file.name.lower() == power_channels.LABELS]:
-        return power_channels.read_houses(folder.resolve().name, labels)
+    if labels := [file for file in files if file.name.lower() == published.LABELS]:
+        return published.read_houses(folder.resolve().name, labels)
     found = _open_loose(folder, _loose(folder, files), calendar, selection)
     if len(found) == 1:
         return found[0]
     notes = tuple(dict.fromkeys(note for each in found for note in each.notes))
-    if found and len(series := [each for each in found if isinstance(each, PowerSet)]) == len(found):
-        return PowerSet(folder.resolve().name, tuple(s for each in series for s in each.series), notes)
-    if found and len(waves := [each for each in found if isinstance(each, RecordingSet)]) == len(found):
-        return RecordingSet(folder.resolve().name, tuple(r for each in waves for r in each.recordings), notes)
+    series = [each.series for each in found if isinstance(each, PowerSet)]
+    recordings = [each.recordings for each in found if isinstance(each, RecordingSet)]
+    if found and len(series) == len(found):
+        return PowerSet(folder.resolve().name, tuple(chain(*series)), notes)
+    if found and len(recordings) == len(found):
+        return RecordingSet(folder.resolve().name, tuple(chain(*recordings)), notes)
     held = "several kinds of data set; name one of its files" if found else "no data set that can be read"
     raise DataError(f"{folder} holds {held} (docs/sources.md lists the formats)")
 
@@ -82,16 +88,12 @@ def _open_loose(folder: Path, files: Sequence[Path], calendar: Calendar, selecti
     """Open each file as a data set of its own, but read together those that hold one house's readings."""
 
     def together(group: Sequence[Path], house: str) -> PowerSet:
-        name = folder.resolve().name
-        return power.read_house(group, house or name, folder.resolve() / house, calendar, selection)
+        return read_house(group, house or folder.resolve().name, folder.resolve() / house, calendar, selection)
 
     found: list[Dataset] = []
     for house, group in folders.by_house(folder, files).items():
-        if (
-            len(group) > 1
-            and all(file.name.lower().endswith(_READINGS) for file in group)
-            and _holds_readings(group[0])
-        ):
+        are_tables = all(file.name.lower().endswith(_READINGS) for file in group)
+        if len(group) > 1 and are_tables and _holds_readings(group[0]):
             found.append(together(group, house))
         else:
             found += [_open_file(file, calendar, selection) for file in group]
@@ -100,12 +102,10 @@ def _open_loose(folder: Path, files: Sequence[Path], calendar: Calendar, selecti
 
 
 def _files(folder: Path) -> list[Path]:
-    found = (path for depth in range(_DEPTH) for path in folder.glob("*/" * depth + "*"))
-    return sorted(
-        path
-        for path in found
-        if path.is_file() and not any(p.startswith((".", "__MACOSX")) for p in path.relative_to(folder).parts)
-    )
+    """Return the files down to `_DEPTH`, without hidden ones and what macOS adds to an archive."""
+    found = chain.from_iterable(folder.glob("*/" * depth + "*") for depth in range(_DEPTH))
+    shown = (path for path in found if not re.search(r"(?:^|/)(?:\.|__MACOSX)", path.relative_to(folder).as_posix()))
+    return sorted(filter(Path.is_file, shown))
 
 
 def _loose(folder: Path, files: Sequence[Path]) -> list[Path]:
@@ -113,9 +113,8 @@ def _loose(folder: Path, files: Sequence[Path]) -> list[Path]:
     endings = (*(ending for ending in _TABLES if ending != ".txt"), *audio.ENDINGS, ".npz", *comtrade.ENDINGS)
     data = [file for file in files if file.name.lower().endswith(endings)]
     data = data or [file for file in files if file.suffix.lower() in conversions.ENDINGS]
-    data = data or [
-        file for file in files if file.suffix.lower() in (".txt", ".h5") and "read" not in file.stem.lower()
-    ]
+    if not data:  # Text files may be notes, so they come last.
+        data = [file for file in files if file.suffix.lower() in (".txt", ".h5") and "read" not in file.stem.lower()]
     return [file for file in data if file.parent == folder] or data
 
 
@@ -125,10 +124,11 @@ def _open_file(path: Path, calendar: Calendar, selection: Selection) -> Dataset:
         return read_cycles(path)
     if comtrade.is_record(path):
         return RecordingSet(path.name, (comtrade.read_comtrade(path),))
-    if cause := next((cause for endings, cause in _OTHER_FORMATS.items() if ending in endings), None):
-        raise DataError(f"{path} {cause}")
+    for endings, cause in _OTHER_FORMATS.items():
+        if ending in endings:
+            raise DataError(f"{path} {cause}")
     if ending in conversions.ENDINGS:
-        return power.read_power(path, calendar, selection)
+        return read_house([path], folders.stem(path.name), path, calendar, selection)
     if plaid.is_metadata(path):
         return _open_folder(path.parent, calendar, selection)
     if listed := manifest.listed(path):
@@ -144,34 +144,33 @@ def _open_file(path: Path, calendar: Calendar, selection: Selection) -> Dataset:
 
 def _open_table(path: Path, calendar: Calendar, selection: Selection) -> Dataset:
     table = _any_table(path)
-    keys = [column_key(column) for column in table.columns]
+    keys = table.keys
     if manifest.is_header(keys):
         return manifest.read_manifest(path)
     if is_feature_header(keys):
         return read_features(table)
-    table.ends_at = power.is_worded_header
+    table.ends_at = tables.is_worded_header
     if conversions.nem12_separator(table) or not holds_samples(table):
-        return power.read_power(path, calendar, selection)
+        return read_house([path], folders.stem(path.name), path, calendar, selection)
     if not any(keys):
         return plaid.read_one(path)
-    table = _any_table(path)
-    recording, notes = read_samples(table, path.name, columns=selection.columns)
+    recording, notes = read_samples(_any_table(path), path.name, columns=selection.columns)
     return RecordingSet(path.name, (recording,), notes)
 
 
-def _any_table(path: Path) -> Table:
-    kinds = (manifest.is_header, is_feature_header, is_samples_header, power.is_header)
-    return Table(path, lambda keys: any(kind(keys) for kind in kinds), by_content=True)
+def _any_table(path: Path) -> TextTable:
+    kinds = (manifest.is_header, is_feature_header, is_samples_header, tables.is_header)
+    return TextTable(path, lambda keys: any(kind(keys) for kind in kinds), by_content=True)
 
 
 def _holds_readings(path: Path) -> bool:
     if path.suffix.lower() in conversions.ENDINGS or conversions.nem12_separator(table := _any_table(path)):
         return True
-    table.ends_at = power.is_worded_header
-    return not is_feature_header([column_key(column) for column in table.columns]) and not holds_samples(table)
+    table.ends_at = tables.is_worded_header
+    return not is_feature_header(table.keys) and not holds_samples(table)
 
 
-def read_with_options(path: Path, options: str) -> RecordingSet:
+def _open_with_options(path: Path, options: str) -> RecordingSet:
     """Return an audio file or a COMTRADE record. Raises DataError for any other kind of file."""
     if path.suffix.lower() in audio.ENDINGS:
         return RecordingSet(path.name, (audio.read_audio(path, path.name, options=options),))

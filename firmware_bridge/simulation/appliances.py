@@ -1,16 +1,20 @@
-"""Types of appliance. Each draws a unit: its states, with ratings and parts that no other unit has."""
+"""Types of appliance. Each draws a *unit*: one physical appliance, with ratings and parts that no other unit has.
+
+The random draws come in a fixed order. The shipped models were fitted on these units, so a change here needs a refit.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from firmware_bridge.simulation import circuits, courses
+from firmware_bridge.simulation import circuits
 from firmware_bridge.simulation.mains import Wave
+from firmware_bridge.simulation.modulation import Modulation, modulating, ramp, tumbling
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class OperatingState:
     """One way in which a unit runs."""
 
     watts: float
@@ -25,11 +29,11 @@ class State:
     """The share by which the power wanders while it runs."""
     regulated: bool = False
     """Whether it holds its power when the voltage moves, where a passive load follows the voltage's square."""
-    course: courses.Course | None = None
+    modulation: Modulation | None = None
     """How its power moves within a run, where that is more than a wobble."""
 
 
-Unit = Mapping[str, State]
+Unit = Mapping[str, OperatingState]
 """States by name. The first is the usual one."""
 
 
@@ -46,26 +50,26 @@ class _Parts:
     def rating(self, low: float, high: float) -> float:
         return float(low * (high / low) ** self.rng.random())
 
-    def element(self, watts: float) -> State:
-        return State(watts, circuits.resistor(self.voltage), warm_up=self.between(0, 0.02))
+    def element(self, watts: float) -> OperatingState:
+        return OperatingState(watts, circuits.resistor(self.voltage), warm_up=self.between(0, 0.02))
 
-    def motor(self, watts: float, lag_deg: float, saturation: float, inrush: float) -> State:
+    def motor(self, watts: float, lag_deg: float, saturation: float, inrush: float) -> OperatingState:
         shape = circuits.induction_motor(self.voltage, lag_deg, saturation)
-        return State(watts, shape, inrush * self.between(0.7, 1.3), self.between(0.12, 0.3), wobble=0.006)
+        return OperatingState(watts, shape, inrush * self.between(0.7, 1.3), self.between(0.12, 0.3), wobble=0.006)
 
-    def brushed(self, watts: float, lag_deg: float) -> State:
+    def brushed(self, watts: float, lag_deg: float) -> OperatingState:
         shape = circuits.universal_motor(self.voltage, lag_deg, self.between(0.7, 1.8))
-        return State(watts, shape, self.between(1.5, 3), self.between(0.1, 0.25), wobble=0.008)
+        return OperatingState(watts, shape, self.between(1.5, 3), self.between(0.1, 0.25), wobble=0.008)
 
-    def supply(self, watts: float, reservoir: float, choke_deg: float, wobble: float) -> State:
+    def supply(self, watts: float, reservoir: float, choke_deg: float, wobble: float) -> OperatingState:
         shape = circuits.rectifier(self.voltage, reservoir, choke_deg)
-        return State(watts, shape, self.between(3, 9), 0.012, wobble=wobble, regulated=True)
+        return OperatingState(watts, shape, self.between(3, 9), 0.012, wobble=wobble, regulated=True)
 
-    def with_capacitor(self, state: State, var_per_watt: float) -> State:
+    def with_capacitor(self, state: OperatingState, var_per_watt: float) -> OperatingState:
         return replace(state, shape=state.shape + var_per_watt * circuits.capacitor(self.voltage))
 
 
-def _together(main: State, other: State) -> State:
+def _together(main: OperatingState, other: OperatingState) -> OperatingState:
     watts = main.watts + other.watts
     return replace(main, watts=watts, shape=(main.watts * main.shape + other.watts * other.shape) / watts)
 
@@ -103,7 +107,7 @@ def _fridge(parts: _Parts) -> Unit:
 def _hairdryer(parts: _Parts) -> Unit:
     watts = parts.rating(1000, 1900)
     # Its blower is a DC motor behind a bridge, which conducts only above the back EMF.
-    blower = State(watts * parts.between(0.08, 0.16), circuits.corrected_supply(parts.voltage, 0.8))
+    blower = OperatingState(watts * parts.between(0.08, 0.16), circuits.corrected_supply(parts.voltage, 0.8))
     high = replace(_together(parts.element(watts), blower), inrush=0.08, inrush_s=0.2)
     return {"high": high, "low": replace(high, watts=high.watts / 2, shape=circuits.half_wave(parts.voltage))}
 
@@ -134,13 +138,13 @@ def _laptop(parts: _Parts) -> Unit:
 
 def _led_bulb(parts: _Parts) -> Unit:
     driver = circuits.corrected_supply(parts.voltage, parts.between(0.3, 0.8))
-    bulb = State(parts.rating(11, 22), driver, inrush=2, regulated=True)
+    bulb = OperatingState(parts.rating(11, 22), driver, inrush=2, regulated=True)
     return {"on": parts.with_capacitor(bulb, parts.between(0.2, 0.6))}
 
 
 def _microwave(parts: _Parts) -> Unit:
     shape = circuits.magnetron(parts.voltage, parts.between(0.55, 0.85), parts.between(0.2, 0.4))
-    tube = State(parts.rating(950, 1550), shape, parts.between(0.8, 2), 0.04, warm_up=0.05, wobble=0.006)
+    tube = OperatingState(parts.rating(950, 1550), shape, parts.between(0.8, 2), 0.04, warm_up=0.05, wobble=0.006)
     return {"cook": parts.with_capacitor(tube, parts.between(0.1, 0.35))}
 
 
@@ -162,7 +166,7 @@ def _washing_machine(parts: _Parts) -> Unit:
 
 def _car_charger(parts: _Parts) -> Unit:
     shape = circuits.corrected_supply(parts.voltage, parts.between(0.04, 0.12))
-    charger = State(parts.rating(3300, 7400), shape, wobble=0.001, regulated=True, course=courses.ramp(60))
+    charger = OperatingState(parts.rating(3300, 7400), shape, wobble=0.001, regulated=True, modulation=ramp(60))
     return {"charge": parts.with_capacitor(charger, parts.between(0.02, 0.08))}
 
 
@@ -170,14 +174,14 @@ def _dryer(parts: _Parts) -> Unit:
     drum = parts.motor(parts.rating(180, 320), parts.between(35, 55), parts.between(0.05, 0.2), 3)
     return {
         "heat": parts.element(parts.rating(1900, 2800)),
-        "drum": replace(drum, course=courses.tumbling(0.04, parts.rng)),
+        "drum": replace(drum, modulation=tumbling(0.04, parts.rng)),
     }
 
 
 def _heat_pump(parts: _Parts) -> Unit:
     shape = circuits.rectifier(parts.voltage, parts.rating(2.2, 3), parts.between(20, 35))
-    course = courses.modulating(1 / 6, parts.between(100, 300), parts.rng)
-    return {"heat": State(1800, shape, wobble=0.004, regulated=True, course=course)}
+    modulation = modulating(1 / 6, parts.between(100, 300), parts.rng)
+    return {"heat": OperatingState(1800, shape, wobble=0.004, regulated=True, modulation=modulation)}
 
 
 def _oven(parts: _Parts) -> Unit:
@@ -186,8 +190,8 @@ def _oven(parts: _Parts) -> Unit:
 
 def _washer(parts: _Parts) -> Unit:
     machine = _washing_machine(parts)
-    tumble = replace(machine["wash"], course=courses.tumbling(0.15, parts.rng))
-    spin = replace(machine["spin"], inrush=0, course=courses.ramp(20))
+    tumble = replace(machine["wash"], modulation=tumbling(0.15, parts.rng))
+    spin = replace(machine["spin"], inrush=0, modulation=ramp(20))
     return {"tumble": tumble, "heat": parts.element(2000), "spin": spin}
 
 
@@ -223,7 +227,7 @@ _LARGE_TYPES: dict[str, Callable[[_Parts], Unit]] = {
     "Water Heater": _water_heater,
 }
 LARGE_APPLIANCES = tuple(_LARGE_TYPES)
-"""Further types for a simulated home. They ramp, drift or run a programme, so one cycle does not describe them."""
+"""Further types for a simulated home. They ramp, drift or pulse, so one cycle does not describe them."""
 
 
 def draw_unit(appliance: str, voltage: Wave, rng: np.random.Generator) -> Unit:
@@ -231,7 +235,7 @@ def draw_unit(appliance: str, voltage: Wave, rng: np.random.Generator) -> Unit:
     return (_TYPES | _LARGE_TYPES)[appliance](_Parts(rng, voltage))
 
 
-def draw_standby(voltage: Wave, rng: np.random.Generator) -> State:
+def draw_standby(voltage: Wave, rng: np.random.Generator) -> OperatingState:
     """Return what a house draws with everything off: chargers, a router and their filter capacitors."""
     parts = _Parts(rng, voltage)
     return parts.with_capacitor(parts.supply(parts.rating(8, 40), 15, 6, 0.005), parts.between(0.2, 0.8))

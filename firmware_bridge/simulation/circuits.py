@@ -5,7 +5,7 @@ import numpy as np
 from firmware_bridge.simulation.mains import ANGLES, POINTS, Wave
 
 ORDERS = np.arange(POINTS // 2 + 1)
-_SETTLING_CYCLES = 3
+_WARM_UP_CYCLES = 3
 
 
 def resistor(voltage: Wave) -> Wave:
@@ -66,7 +66,7 @@ def bridge(voltage: Wave, reservoir: float, resistance: float, reactance: float)
     step = 2 * np.pi / POINTS
     inertia, charging = reactance / step, step / reservoir
     held, amps, drawn = 0.98 * float(voltage.max()), 0.0, []
-    for volts in np.abs(np.tile(voltage, _SETTLING_CYCLES)).tolist():
+    for volts in np.abs(np.tile(voltage, _WARM_UP_CYCLES)).tolist():
         held -= charging / max(held, 0.5)
         amps = max(0.0, (inertia * amps + volts - held) / (inertia + resistance + charging))  # Backward Euler.
         held += charging * amps

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from firmware_bridge.simulation import circuits
-from firmware_bridge.simulation.appliances import State
-from firmware_bridge.simulation.courses import Course, clouds
+from firmware_bridge.simulation.appliances import OperatingState
 from firmware_bridge.simulation.mains import Wave
+from firmware_bridge.simulation.modulation import Modulation, clouds
 from firmware_bridge.simulation.wiring import Run
 
 _DAY_S = 86_400.0
@@ -37,8 +37,8 @@ class Generation:
         """Return the generators' runs in a home with these loads. They feed all its legs alike."""
         shape, runs = circuits.corrected_supply(voltage, 0.03), list[Run]()
 
-        def add(name: str, watts: float, course: Course) -> None:
-            state = State(-watts, shape, wobble=0.0, regulated=True, course=course)
+        def add(name: str, watts: float, modulation: Modulation) -> None:
+            state = OperatingState(-watts, shape, wobble=0.0, regulated=True, modulation=modulation)
             runs.append(Run(name, state, 0.0, math.inf, tuple(range(legs))))
 
         if self.solar_w:
@@ -49,8 +49,8 @@ class Generation:
         return runs
 
 
-def _balancing(runs: Sequence[Run], most_w: float) -> Course:
-    def course(times_s: Wave) -> Wave:
+def _balancing(runs: Sequence[Run], most_w: float) -> Modulation:
+    def modulation(times_s: Wave) -> Wave:
         if not times_s.size:
             return times_s
         first, last = (math.floor(times_s[end] / _STEP_S) for end in (0, -1))
@@ -62,4 +62,4 @@ def _balancing(runs: Sequence[Run], most_w: float) -> Course:
         heard = np.convolve(np.clip(net_w / most_w, -1, 1), np.full(_RESPONSE_STEPS, 1 / _RESPONSE_STEPS), "valid")
         return np.interp(times_s, grid_s[_RESPONSE_STEPS - 1 :] + _DEAD_STEPS * _STEP_S, heard)
 
-    return course
+    return modulation

@@ -10,11 +10,17 @@ import numpy as np
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.recorded import Mark, Recording
 from firmware_bridge.core.samples import Block
-from firmware_bridge.simulation.appliances import APPLIANCES, LARGE_APPLIANCES, State, Unit, draw_standby, draw_unit
+from firmware_bridge.simulation.appliances import (
+    APPLIANCES,
+    LARGE_APPLIANCES,
+    OperatingState,
+    Unit,
+    draw_standby,
+    draw_unit,
+)
 from firmware_bridge.simulation.generation import Generation
-from firmware_bridge.simulation.habits import daily_runs
 from firmware_bridge.simulation.kinds import KIND_HOURS, KINDS, Use
-from firmware_bridge.simulation.programmes import programme
+from firmware_bridge.simulation.usage import daily_runs, runs_of_use
 from firmware_bridge.simulation.wiring import Run, draw_wiring
 
 HOUSEHOLD = (
@@ -77,19 +83,20 @@ class SimulatedHome:
         if legs not in (1, 2, 3):
             raise SettingError(f"legs must be 1, 2 or 3, not {legs}")
         self.sample_rate, self.duration_s = sample_rate, 3600 * hours
+        # Two generators, so that another `day` is the same home used otherwise.
         build, use = np.random.default_rng([seed, 3]), np.random.default_rng([seed, 4, day])
         self._wiring = replace(draw_wiring(build, sample_rate, *mains), legs=legs, generator_clamp=generation.clamp)
         shape = self._wiring.mains.shape
         self._standby = Run("", draw_standby(shape, build), -3600.0, math.inf)
-        self._units = {
-            name: _rated(draw_unit(name, shape, build), (ratings_w or {}).get(name)) for name in self.appliances
-        }
+        ratings_w = ratings_w or {}
+        self._units = {name: _rated(draw_unit(name, shape, build), ratings_w.get(name)) for name in self.appliances}
         self._noise_seed = int(use.integers(1 << 62))
+        planned: list[Run] = []
         if uses is None:
-            days = math.ceil(hours / 24)
-            planned = [run for name, unit in self._units.items() for run in daily_runs(name, unit, days, use)]
-        else:
-            planned = [run for name, *when in uses for run in programme(name, self._units[name], when[0], when[1], use)]
+            for name, unit in self._units.items():
+                planned += daily_runs(name, unit, math.ceil(hours / 24), use)
+        for name, start_s, length_s in uses or ():
+            planned += runs_of_use(name, self._units[name], start_s, length_s, use)
         runs = (replace(run, off_s=min(run.off_s, self.duration_s)) for run in self._wired(planned))
         self.runs = tuple(sorted((run for run in runs if run.on_s < run.off_s), key=lambda run: run.on_s))
         """What ran, and when."""
@@ -127,7 +134,7 @@ class SimulatedHome:
             return self._in_turn(file, states, _LESSON_OFF_S, _LESSON_ON_S)
         rng = np.random.default_rng(self._noise_seed)
         starts_s = [_LESSON_OFF_S + take * (_LESSON_USE_S + _LESSON_OFF_S) for take in range(takes)]
-        runs = [run for start_s in starts_s for run in programme(appliance, unit, start_s, _LESSON_USE_S, rng)]
+        runs = [run for start_s in starts_s for run in runs_of_use(appliance, unit, start_s, _LESSON_USE_S, rng)]
         return self._alone(file, runs, _LESSON_OFF_S)
 
     def tour(self, step_s: float) -> Recording:
@@ -135,7 +142,7 @@ class SimulatedHome:
         states = [(name, next(iter(unit.values()))) for name, unit in self._units.items()]
         return self._in_turn("tour", states, step_s, step_s)
 
-    def _in_turn(self, file: str, states: Sequence[tuple[str, State]], off_s: float, on_s: float) -> Recording:
+    def _in_turn(self, file: str, states: Sequence[tuple[str, OperatingState]], off_s: float, on_s: float) -> Recording:
         period_s = off_s + on_s
         runs = [Run(*named, n * period_s + off_s, (n + 1) * period_s) for n, named in enumerate(states)]
         return self._alone(file, runs, off_s)

@@ -10,7 +10,7 @@ import numpy as np
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.recorded import CycleSet, Recording, RecordingSet
 from firmware_bridge.core.samples import Block
-from firmware_bridge.simulation.appliances import APPLIANCES, State, Unit, draw_standby, draw_unit
+from firmware_bridge.simulation.appliances import APPLIANCES, OperatingState, Unit, draw_standby, draw_unit
 from firmware_bridge.simulation.wiring import Run, draw_wiring
 
 MAX_HOUSES = 2000
@@ -96,7 +96,7 @@ def _owned(number: int, seed: int) -> list[str]:
     return [APPLIANCES[at] for at in sorted(owned)]
 
 
-def _in_use(unit: Unit, rng: np.random.Generator) -> State:
+def _in_use(unit: Unit, rng: np.random.Generator) -> OperatingState:
     """Return the usual state more often than the others, under a load that differs from use to use."""
     states = list(unit.values())
     state = states[0 if rng.random() < 0.5 else rng.integers(len(states))]

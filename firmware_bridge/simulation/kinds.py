@@ -35,7 +35,7 @@ _ACROSS_LEGS = (
     ("Dryer", 603, 1100),
     ("Car Charger", 1750, 500),
 )
-_TWINS = {"Kettle": 1500.0, "Water Heater": 1500.0}  # Only their legs tell them apart.
+_SAME_WATTS = {"Kettle": 1500.0, "Water Heater": 1500.0}  # Only their legs tell them apart.
 _NOON_S = 1200.0
 
 KINDS: dict[str, Kind] = {
@@ -56,7 +56,7 @@ KINDS: dict[str, Kind] = {
             *_uses("Microwave", 90, 1352.2, 2016.8),
         )
     ),
-    "split-phase": Kind(_ACROSS_LEGS, _TWINS, legs=2, mains=(120.0, 60.0)),
-    "three-phase": Kind((*_ACROSS_LEGS, ("Oven", 20, 560)), _TWINS, legs=3),
+    "split-phase": Kind(_ACROSS_LEGS, _SAME_WATTS, legs=2, mains=(120.0, 60.0)),
+    "three-phase": Kind((*_ACROSS_LEGS, ("Oven", 20, 560)), _SAME_WATTS, legs=3),
 }
 """The kinds of home that `SimulatedHome.of_kind` makes, by name."""

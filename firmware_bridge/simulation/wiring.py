@@ -1,4 +1,8 @@
-"""Runs of appliances on one supply, as a meter's ADC samples them."""
+"""Runs of appliances on one supply, as a meter's ADC samples them.
+
+Each state's current is one cycle in a look-up table. A sample is that table at the mains' phase, times the run's
+present power. The supply sags under the load, and the ADC adds noise and rounds.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from firmware_bridge.core.samples import Block, Leg, Samples
-from firmware_bridge.simulation.appliances import State
+from firmware_bridge.simulation.appliances import OperatingState
 from firmware_bridge.simulation.circuits import ORDERS
 from firmware_bridge.simulation.mains import POINTS, Mains, Wave
 
@@ -23,10 +27,10 @@ _NOISE_VOLTS, _NOISE_AMPS = 0.3, 0.006
 
 @dataclass(frozen=True)
 class Run:
-    """A stretch of time that one appliance spends in one state."""
+    """A time that one appliance spends in one state."""
 
     appliance: str
-    state: State
+    state: OperatingState
     on_s: float
     off_s: float
     legs: tuple[int, ...] = (0,)
@@ -37,9 +41,9 @@ class Run:
         state, age_s = self.state, np.maximum(times_s - self.on_s, 0)
         inrush = state.inrush * np.exp(-(np.minimum(age_s / state.inrush_s, 6) ** 2))
         wander = np.sin(0.9 * age_s + state.watts) + np.sin(0.13 * age_s + self.on_s)
-        settling = state.warm_up * np.exp(-age_s / _WARM_UP_S)
-        watts = state.watts * (1 + inrush + settling + state.wobble * wander)
-        return np.asarray(watts * state.course(age_s) if state.course else watts)
+        warming = state.warm_up * np.exp(-age_s / _WARM_UP_S)
+        watts = state.watts * (1 + inrush + warming + state.wobble * wander)
+        return np.asarray(watts * state.modulation(age_s) if state.modulation else watts)
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Wiring:
         """Yield the samples from `start_s` to `end_s`; `seed` sets their noise."""
         rng = np.random.default_rng(seed)
         volts = self._table(self.mains.shape * self.mains.volts, 0)
-        amps: dict[State, Samples] = {}
+        amps: dict[OperatingState, Samples] = {}
         total, per_knot = round((end_s - start_s) * self.sample_rate), math.ceil(_KNOT_S * self.sample_rate)
         for first in range(0, total, _BLOCK_SAMPLES):
             count = min(_BLOCK_SAMPLES, total - first)
@@ -75,6 +79,7 @@ class Wiring:
             active = [run for run in runs if run.on_s <= knots_s[-1] and run.off_s > knots_s[0]]
             level, watts = self.powers(active, knots_s[:-1])
             cycles = self.mains.cycles(knots_s)
+            # Knots × samples: the phase in cycles, and then each sample's place in the tables.
             phase = cycles[:-1, None] + np.diff(cycles)[:, None] * (np.arange(per_knot) / per_knot)
             place = np.rint(phase * _TABLE).astype(np.int64) & (_TABLE - 1)
             places = [(place - round(leg * _TABLE / self.legs)) & (_TABLE - 1) for leg in range(self.legs)]
@@ -93,11 +98,9 @@ class Wiring:
             for leg, own in enumerate(places):
                 voltage = volts[own] * level.astype(np.float32)[:, None]
                 voltage = _digitised(voltage.ravel()[:count], _NOISE_VOLTS, _VOLTS_STEP, rng)
-                for clamps, current in zip(
-                    (grid, generators)[: 1 + self.generator_clamp], currents[:, leg], strict=False
-                ):
+                for clamps, current in zip((grid, generators), currents[: 1 + self.generator_clamp, leg], strict=False):
                     clamps.append(Leg(voltage, _digitised(current.ravel()[:count], _NOISE_AMPS, _AMPS_STEP, rng)))
-            yield Block(grid[0].voltage, grid[0].current, 0.0, tuple(grid[1:]), tuple(generators))
+            yield Block.of(grid, generators)
 
     def _table(self, wave: Wave, lead_deg: float) -> Samples:
         # A clamp passes no direct current, and the ADC's filter nothing near half the sample rate.

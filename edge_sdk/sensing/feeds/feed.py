@@ -1,4 +1,16 @@
-"""One meter or plug: its latest watts, whether they still hold, and why not."""
+"""One meter or plug: its latest watts, whether they still hold, and why not.
+
+Some devices report on a beat and others only on change, so silence means different things. A reading stops holding:
+
+- at once, when the device goes offline or says `unavailable`;
+- on a beat, after five missed reports: at least 15 s, and for a slow device 11 minutes or two reports;
+- on change, after 11 minutes; but a phase under 20 W holds for six hours while the others report;
+- for one phase, when the others have repeated unchanged values five times without it, and for at least 10 s;
+- for a plug, after six hours, unless it is online or under 20 W.
+
+A reading that the broker has retained is of unknown age. It counts only for a plug that is online, or beside a phase
+that has reported since.
+"""
 
 import json
 import logging
@@ -10,8 +22,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from edge_sdk.io.mqtt import Retained
-from edge_sdk.sensing.feeds.belief import Belief, Recent, Scale, scale_of
-from edge_sdk.sensing.feeds.payloads import Channels, NoPower, PayloadReader, Unavailable, switch_state
+from edge_sdk.sensing.feeds.payloads import AmbiguousChannels, NoPower, PayloadReader, Unavailable, switch_state
+from edge_sdk.sensing.feeds.plausibility import Scale, SpikeFilter, TotalCheck, scale_of
 from edge_sdk.sensing.feeds.spec import Address, FeedSpec
 
 SILENCE_S = 660.0
@@ -45,8 +57,8 @@ class Feed:
     def __init__(self, spec: str, *, plug: bool = False, clock: Callable[[], float] = time.monotonic) -> None:
         self._spec, self._plug, self._clock = FeedSpec.parse(spec), plug, clock
         self.kind = self._spec.kind
-        self._parts = [_Part(address, self._spec, plug) for address in self._spec.addresses]
-        self._belief = Belief()
+        self._parts = [_AddressState(address, self._spec, plug) for address in self._spec.addresses]
+        self._check = TotalCheck()
 
     @property
     def topics(self) -> tuple[str, ...]:
@@ -76,11 +88,12 @@ class Feed:
         Returns:
             The device's watts if the message was about them and they are now known, and otherwise None.
         """
-        if not [part for part in self._parts if part.read(topic, payload, self._clock())]:
+        concerned = [part.read(topic, payload, self._clock()) for part in self._parts]
+        if not any(concerned):
             return None
         if not self._plug and (watts := self._sum()) is not None:
             scales = [part.scale for part in self._parts]
-            self._belief.take(self._clock(), watts, scales)
+            self._check.take(self._clock(), watts, scales)
         return self.watts()
 
     def watts(self) -> float | None:
@@ -90,7 +103,7 @@ class Feed:
             Watts, or None if any part of the device has not reported, is offline or has fallen silent, or if
             its readings cannot be a house's watts.
         """
-        return None if self._belief.objection else self._sum()
+        return None if self._check.objection else self._sum()
 
     @property
     def is_on(self) -> bool | None:
@@ -127,7 +140,7 @@ class Feed:
         if self.watts() is not None or self.is_on is not None:
             return ""
         if self._sum() is not None:
-            return f"the topic {self._parts[0].address.topic} {self._belief.objection}"
+            return f"the topic {self._parts[0].address.topic} {self._check.objection}"
         part = next((part for part in self._parts if self._held(part) is None), self._parts[0])
         topic, silent_s = part.address.topic, self._clock() - part.heard_s
         if part.online is False:
@@ -137,11 +150,11 @@ class Feed:
         if self._awaits_channels(part):
             return f"only one clamp has reported on {topic}; wait a minute for the others, or name it with ,field="
         if part.watts is not None and silent_s < math.inf:
-            rest = " while the other phases go on, so the total is unknown" * self._lags(part)
+            rest = " while the other phases go on, so the total is unknown" if self._lags(part) else ""
             return f"the topic {topic} has fallen silent{rest}; check the device"
         if part.watts is not None:
             return f"the topic {topic} holds only an old reading that the broker kept; check the device"
-        pace = "; Tasmota reports every 5 minutes unless TelePeriod is set lower" * (self.kind == "tasmota")
+        pace = "; Tasmota reports every 5 minutes unless TelePeriod is set lower" if self.kind == "tasmota" else ""
         if part.is_there:
             return f"the device on {topic} is there, but has not yet reported its power{pace}"
         return f"nothing has come on {topic}; check the topic's spelling, and that this user may read it{pace}"
@@ -152,20 +165,20 @@ class Feed:
         Returns:
             A sentence for each doubt, with the option that settles it.
         """
-        doubts = [
-            f"the topic {topic} has {', '.join(reader.paths)}, which are added as phases; choose with ,field=NAME"
-            for part in self._parts
-            for topic, reader in part.readers.items()
-            if len(reader.paths) == 3 and not self._spec.fields
-        ]
-        return doubts + self._belief.doubts()
+        doubts = []
+        for part in () if self._spec.fields else self._parts:
+            for topic, reader in part.readers.items():
+                if len(reader.paths) == 3:
+                    cause = f"the topic {topic} has {', '.join(reader.paths)}, which are added as phases"
+                    doubts.append(f"{cause}; choose with ,field=NAME")
+        return doubts + self._check.doubts()
 
-    def _awaits_channels(self, part: "_Part") -> bool:
+    def _awaits_channels(self, part: "_AddressState") -> bool:
         paths = [path for reader in part.readers.values() for path in reader.paths]
         is_one_clamp = len(paths) == 1 and paths[0].startswith("em1:") and not self._spec.fields
         return is_one_clamp and self._clock() - part.first_s < _ALL_CHANNELS_S
 
-    def _held(self, part: "_Part") -> float | None:
+    def _held(self, part: "_AddressState") -> float | None:
         """Return a part's last reading while it holds."""
         if (watts := part.watts) is None or self._awaits_channels(part):
             return None
@@ -184,7 +197,7 @@ class Feed:
             patience_s = _LONGEST_HOLD_S if is_idle and others else max(SILENCE_S, 1.2 * part.longest_wait_s)
         return watts if self._clock() - part.heard_s < patience_s else None
 
-    def _lags(self, part: "_Part") -> bool:
+    def _lags(self, part: "_AddressState") -> bool:
         """Whether another phase, which reports even when nothing changes, has long gone on without this one."""
         return any(
             other.heard_s - part.heard_s > max(_LEAST_LAG_S, _MISSED_REPORTS * other.period_s, 2 * part.longest_wait_s)
@@ -193,7 +206,7 @@ class Feed:
         )
 
 
-class _Part:
+class _AddressState:
     """One address's latest reading."""
 
     def __init__(self, address: Address, spec: FeedSpec, plug: bool) -> None:
@@ -209,7 +222,7 @@ class _Part:
         """When it first sent a reading."""
         self.scale = Scale(1.0, is_known=False)
         self._spec = spec
-        self._recent = {topic: Recent() for topic in address.signs}
+        self._filters = {topic: SpikeFilter() for topic in address.signs}
         self._values: dict[str, float] = {}
         self._waits: deque[tuple[float, bool]] = deque(maxlen=50)
         """The seconds before each recent report, and whether it only repeated the one before."""
@@ -259,7 +272,7 @@ class _Part:
         self.has_spoken, self.is_on = True, None
         if self._plug and self._spec.is_switch:
             self.is_on = switch_state(payload, self._spec.fields)
-            self.fault = "says neither on nor off" * (self.is_on is None)
+            self.fault = "says neither on nor off" if self.is_on is None else ""
             return False
         try:
             value = self.readers[topic].read(payload)
@@ -273,7 +286,7 @@ class _Part:
             if self._plug and not self._values and (is_on := switch_state(payload, self._spec.fields)) is not None:
                 self.is_on, self.fault = is_on, ""
                 return False
-            if isinstance(fault, Channels):
+            if isinstance(fault, AmbiguousChannels):
                 self._values.clear()
             if not self._warned:
                 _log.warning("the message on %s %s", topic, fault)
@@ -281,7 +294,8 @@ class _Part:
             return False
         watts = None
         if value is not None:
-            if math.isnan(watts := self._recent[topic].believed(value * self.scale.factor) * self.address.signs[topic]):
+            watts = self._filters[topic].filtered(value * self.scale.factor) * self.address.signs[topic]
+            if math.isnan(watts):
                 self.fault = f"holds {value:g}, which is more than a house can draw; check the sensor, and the unit"
                 return False
             self.first_s = min(self.first_s, now_s)

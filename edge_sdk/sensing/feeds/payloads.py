@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 _MAX_PAYLOAD_BYTES = 16_384
@@ -26,7 +26,7 @@ class NoPower(ValueError):
     """A message does not hold a power as the device was expected to write it. The text says what to do."""
 
 
-class Channels(NoPower):
+class AmbiguousChannels(NoPower):
     """A device has several channels, and it is not plain which of them to add."""
 
 
@@ -66,7 +66,7 @@ class PayloadReader:
         """Three channels are phases. Two may be the legs of one supply, or the house and its solar panels."""
         self.paths = paths
         if not self._fields and len(paths) not in (1, 3):
-            raise Channels(
+            raise AmbiguousChannels(
                 f"has the channels {', '.join(paths)}; name the one to read, as in ,field={paths[0]}, "
                 f"or add those of one supply with ,field={'+'.join(paths)}"
             )
@@ -140,12 +140,18 @@ def _signed(message: Any, path: str) -> float:
     return sum(map(_number, values)) * (-1 if path.startswith("-") else 1)
 
 
+def _items(message: Any) -> Iterable[tuple[Any, Any]]:
+    """Return an object's fields, or a list's by their numbers."""
+    if isinstance(message, dict):
+        return message.items()
+    return enumerate(message) if isinstance(message, list) else ()
+
+
 def _at(message: Any, path: str) -> Any:
     """Return `...` if nothing is there. A key may itself hold dots, as `16.7.0` does, or be empty."""
     if not path:
         return message
-    keyed = message if isinstance(message, dict) else dict(enumerate(message)) if isinstance(message, list) else {}
-    for key, value in keyed.items():
+    for key, value in _items(message):
         if path == str(key):
             return value
         if path.startswith(f"{key}.") and (found := _at(value, path[len(str(key)) + 1 :])) is not ...:
@@ -169,15 +175,15 @@ def _power_paths(message: dict[str, Any] | list[Any]) -> list[str]:
 
 
 def _field_name(path: str) -> str:
-    return (
-        "1670" if path.endswith("16.7.0") else re.sub(r"[\W_]", "", re.sub(r"\.\d+$", "", path).split(".")[-1]).lower()
-    )
+    if path.endswith("16.7.0"):  # The OBIS code of a smart meter's total active power.
+        return "1670"
+    name = re.sub(r"\.\d+$", "", path).split(".")[-1]
+    return re.sub(r"[\W_]", "", name).lower()
 
 
 def _leaves(message: Any, path: str = "", depth: int = 6) -> Iterator[str]:
     """Yield the path of every field that holds a number, or null."""
-    items = message.items() if isinstance(message, dict) else enumerate(message) if isinstance(message, list) else ()
-    for key, value in items:
+    for key, value in _items(message):
         if isinstance(value, dict | list):
             yield from _leaves(value, f"{path}{key}.", depth - 1) if depth else ()
         elif value is None or re.fullmatch(r"-?\d[\d.eE+-]*|nan", str(value)):

@@ -31,8 +31,9 @@ class PriceFeed:
 
     def read(self, payload: bytes) -> float | None:
         """Return the price in a message on `topic`, or None if it holds none."""
-        is_json = payload.lstrip().startswith((b"{", b"["))
-        for reader in self._readers[is_json and len(self._readers) > 1 :]:
+        # The first of the usual readers takes a bare number. In JSON it would look for a power.
+        skips_bare = len(self._readers) > 1 and payload.lstrip().startswith((b"{", b"["))
+        for reader in self._readers[1:] if skips_bare else self._readers:
             try:
                 if (price := reader.read(payload)) is not None and abs(price) < _HIGHEST:
                     return price

@@ -106,9 +106,8 @@ def _address(kind: str, typed: str) -> Address:
     if shelly := re.fullmatch(r"(shellies/[^/]+)/.+/power|(.+)/(?:events/rpc|status/\w+:\d+)", name):
         return Address({name: sign}, f"{shelly[1] or shelly[2]}/online")
     if kind == "shelly":  # A prefix may hold slashes, so the name may also be a whole topic.
-        return Address(
-            {f"{name}/events/rpc": sign} | ({name: sign} if "/" in name else {}), f"{name}/online", either=True
-        )
+        topics = [f"{name}/events/rpc", name] if "/" in name else [f"{name}/events/rpc"]
+        return Address(dict.fromkeys(topics, sign), f"{name}/online", either=True)
     if sensor := re.fullmatch(r"(.+)/sensor/[^/]+/state", name):  # ESPHome, and Home Assistant's state stream.
         return Address({name: sign}, f"{sensor[1]}/status")
     return Address({name: sign}, f"{name}/availability", f"{name.partition('/')[0]}/bridge/state")  # Zigbee2MQTT.

@@ -75,9 +75,8 @@ def departure(phasors: Array, first: int) -> int | None:
         known = phasors[max(first - MEMORY, 0) : first]
         changes = _changes(phasors[max(first - STEADY, 0) : stop + AHEAD - 1], stop - first)
         least_variance = _least_variance(known[-1] / 2)
-        if (
-            np.vdot(changes, changes) <= least_variance or (changes * changes).sum(axis=1).max() <= least_variance
-        ):  # The usual case.
+        # The usual case: no change is large enough to be worth the covariance.
+        if np.vdot(changes, changes) <= least_variance or (changes * changes).sum(axis=1).max() <= least_variance:
             first = stop
             continue
         if is_drifting(known[:, 0]):

@@ -1,4 +1,9 @@
-"""Which of a table's series add up to the house's total."""
+"""Which of a table's series add up to the house's total.
+
+It is the series whose name says so, or the only one. Voltages, costs and maxima are never chosen. Tariffs (`Import T1`,
+`Import T2`) and phases (`L1`, `L2`, `L3`) are the *parts* of one *whole*, and are added. If two different wholes could
+be the total, such as `Home` and `Grid`, the user is asked.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,14 +21,14 @@ _LISTED = 30
 
 
 @dataclass(frozen=True)
-class Total:
+class TotalSeries:
     """The house's total is the sum of `added`, less the sum of `taken`."""
 
     added: Sequence[Series]
     taken: Sequence[Series] = ()
 
 
-def choose_total(series: Sequence[Series], selection: Selection, file: str) -> Total:
+def choose_total(series: Sequence[Series], selection: Selection, file: str) -> TotalSeries:
     """Return the series that the user names, or else those whose names leave no doubt.
 
     Raises:
@@ -52,9 +57,9 @@ def choose_total(series: Sequence[Series], selection: Selection, file: str) -> T
     return _less_export(added, usable)
 
 
-def _less_export(added: Sequence[Series], series: Sequence[Series]) -> Total:
+def _less_export(added: Sequence[Series], series: Sequence[Series]) -> TotalSeries:
     exports = [each for each in series if each.meaning.role == "export"]
-    return Total(added, whole_of([each for each in exports if _quantity(each) == _quantity(added[0])]))
+    return TotalSeries(added, whole_of([each for each in exports if _quantity(each) == _quantity(added[0])]))
 
 
 def whole_of(series: Sequence[Series]) -> list[Series]:
@@ -72,7 +77,7 @@ def whole_of(series: Sequence[Series]) -> list[Series]:
     if len({family[0].meaning.role == "import" for family in wholes}) > 1 and not _same_place(wholes):
         return []
     for best in (
-        lambda family: len(family) > 1 or not family[0].meaning.part,
+        lambda family: len(family) > 1 or not family[0].meaning.part,  # Not one part alone.
         lambda family: _quantity(family[0]) != "",
         lambda family: _quantity(family[0]) == "power",
         lambda family: len(family) == 1,
@@ -80,9 +85,12 @@ def whole_of(series: Sequence[Series]) -> list[Series]:
         lambda family: np.nanmin(family[0].values) < np.nanmax(family[0].values),
     ):
         wholes = [family for family in wholes if best(family)] or wholes
-    first = wholes[0][0] if len(wholes) == 1 else None
-    rivals = [each for each in series if first and _quantity(each) == _quantity(first)]
-    return wholes[0] if first and all(first.meaning.unknown_words <= each.meaning.stem for each in rivals) else []
+    if len(wholes) != 1:
+        return []
+    first = wholes[0][0]
+    # A word that is not known, and that a rival lacks, may make this one a part of the house.
+    rivals = [each for each in series if _quantity(each) == _quantity(first)]
+    return wholes[0] if all(first.meaning.unknown_words <= each.meaning.stem for each in rivals) else []
 
 
 def _may_lack_a_part(parts: Sequence[Series], series: Sequence[Series]) -> bool:
@@ -103,9 +111,8 @@ def _is_whole(family: list[Series]) -> bool:
 
 def _same_place(wholes: list[list[Series]]) -> bool:
     """Whether these are one meter's power and its registers, and not the house's use beside its import."""
-    return not any(family[0].meaning.role == "total" and _quantity(family[0]) != "power" for family in wholes) and all(
-        _quantity(family[0]) != "power" for family in wholes if family[0].meaning.role == "import"
-    )
+    forms = {(family[0].meaning.role, _quantity(family[0]) == "power") for family in wholes}
+    return ("total", False) not in forms and ("import", True) not in forms
 
 
 def _may_be_watts(total: Series, series: Sequence[Series]) -> bool:
@@ -113,9 +120,10 @@ def _may_be_watts(total: Series, series: Sequence[Series]) -> bool:
     return not any(each.unit for each in series) and not keeps_rising(total.values, least=6)
 
 
-def _named(series: Sequence[Series], selection: Selection, file: str) -> Total:
+def _named(series: Sequence[Series], selection: Selection, file: str) -> TotalSeries:
+    """Return the series that `--column` names. One with `-` before it is taken off."""
     names = selection.columns
-    if len(names) > 1 and _matching(series, ",".join(names)):
+    if len(names) > 1 and _matching(series, ",".join(names)):  # One heading that holds commas.
         names = (",".join(names),)
     added: dict[Series, None] = {}
     taken: dict[Series, None] = {}
@@ -130,11 +138,13 @@ def _named(series: Sequence[Series], selection: Selection, file: str) -> Total:
             found = [each for each in found if _quantity(each) == "power"] or found
         if len(found) > 1 and not (len({each.label for each in found}) == len(found) and _is_whole(found)):
             raise DataError(f"{file}: {name!r} could be {_listed(found)}; give --column one of these in full")
-        (added if name == typed else taken).update(dict.fromkeys(found))
-    return Total(list(added), list(taken))
+        side = added if name == typed else taken
+        side.update(dict.fromkeys(found))
+    return TotalSeries(list(added), list(taken))
 
 
 def _matching(series: Sequence[Series], name: str) -> list[Series]:
+    """Return the series that fit a typed name, by the strictest test that any passes."""
     key = column_key(name)
     return (
         [each for each in series if each.title == name]
@@ -153,12 +163,13 @@ def _of_quantity(series: list[Series], selection: Selection) -> list[Series]:
 def _quantity(series: Series) -> str:
     if series.unit:
         return series.unit.quantity
-    return "energy" if series.meaning.says_energy else "power" if series.meaning.says_power else ""
+    if series.meaning.says_energy:
+        return "energy"
+    return "power" if series.meaning.says_power else ""
 
 
 def _listed(series: Sequence[Series]) -> str:
     names = [each.name or each.title for each in series]
     names = [each.title if names.count(name) > 1 else name for each, name in zip(series, names, strict=True)]
-    return ", ".join(name[:80] for name in names[:_LISTED]) + (
-        f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
-    )
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(name[:80] for name in names[:_LISTED]) + more

@@ -1,10 +1,14 @@
-"""Which columns of a table give each row's time, found from their cells as much as from their names."""
+"""Which columns of a table give each row's time, found from their cells as much as from their names.
+
+`find_clock` gives each column a *form*, such as a date or a time of day, and combines the forms into `Stamp`s.
+`Timeline` then reads the best stamp of every row, and places wall times in the house's zone.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta, tzinfo
-from functools import cache
+from functools import cache, lru_cache
 from zoneinfo import available_timezones
 
 import numpy as np
@@ -13,10 +17,9 @@ from numpy.typing import NDArray
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.zones import moments, zone_of
 from firmware_bridge.datasets.selection import Calendar
-from firmware_bridge.datasets.text.cells import readings
+from firmware_bridge.datasets.text.cells import CLOCK, is_dated, numbers_in, tidy
 from firmware_bridge.datasets.text.headings import column_key, words
-from firmware_bridge.datasets.text.preamble import CLOCK, is_dated, tidy
-from firmware_bridge.datasets.text.rows import Numbers, Rows
+from firmware_bridge.datasets.text.table import Numbers, Rows
 from firmware_bridge.datasets.text.times import LAST_S, TimeReader
 
 _TIME = re.compile(
@@ -57,18 +60,12 @@ class Stamp:
             return last
         dates = day[0] if len(day) == 1 else ["-".join(map(str.strip, parts)) for parts in zip(*day, strict=True)]
         spelt = {cell: _date_spelt_out(tidy(cell)) for cell in set(dates)}
-        clocks = {cell: self._clock_spelt_out(tidy(cell)) for cell in set(last)}
+        clocks = {cell: _clock_spelt_out(cell) for cell in set(last)}
         return [f"{spelt[each]} {clocks[clock]}".strip() for each, clock in zip(dates, last, strict=True)]
-
-    def _clock_spelt_out(self, cell: str) -> str:
-        """A time of day may be `1430`, `2 PM`, or a spreadsheet's fraction of the day."""
-        if re.fullmatch(r"0([.,]\d+)?|\d[.,]\d+[eE]-\d+", cell):
-            return f"{timedelta(seconds=round(float(cell.replace(',', '.')) * 86_400))}"
-        return re.sub(r"(?i)^(\d\d?)(?= ?[ap]m$)", r"\1:00", re.sub(r"^(\d\d)(\d\d)$", r"\1:\2", cell))
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeColumns:
     """How a table tells the time."""
 
     stamp: Stamp
@@ -87,7 +84,7 @@ class Clock:
 class Timeline:
     """Reads when each row's interval starts and how long it lasts, a chunk of rows at a time."""
 
-    def __init__(self, clock: Clock, calendar: Calendar) -> None:
+    def __init__(self, clock: TimeColumns, calendar: Calendar) -> None:
         self._clock, self._zone = clock, zone_of(clock.zone)
         self._starts, self._ends = (TimeReader(calendar.dates, self._zone) for _ in range(2))
         self._numbers: list[Numbers] = []
@@ -166,14 +163,14 @@ def is_time_name(key: str) -> bool:
     return bool(_TIME.fullmatch(key))
 
 
-def find_clock(rows: Rows) -> Clock:
+def find_clock(rows: Rows) -> TimeColumns:
     """Return the clock of the table that begins with these rows.
 
     Raises:
         DataError: No column holds a time.
     """
     names = rows.table.columns
-    samples = [[cell for cell in rows.sample(at, _SAMPLED) if cell] for at in range(len(names))]
+    samples = [list(filter(None, rows.sample(at, _SAMPLED))) for at in range(len(names))]
     forms = {at: form for at, cells in enumerate(samples) if (form := _form(names[at], cells, at))}
     usable = {at: form for at, form in forms.items() if not _ABOUT_THE_FILE & set(words(names[at]))} or forms
     stamps = _stamps(usable, names, samples)
@@ -186,14 +183,25 @@ def find_clock(rows: Rows) -> Clock:
     stamp = (starts or stamps)[0]
     ends = [each for each in stamps if starts and each not in starts and len(each.columns) == len(stamp.columns)]
     name = " ".join(names[at] for at in stamp.columns)
-    return Clock(
+    return TimeColumns(
         stamp,
-        not starts and stamp.counted is None,
-        ends[0] if ends else None,
-        frozenset(forms),
-        _zone_in(name),
-        column_key(name).startswith(("lastchanged", "lastupdated")),
+        marks_the_end=not starts and stamp.counted is None,
+        end=ends[0] if ends else None,
+        columns=frozenset(forms),
+        zone=_zone_in(name),
+        of_changes=column_key(name).startswith(("lastchanged", "lastupdated")),
     )
+
+
+@lru_cache(maxsize=2048)  # Each day has the same minutes.
+def _clock_spelt_out(cell: str) -> str:
+    """A time of day may be `1430`, `2 PM`, or a spreadsheet's fraction of the day."""
+    cell = tidy(cell)
+    if re.fullmatch(r"0([.,]\d+)?|\d[.,]\d+[eE]-\d+", cell):
+        return f"{timedelta(seconds=round(float(cell.replace(',', '.')) * 86_400))}"
+    if re.fullmatch(r"\d{4}", cell):
+        return f"{cell[:2]}:{cell[2:]}"
+    return re.sub(r"(?i)^(\d\d?)(?= ?[ap]m$)", r"\1:00", cell)
 
 
 def _date_spelt_out(cell: str) -> str:
@@ -215,7 +223,7 @@ def _form(name: str, cells: list[str], at: int) -> str:
     is_compact = "time" in said and all(re.fullmatch(r"[0-2]\d[0-5]\d", cell) for cell in cells) and "0000" in cells
     if clocks > most or is_compact or sum(bool(re.fullmatch(r"(?i)\d\d? ?[ap]m", cell)) for cell in cells) > most:
         return "clock"
-    numbers = [value for cell in cells for value in list(readings(cell).values())[:1] if value == value]
+    numbers = numbers_in(cells)
     named = is_time_name(column_key(name))
     if len(numbers) <= most:
         return "moment" if named and cells else ""
@@ -232,7 +240,8 @@ def _form(name: str, cells: list[str], at: int) -> str:
     if named and 0 <= min(numbers) < max(numbers) < 1:
         return "fraction"
     like_unix = min(numbers) > 1e8 and len(set(numbers)) > 1
-    return "number" if named or (like_unix and (not (at or name) or said & {"time", "timestamp", "ts", "end"})) else ""
+    may_be_time = not (at or name) or said & {"time", "timestamp", "ts", "end"}  # An unnamed first column may be.
+    return "number" if named or (like_unix and may_be_time) else ""
 
 
 def _stamps(forms: dict[int, str], names: Sequence[str], samples: list[list[str]]) -> list[Stamp]:
@@ -255,7 +264,7 @@ def _stamps(forms: dict[int, str], names: Sequence[str], samples: list[list[str]
     day = parts if len(parts) == len(_DATE_PARTS) and not dates else tuple(dates[:1])
     stamps += [Stamp((*day, at)) for at in having("clock") if day and not dates]
     for at in having("hour") if day and not having("clock") else ():
-        numbers = [int(n) for cell in samples[at] for n in list(readings(cell).values())[:1] if abs(n) < 1e4] or [0]
+        numbers = [int(number) for number in numbers_in(samples[at]) if abs(number) < 1e4] or [0]
         stamps.append(Stamp((*day, at), counted=(min(*numbers, 1), 24 * max(round(max(numbers) / 24), 1))))
     stamps = stamps or [Stamp((at,)) for at in having("date", "days") or having("clock", "fraction")]
     if not stamps and having("year") and having("month"):
@@ -278,6 +287,7 @@ def _is_end(name: str) -> bool:
 
 
 def _zone_in(name: str) -> str:
+    """Return the zone that a heading names, as `Time (Europe/Berlin)` and `Time (UTC+1)` do, or nothing."""
     for place in re.findall(r"[A-Za-z]+(?:/[A-Za-z_ -]+)+", name):
         if zone := _zones().get(place.strip().replace(" ", "_").casefold()):
             return zone

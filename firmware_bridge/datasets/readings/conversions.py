@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.datasets.text.table import MAX_COLUMNS, Table
+from firmware_bridge.datasets.text.table import MAX_COLUMNS, TextTable
 
 ENDINGS = (".xlsx", ".xlsm", ".xml")
 MAX_BYTES = 200 << 20
@@ -27,13 +27,13 @@ def as_csv(path: Path) -> str | None:
     """Return a spreadsheet, a Green Button file or a NEM12 file as CSV, and None for a file of any other kind."""
     if path.suffix.lower() in ENDINGS:
         return _written(path, _green_button(path) if path.suffix.lower() == ".xml" else _sheets(path))
-    if not (separator := nem12_separator(table := Table(path, lambda _: True))):
+    if not (separator := nem12_separator(table := TextTable(path, lambda _: True))):
         return None
     with table.opened() as file:
         return _written(path, _nem12(csv.reader(file, delimiter=separator, skipinitialspace=True)))
 
 
-def nem12_separator(table: Table) -> str:
+def nem12_separator(table: TextTable) -> str:
     """Return the separator of a NEM12 file, in which Australian meters are read, and nothing for any other."""
     found = re.search(r"(?m)^200([,;\t]).*\n\s*300\1 ?\d{8}", "".join(table.head).replace('"', ""))
     return found[1] if found else ""
@@ -78,12 +78,13 @@ def _green_button(path: Path) -> Iterator[_Row]:
     """Yield each interval of electricity. A block's link leads to its meter reading, and that one's to its type."""
     _refuse_large(path, path.stat().st_size)
     feed = ElementTree.parse(path).getroot()
-    entries = [
-        (entry, {link.get("href", "").rstrip("/") for link in entry.iterfind("{*}link")})
-        for entry in feed.findall(".//{*}entry") or [feed]
-    ]
-    kinds = [(kind, links) for entry, links in entries for kind in entry.iterfind(".//{*}ReadingType")]
-    meters = [links for entry, links in entries if entry.find(".//{*}MeterReading") is not None]
+    entries, kinds, meters = [], [], []
+    for entry in feed.findall(".//{*}entry") or [feed]:
+        links = {link.get("href", "").rstrip("/") for link in entry.iterfind("{*}link")}
+        entries.append((entry, links))
+        kinds += [(kind, links) for kind in entry.iterfind(".//{*}ReadingType")]
+        if entry.find(".//{*}MeterReading") is not None:
+            meters.append(links)
     if not kinds:
         raise DataError(f"{path} is XML, but not Green Button's with a ReadingType; download the readings as CSV")
     yield "series", "start", "end", "value"
@@ -96,9 +97,10 @@ def _green_button(path: Path) -> Iterator[_Row]:
         if not unit or flow not in _ESPI_FLOWS or kind.findtext("{*}commodity", "1") not in _ESPI_ELECTRICITY:
             continue
         scale, usual_s = 10.0 ** int(kind.findtext("{*}powerOfTenMultiplier", "0")), kind.findtext("{*}intervalLength")
+        name, is_daily = f"{_ESPI_FLOWS[flow]} ({unit})", len(kinds) > 1 and usual_s == "86400"
         for reading in entry.iterfind(".//{*}IntervalReading"):
-            start_s, name = int(reading.findtext(".//{*}start", "")), f"{_ESPI_FLOWS[flow]} ({unit})"
-            if (name, start_s) in seen and len(kinds) > 1 and kind.findtext("{*}intervalLength") == "86400":
+            start_s = int(reading.findtext(".//{*}start", ""))
+            if is_daily and (name, start_s) in seen:
                 continue  # The days' sums of the intervals before.
             seen.add((name, start_s))
             end_s = start_s + int(reading.findtext(".//{*}duration", usual_s or ""))

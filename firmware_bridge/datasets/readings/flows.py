@@ -1,11 +1,18 @@
-"""How a table's import, export, generation and battery fit together."""
+"""How a table's import, export, generation and battery fit together.
+
+- Export is taken off the import. A house can do both within one interval, so at periods over a minute each is counted
+  in full, as on the bill.
+- `Consumption` beside an export is the import, as utilities mean it. If the file has generation too, and the total
+  covers the part of it that was not exported, it is all that the house used, as inverters mean it.
+- A battery's flow is added to the generation, if the readings show which sign is its discharge.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from firmware_bridge.core.samples import Samples
-from firmware_bridge.datasets.readings.choice import Total
+from firmware_bridge.datasets.readings.choice import TotalSeries
 
 _LONGEST_NETTING_S = 60
 _SLACK_SHARE = 0.03  # An inverter and a meter differ by a few percent.
@@ -14,7 +21,7 @@ _CLEAR_SHARE = 0.1  # Of all that flows through a battery: by this much the wron
 
 
 @dataclass(frozen=True)
-class Columns:
+class Metered:
     """A table's watts on one grid."""
 
     drawn_w: Samples
@@ -39,19 +46,19 @@ class Flows:
     has_battery: bool
 
 
-def balance(columns: Columns, total: Total, period_s: float, *, named: bool) -> Flows:
-    """Return what the columns say together. `named` is whether the user chose those of the total."""
-    drawn_w, returned_w, generation_w = columns.drawn_w, columns.returned_w, columns.solar_w
+def balance(metered: Metered, total: TotalSeries, period_s: float, *, named: bool) -> Flows:
+    """Return what the series say together. `named` is whether the user chose those of the total."""
+    drawn_w, returned_w, generation_w = metered.drawn_w, metered.returned_w, metered.solar_w
     said = [*total.added, *total.taken][0].meaning
-    total_w, also_exported_w = drawn_w if total.added else -returned_w, None
+    total_w = drawn_w if total.added else -returned_w
     is_net = said.at_the_grid or bool((total_w < 0).any()) or bool(total.taken and named)
-    supplied_w = None
-    if columns.battery_w is not None:
+    supplied_w = also_exported_w = None
+    if metered.battery_w is not None:
         is_split = is_net and total.added and total.taken
         flow_w = _net_flow(drawn_w, returned_w, keep_import=False)[0] if is_split else total_w
-        supplied_w = _with_battery(generation_w, columns.battery_w, flow_w, at_the_grid=is_net)
+        supplied_w = _with_battery(generation_w, metered.battery_w, flow_w, at_the_grid=is_net)
         generation_w = generation_w if supplied_w is None else supplied_w
-    exported_w = returned_w if total.taken else columns.exported_w
+    exported_w = returned_w if total.taken else metered.exported_w
     if not (is_net or generation_w is None or exported_w is None) and _covers_own_use(
         drawn_w, exported_w, generation_w
     ):
@@ -99,9 +106,7 @@ def _with_battery(
     """
     own_w = np.float32(0) if solar_w is None else np.nan_to_num(solar_w)
     choices_w = [own_w + battery_w, own_w - battery_w]
-    misfits = [
-        np.nansum((-total_w - each).clip(0) if at_the_grid else np.abs(total_w - each), dtype=float)
-        for each in choices_w
-    ]
+    errors_w = [(-total_w - each).clip(0) if at_the_grid else np.abs(total_w - each) for each in choices_w]
+    misfits = np.nansum(errors_w, axis=1, dtype=float)
     is_clear = abs(misfits[0] - misfits[1]) > _CLEAR_SHARE * np.abs(battery_w).sum(dtype=float)
     return choices_w[int(np.argmin(misfits))] if is_clear else None

@@ -19,11 +19,16 @@ _DATE = re.compile(rf"(?i)(?<!\d)(?:{'|'.join(_SPELLINGS)})(?!\d)")
 _NUMBERED_HOUSE = re.compile(r"(?i)(?:house|home|building|flat|meter)[-_ ]?\d{1,3}(?!\d|[-_.]\d\d?[-_.])")
 
 
+def stem(name: str) -> str:
+    """Return a file's name without its ending, such as `.csv.gz`."""
+    return re.sub(r"(?i)(\.\w{3}|\.xls[xm])?(\.gz)?$", "", name)
+
+
 def by_house(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
     """Group files whose names differ only in a date. Each group's key is what is left of the name."""
     groups: dict[str, list[Path]] = {}
     for file in files:
-        name = re.sub(r"(?i)(\.\w{3}|\.xls[xm])?(\.gz)?$", "", file.relative_to(folder).as_posix())
+        name = stem(file.relative_to(folder).as_posix())
         kept = _NUMBERED_HOUSE.search(name)
         undated = name[: kept.end()] + _DATE.sub("", name[kept.end() :]) if kept else _DATE.sub("", name)
         key = undated.strip(" _-./") if undated != name else file.as_posix()

@@ -1,4 +1,7 @@
-"""Readings at any times, as means on a regular grid. Where nothing was measured the grid holds NaN."""
+"""Readings at any times, as means on a regular grid. Where nothing was measured the grid holds NaN.
+
+A slot's mean is a difference of the running integral of `Spans`, so energy is kept whatever the two spacings are.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ from numpy.typing import NDArray
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S
 from firmware_bridge.datasets.readings.spans import LONGEST_HOLD_S, Spans
-from firmware_bridge.datasets.text.rows import Numbers
+from firmware_bridge.datasets.text.table import Numbers
 
 LONGEST_PERIOD_S = 3600
 """Readings that are further apart are spread over slots of this length."""
@@ -22,7 +25,7 @@ _SLOTS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
-class Grid:
+class TimeGrid:
     """Evenly spaced slots of time."""
 
     start_s: float
@@ -30,7 +33,7 @@ class Grid:
     slots: int
 
     @classmethod
-    def over(cls, series: Sequence[Spans], file: str) -> "Grid":
+    def over(cls, series: Sequence[Spans], file: str) -> "TimeGrid":
         """Return the grid that covers all these series, at about the spacing of the finest.
 
         Raises:
@@ -46,10 +49,10 @@ class Grid:
         else:
             period_s = float(_PERIODS_S[np.abs(np.log(_PERIODS_S / usual_s)).argmin()])
             start_s = first_s // period_s * period_s
-        last_s = max(
-            spans.starts_s[-1] + (spans.lengths_s[-1] - 1e-3 if spans.of_energy or usual_s > 1.5 * period_s else 0)
-            for spans in series
-        )
+        last_s = -math.inf
+        for spans in series:
+            is_spread = spans.of_energy or usual_s > 1.5 * period_s  # Then the last reading's whole length counts.
+            last_s = max(last_s, spans.starts_s[-1] + (spans.lengths_s[-1] - 1e-3 if is_spread else 0))
         slots = math.floor((last_s - start_s) / period_s + 1e-7) + 1
         if slots > _FREE_SLOTS + _SLOTS_A_READING * sum(len(spans.starts_s) for spans in series):
             times_s = np.sort(np.concatenate([[last_s], *(spans.starts_s for spans in series)]))
@@ -67,7 +70,7 @@ class Grid:
             return means
         if not spans.on_change and (spans.lengths_s == self.period_s).all():
             slots = (spans.starts_s - self.start_s) / self.period_s
-            if slots[0] >= 0 and slots[-1] < self.slots and not (slots % 1).any():
+            if slots[0] >= 0 and slots[-1] < self.slots and not (slots % 1).any():  # A reading a slot.
                 means[slots.astype(np.intp)] = spans.watts
                 return means
         for at in range(0, self.slots, _SLOTS_AT_ONCE):
@@ -88,6 +91,7 @@ class Grid:
         return lengths_s.astype(np.float32)[np.maximum(spans.starts_s.searchsorted(middles_s, "right") - 1, 0)]
 
     def _between(self, edges_s: Numbers, spans: Spans) -> Numbers:
+        """Return the mean watts between each two edges."""
         reading = np.maximum(spans.starts_s.searchsorted(edges_s, "right") - 1, 0)
         near = slice(reading[0], reading[-1] + 1)
         watts, starts_s, reading = spans.watts[near].astype(np.float64), spans.starts_s[near], reading - reading[0]
@@ -101,4 +105,6 @@ class Grid:
             return np.asarray(np.diff(np.r_[0, np.cumsum(values * held_s)][reading] + values[reading] * within_s))
 
         covered_s, joules = integral(np.ones(len(watts))), integral(np.nan_to_num(watts))
-        return np.round(joules / np.where(covered_s > 1e-3, self.period_s if spans.of_energy else covered_s, np.nan), 3)
+        # Power that was seen for a part of a slot stands for all of it. Measured energy must not grow so.
+        seconds = self.period_s if spans.of_energy else covered_s
+        return np.round(joules / np.where(covered_s > 1e-3, seconds, np.nan), 3)

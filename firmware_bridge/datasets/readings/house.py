@@ -1,9 +1,12 @@
-"""A house's power series, from one table of readings or from a file for each day."""
+"""A house's power series, from one table of readings or from a file for each day.
 
-import math
+The total is chosen and measured first, and sets the grid. The other series are then read in its light, as generation,
+export, a battery or submeters. A doubt about the total is a refusal. One about another series only leaves that out.
+"""
+
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,82 +15,64 @@ from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.plausible import HIGHEST_HOUSE_W, LONGEST_EXPORT_S, only_exports
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSeries, PowerSet, left_out_note
 from firmware_bridge.core.samples import Samples
-from firmware_bridge.datasets.readings import conversions, refit
-from firmware_bridge.datasets.readings.across import Across
-from firmware_bridge.datasets.readings.choice import Total, choose_total, whole_of
-from firmware_bridge.datasets.readings.clock import find_clock, is_time_name
-from firmware_bridge.datasets.readings.flows import Columns, Flows, balance
-from firmware_bridge.datasets.readings.grid import Grid
-from firmware_bridge.datasets.readings.kinds import WATTS, Measured, ask_unit, measure
+from firmware_bridge.datasets.readings.choice import TotalSeries, choose_total, whole_of
+from firmware_bridge.datasets.readings.flows import Flows, Metered, balance
+from firmware_bridge.datasets.readings.grid import TimeGrid
+from firmware_bridge.datasets.readings.kinds import WATTS, MeasuredSeries, ask_unit, measure
 from firmware_bridge.datasets.readings.meaning import CHARGING, DISCHARGING
-from firmware_bridge.datasets.readings.series import Series, read_series
+from firmware_bridge.datasets.readings.published import refit_names, respelt
+from firmware_bridge.datasets.readings.series import Series
+from firmware_bridge.datasets.readings.tables import all_series
 from firmware_bridge.datasets.selection import Calendar, Selection
-from firmware_bridge.datasets.text.cells import readings
-from firmware_bridge.datasets.text.headings import column_key, heading, unit_of
-from firmware_bridge.datasets.text.preamble import time_columns
-from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.text.headings import Unit, column_key, heading, unit_of
 
-_MISSPELT = {"dishwaser": "dishwasher"}  # In REDD's labels, and in tables made from them.
 _LEAST_MEAN_W = 2.0
-MAX_TABLES = 100
-
-
-def is_header(keys: Sequence[str]) -> bool:
-    """Whether these columns hold a time."""
-    return any(map(is_time_name, keys))
-
-
-def is_worded_header(cells: Sequence[str]) -> bool:
-    """Whether these cells, as a file writes them, head a table of readings."""
-    return len(cells) > 1 and is_header([column_key(cell) for cell in cells])
-
-
-def respelt(appliance: str) -> str:
-    """Return a submeter's name, with the misspellings of public data sets corrected."""
-    return re.sub(r"(?i)[a-z]+", lambda word: _MISSPELT.get(word[0].lower(), word[0]), appliance)
-
-
-def read_power(path: Path, calendar: Calendar, selection: Selection | None = None) -> PowerSet:
-    """Return one house, named after the file. The first note says what was read.
-
-    Raises:
-        DataError: The file is no table of readings, or leaves a doubt that `calendar` and `selection` do not settle.
-    """
-    house = re.sub(r"(?i)(\.\w{3}|\.xls[xm])?(\.gz)?$", "", path.name)
-    return read_house([path], house, path, calendar, selection or Selection())
 
 
 def read_house(files: Sequence[Path], house: str, place: Path, calendar: Calendar, selection: Selection) -> PowerSet:
-    """Return the one house whose readings are spread over `files`. Messages call them `place`."""
-    (series, unread), file = all_series(files, calendar), str(place)
-    total, unit = choose_total(series, selection, file), unit_of(selection.unit) if selection.unit else None
-    parts = measure([*total.added, *total.taken], unit, file)
+    """Return the one house whose readings are in `files`. The first note says what was read.
+
+    Raises:
+        DataError: A file is no table of readings, or leaves a doubt that `calendar` and `selection` do not settle.
+    """
+    file = str(place)  # What messages call the files.
+    series, unread = all_series(files, calendar)
+    total = choose_total(series, selection, file)
+    parts = measure([*total.added, *total.taken], unit_of(selection.unit), file)
     added, taken = parts[: len(total.added)], parts[len(total.added) :]
-    grid = Grid.over([part.spans for part in parts], file)
-    turned = []
-    if not selection.columns and not taken and only_exports(drawn_w := _sum(added, grid)):
-        turned = [_reversed(total, np.count_nonzero(drawn_w < 0) * grid.period_s, file)]
-        parts = added = [replace(part, spans=replace(part.spans, watts=-part.spans.watts)) for part in added]
-    others = [each for each in series if each not in (*total.added, *total.taken)]
-    battery_w, battery_names = _battery(others, parts[0], grid, file)
-    solar_w, no_solar = _outflow("generation", others, parts[0], grid, file)
-    exported_w, no_export = _outflow("export", [] if taken else others, parts[0], grid, file)
-    columns = Columns(_sum(added, grid), _sum(taken, grid), solar_w, battery_w, exported_w)
-    flows = balance(columns, total, grid.period_s, named=bool(selection.columns))
-    total_w = flows.total_w
-    if np.isnan(total_w).all():
+    grid = TimeGrid.over([part.spans for part in parts], file)
+    notes = [note for part in parts for note in part.notes]
+    drawn_w = _sum(added, grid)
+    if not selection.columns and not taken and only_exports(drawn_w):
+        notes.append(_reversed(total, np.count_nonzero(drawn_w < 0) * grid.period_s, file))
+        drawn_w = -drawn_w
+
+    others = _Others([each for each in series if each not in (*total.added, *total.taken)], parts[0], grid, file)
+    solar_w, exported_w = others.outflow("generation"), None if taken else others.outflow("export")
+    metered = Metered(drawn_w, _sum(taken, grid), solar_w, others.battery(), exported_w)
+    flows = balance(metered, total, grid.period_s, named=bool(selection.columns))
+    if np.isnan(flows.total_w).all():
         raise DataError(f"{file}: {_titles(parts)} have no time in common; name other series with --column")
-    notes = [_summary(added, taken * flows.is_net, flows, grid), *(note for part in parts for note in part.notes)]
-    notes += turned + _doubts(parts[0], total_w, selection, file)
-    appliances, left_out = _submeters(others, parts[0], total_w, grid, file)
-    left_out += no_solar + no_export + unread
-    left_out += left_out_note(battery_names * (not flows.has_battery), "they do not show when the battery charges")
+    notes.insert(0, _summary(added, taken if flows.is_net else [], flows, grid))
+    notes += _doubts(parts[0], flows.total_w, selection, file)
+
+    appliances, left_out = others.submeters(flows.total_w)
+    left_out += (*others.notes, *unread)
+    if not flows.has_battery:
+        batteries = [each.title for each in others.having("battery")]
+        left_out += left_out_note(batteries, "they do not show when the battery charges")
     if any(re.fullmatch(r"appliance\d", column_key(name)) for name in appliances):
-        names, unnamed = refit.appliance_names(files[0])
-        appliances, notes = {names.get(column_key(n), n): w for n, w in appliances.items()}, [*notes, *unnamed]
-    zone = calendar.timezone or parts[0].series.clock.zone.removeprefix("UTC")  # UTC says nothing of the house.
-    found = replace(
-        PowerSeries(house, grid.start_s, grid.period_s, total_w, appliances, zone, flows.generation_w),
+        names, unnamed = refit_names(files[0])
+        appliances = {names.get(column_key(name), name): watts for name, watts in appliances.items()}
+        notes += unnamed
+    found = PowerSeries(
+        house,
+        grid.start_s,
+        grid.period_s,
+        flows.total_w,
+        appliances,
+        timezone=calendar.timezone or parts[0].series.clock.zone.removeprefix("UTC"),  # UTC says nothing of the house.
+        generation_w=flows.generation_w,
         net_of_generation=flows.is_net and flows.generation_w is not None,
         also_exported_w=flows.also_exported_w,
         spacing_s=_spread_s(parts, grid),
@@ -96,81 +81,7 @@ def read_house(files: Sequence[Path], house: str, place: Path, calendar: Calenda
     return PowerSet(place.name, (found,), (*dict.fromkeys(f"{place.name}: {note}" for note in notes), *left_out))
 
 
-def all_series(files: Sequence[Path], calendar: Calendar) -> tuple[list[Series], tuple[str, ...]]:
-    """Return the series of all the files' tables, and a note on the tables that are left out.
-
-    Files with the same columns are read as one table. A series that tables of several layouts hold is joined.
-    """
-    layouts: dict[tuple[str, ...], list[Table]] = {}
-    firsts = [_table(path, conversions.as_csv(path)) for path in files]
-    for table in firsts:
-        if not table.columns:
-            raise DataError(
-                f"{table.path} is not a data set that can be read: it has no header with a column named time, "
-                "appliance, file or voltage, and its rows are not numeric (see docs/sources.md)"
-            )
-        table = _upright(table)
-        layouts.setdefault(table.columns, []).append(table)
-    found, unread = [read_series(tables, calendar) for tables in layouts.values()], []
-    for table in firsts:
-        for _ in range(MAX_TABLES):
-            if (line := table.end_line) == math.inf:
-                break
-            table = _table(table.path, table.text, int(line) - 1)
-            if further := _further(table, found[0][0], calendar):
-                found.append(further)
-            elif table.columns:
-                unread.append(f"{table.path.name} from line {line}")
-        else:
-            raise DataError(f"{table.path} holds over {MAX_TABLES} tables; export the readings as one")
-    joined: dict[object, Series] = {}
-    for each in (series for tables in found for series in tables):
-        key = (each.title, each.unit) if len(found) > 1 else each
-        joined[key] = _joined(joined[key], each) if key in joined else each
-    return list(joined.values()), left_out_note(unread, "these tables hold only sums, or no power or energy")
-
-
-def _table(path: Path, text: str | None, skip: int = 0) -> Table:
-    table = Table(path, is_header, by_content=True, text=text, skip=skip)
-    table.ends_at = is_worded_header
-    return table
-
-
-def _upright(table: Table) -> Table:
-    return Across(table) if time_columns(table.columns) else table
-
-
-def _further(table: Table, first: Series, calendar: Calendar) -> list[Series]:
-    """Return the series of a table below the first, unless it holds details of the account or sums of `first`."""
-    if not table.columns:
-        return []
-    try:
-        rows = next(table.chunks())
-        find_clock(rows)
-    except DataError:
-        return []
-    if len(rows) > 1 and (not any(table.columns) or any(map(readings, filter(None, table.header)))):
-        raise rows.fault(0, "the readings go on below a remark; delete the remark, or repeat the header under it")
-    if not any(map(rows.holds_numbers, range(len(table.columns)))) or len(rows) < 2:
-        return []
-    found = [each for each in read_series([_upright(table)], calendar) if each.meaning.role != "foreign"]
-    start_s, end_s = first.times_s.min(), first.times_s.max()
-    return [
-        each
-        for each in found
-        if each.meaning.role not in ("", "total", "import")
-        or 4 * len(each.times_s) > len(first.times_s)
-        or not start_s < np.median(each.times_s) < end_s
-    ]
-
-
-def _joined(one: Series, other: Series) -> Series:
-    lengths_s = None if one.lengths_s is None or other.lengths_s is None else np.r_[one.lengths_s, other.lengths_s]
-    times_s, values = np.r_[one.times_s, other.times_s], np.r_[one.values, other.values]
-    return replace(other, times_s=times_s, values=values, lengths_s=lengths_s, fault=one.fault or other.fault)
-
-
-def _reversed(total: Total, span_s: float, file: str) -> str:
+def _reversed(total: TotalSeries, span_s: float, file: str) -> str:
     """Return the note on a total that is negative throughout, or refuse one that sunshine could explain."""
     names = [each.name or each.title for each in total.added]
     if span_s < LONGEST_EXPORT_S:
@@ -181,7 +92,7 @@ def _reversed(total: Total, span_s: float, file: str) -> str:
     return "the total is negative throughout, for longer than a house can export, so its sign is turned."
 
 
-def _sum(parts: Sequence[Measured], grid: Grid) -> Samples:
+def _sum(parts: Sequence[MeasuredSeries], grid: TimeGrid) -> Samples:
     """Tariffs take turns, so one that is silent adds nothing. A phase that is silent leaves the total unknown."""
     if len(parts) == 1:
         return grid.means(parts[0].spans)
@@ -196,109 +107,129 @@ def _sum(parts: Sequence[Measured], grid: Grid) -> Samples:
     return total_w
 
 
-def _summary(added: list[Measured], taken: list[Measured], flows: Flows, grid: Grid) -> str:
+def _summary(added: list[MeasuredSeries], taken: list[MeasuredSeries], flows: Flows, grid: TimeGrid) -> str:
     def kwh(watts: Samples) -> str:
         return f"{np.nansum(watts, dtype=float) * grid.period_s / 3.6e6:,.3f} kWh"
 
     first, total_w = [*added, *taken][0], flows.total_w
     what = " less ".join(filter(None, (_titles(added) or "nothing", _titles(taken))))
-    exported_w = (-total_w).clip(0) + (flows.also_exported_w if taken and flows.also_exported_w is not None else 0)
-    measured_s, gaps_s = (np.count_nonzero(each) * grid.period_s for each in (~np.isnan(total_w), np.isnan(total_w)))
-    return (
-        f"read {what} as {first.kind} in {first.unit.symbol}, every "
-        f"{_duration(_spread_s([*added, *taken], grid) or grid.period_s)}: "
-        f"{kwh(total_w.clip(0))} in {_duration(measured_s)}"
-        + f", and {kwh(exported_w)} exported" * bool((exported_w > 0).any())
-        + f", with gaps of {_duration(gaps_s)}" * bool(gaps_s)
-        + "."
-        + " That is too coarse to tell appliances apart, so it gives totals only." * (grid.period_s > COARSEST_PERIOD_S)
-    )
+    exported_w = (-total_w).clip(0)
+    if taken and flows.also_exported_w is not None:
+        exported_w += flows.also_exported_w
+    gaps = np.count_nonzero(np.isnan(total_w))
+    every_s, measured_s = _spread_s([*added, *taken], grid) or grid.period_s, (grid.slots - gaps) * grid.period_s
+    text = f"read {what} as {first.kind} in {first.unit.symbol}, every {_duration(every_s)}: "
+    text += f"{kwh(total_w.clip(0))} in {_duration(float(measured_s))}"
+    if (exported_w > 0).any():
+        text += f", and {kwh(exported_w)} exported"
+    if gaps:
+        text += f", with gaps of {_duration(float(gaps * grid.period_s))}"
+    if grid.period_s > COARSEST_PERIOD_S:
+        text += ". That is too coarse to tell appliances apart, so it gives totals only"
+    return f"{text}."
 
 
-def _spread_s(parts: Sequence[Measured], grid: Grid) -> float:
+def _spread_s(parts: Sequence[MeasuredSeries], grid: TimeGrid) -> float:
     """Return the spacing of the readings if it is well above the grid's, or else zero."""
     spacing_s = min(part.spans.spacing_s for part in parts)
     return spacing_s if spacing_s > 1.5 * grid.period_s else 0.0
 
 
-def _doubts(first: Measured, total_w: Samples, selection: Selection, file: str) -> list[str]:
+def _doubts(first: MeasuredSeries, total_w: Samples, selection: Selection, file: str) -> list[str]:
     """Return warnings about a total that no house has, or refuse it if the unit is the likely cause."""
     mean_w, series = float(np.nanmean(np.abs(total_w), dtype=float)), first.series
     doubt = f"averages {mean_w:,.2f} W if it is in {first.unit.symbol}, which is unlike a house"
     too_little = 0 < mean_w < _LEAST_MEAN_W and (first.kind != "power" or (total_w % 1 > 0).any())
     if not selection.unit and (too_little or (mean_w > HIGHEST_HOUSE_W and first.kind != "power")):
         raise ask_unit(series, file, doubt)
-    notes = [f"the total {doubt}; check the unit."] * (not _LEAST_MEAN_W <= mean_w <= HIGHEST_HOUSE_W)
+    notes = [] if _LEAST_MEAN_W <= mean_w <= HIGHEST_HOUSE_W else [f"the total {doubt}; check the unit."]
     if selection.unit and series.unit and series.unit.symbol != selection.unit and not series.unit_is_per_row:
         notes.append(f"the file says {series.unit.symbol}, and --unit {selection.unit} overrides it.")
     return notes
 
 
-def _outflow(
-    role: str, others: Sequence[Series], total: Measured, grid: Grid, file: str
-) -> tuple[Samples | None, tuple[str, ...]]:
-    """Return the generation or the export as positive watts, whatever its sign, or a note on why it is left out."""
-    found = [each for each in others if each.meaning.role == role and _is_beside(each, total.series)]
-    try:
-        parts = measure(whole_of(found), None, file, assumed=total.unit, counters=total.kind == "a counter")
-    except DataError as error:
-        return None, (f"The {role} is left out: {error}",)
-    if not parts:
-        titles = [each.title for each in found if each.fault or each.has_values]
-        return None, left_out_note(titles, f"it is not clear how these make up the {role}")
-    watts = _sum(parts, grid)
-    return -watts if np.nansum(watts) < 0 else watts, ()
+@dataclass
+class _Others:
+    """The series that are no part of the total. One that has no unit is taken to be like `total`."""
 
+    series: Sequence[Series]
+    total: MeasuredSeries
+    grid: TimeGrid
+    file: str
+    notes: list[str] = field(default_factory=list)
+    """Why the generation or the export is left out."""
 
-def _battery(others: Sequence[Series], total: Measured, grid: Grid, file: str) -> tuple[Samples | None, list[str]]:
-    """Return a battery's flow, of either sign, and the names of its series. It has one, or one for each direction."""
-    found = [each for each in others if each.meaning.role == "battery" and _is_beside(each, total.series)]
-    names = [each.title for each in found]
-    ways = [[each for each in found if each.meaning.stem & words] for words in (CHARGING, DISCHARGING)]
-    for chosen in [[each for [each] in ways]] if list(map(len, ways)) == [1, 1] else [[each] for each in found]:
+    def having(self, role: str) -> list[Series]:
+        return [each for each in self.series if each.meaning.role == role and _is_beside(each, self.total.series)]
+
+    def outflow(self, role: str) -> Samples | None:
+        """Return the generation or the export as positive watts, whatever its sign in the file."""
+        found = self.having(role)
         try:
-            parts = measure(chosen, None, file, assumed=total.unit, counters=total.kind == "a counter")
-        except DataError:
-            continue
-        first_w, *second_w = (np.nan_to_num(grid.means(part.spans)) for part in parts)
-        flow_w = np.abs(first_w) - np.abs(second_w[0]) if second_w else first_w
-        if flow_w.min() < 0 < flow_w.max():  # What it holds, unlike what flows, has one sign.
-            return flow_w, names
-    return None, names
+            parts = self._measure(whole_of(found), self.total.unit)
+        except DataError as error:
+            self.notes.append(f"The {role} is left out: {error}")
+            return None
+        if not parts:
+            titles = [each.title for each in found if each.fault or each.has_values]
+            self.notes += left_out_note(titles, f"it is not clear how these make up the {role}")
+            return None
+        watts = _sum(parts, self.grid)
+        return -watts if np.nansum(watts) < 0 else watts
 
+    def battery(self) -> Samples | None:
+        """Return a battery's flow, of either sign. It has one series, or one for each direction."""
+        found = self.having("battery")
+        charging = [each for each in found if each.meaning.stem & CHARGING]
+        discharging = [each for each in found if each.meaning.stem & DISCHARGING]
+        choices = [charging + discharging] if len(charging) == len(discharging) == 1 else [[each] for each in found]
+        for chosen in choices:
+            try:
+                parts = self._measure(chosen, self.total.unit)
+            except DataError:
+                continue
+            first_w, *second_w = (np.nan_to_num(self.grid.means(part.spans)) for part in parts)
+            flow_w = np.abs(first_w) - np.abs(second_w[0]) if second_w else first_w
+            if flow_w.min() < 0 < flow_w.max():  # What it holds, unlike what flows, has one sign.
+                return flow_w
+        return None
 
-def _submeters(
-    others: Sequence[Series], total: Measured, total_w: Samples, grid: Grid, file: str
-) -> tuple[dict[str, Samples], tuple[str, ...]]:
-    """Return the watts of each series that may be an appliance, and notes on those that cannot be read."""
-    found, unreadable, guessed = {}, [], []
-    # Beside the total, a name with no word in it, such as `A` or `#2`, is an appliance unless it is one of the phases.
-    lettered = [each for each in others if each.meaning.role == "total" and not each.meaning.stem and each.name]
-    lettered = [] if len(lettered) > 1 and whole_of(lettered) else lettered
-    for series in others:
-        if (series.meaning.role and series not in lettered) or not _is_beside(series, total.series):
-            continue
-        name = respelt(_appliance(series, total.series))
-        try:
-            if series.unit is None and series.meaning.says_energy and total.kind == "power":
-                raise ask_unit(series, file, "has no unit")
-            assumed = WATTS if total.series.unit and total.kind == "power" else total.unit
-            [part] = measure([series], None, file, assumed=assumed, counters=total.kind == "a counter")
-        except DataError:
-            if series.fault or series.has_values:
-                unreadable.append(series.title)
-            elif total.kind == "power" and series.lengths_s is None:
-                found[name] = np.full(grid.slots, np.nan, np.float32)
-            continue
-        if name in found and not series.label:
-            raise DataError(f"{file} has two columns named {name}; rename or delete one")
-        found.setdefault(name, grid.means(part.spans))
-        guessed += [name] * (series.unit is None and assumed != WATTS)
-    too_large = guessed * any(np.nansum(found[name]) > np.nansum(np.abs(total_w)) for name in guessed)
-    return {name: watts for name, watts in found.items() if name not in too_large}, (
-        *left_out_note(unreadable, "these series cannot be read as power"),
-        *left_out_note(too_large, "these series have no unit, and in the total's they would exceed it"),
-    )
+    def submeters(self, total_w: Samples) -> tuple[dict[str, Samples], tuple[str, ...]]:
+        """Return the watts of each series that may be an appliance, and notes on those that cannot be read."""
+        total, found, unreadable, guessed = self.total, {}, [], []
+        assumed = WATTS if total.series.unit and total.kind == "power" else total.unit
+        # A name with no word in it, such as `A` or `#2`, is an appliance unless it is one of the phases.
+        wordless = [each for each in self.series if each.name and not each.meaning.stem]
+        lettered = [each for each in wordless if each.meaning.role == "total"]
+        if len(lettered) > 1 and whole_of(lettered):
+            lettered = []
+        for series in self.series:
+            if (series.meaning.role and series not in lettered) or not _is_beside(series, total.series):
+                continue
+            name = respelt(_appliance(series, total.series))
+            try:
+                if series.unit is None and series.meaning.says_energy and total.kind == "power":
+                    raise ask_unit(series, self.file, "has no unit")
+                [part] = self._measure([series], assumed)
+            except DataError:
+                if series.fault or series.has_values:
+                    unreadable.append(series.title)
+                elif total.kind == "power" and series.lengths_s is None:
+                    found[name] = np.full(self.grid.slots, np.nan, np.float32)
+                continue
+            if name in found and not series.label:
+                raise DataError(f"{self.file} has two columns named {name}; rename or delete one")
+            found.setdefault(name, self.grid.means(part.spans))
+            if series.unit is None and assumed != WATTS:
+                guessed.append(name)
+        notes = left_out_note(unreadable, "these series cannot be read as power")
+        if any(np.nansum(found[name]) > np.nansum(np.abs(total_w)) for name in guessed):
+            found = {name: watts for name, watts in found.items() if name not in guessed}
+            notes += left_out_note(guessed, "these series have no unit, and in the total's they would exceed it")
+        return found, notes
+
+    def _measure(self, family: Sequence[Series], assumed: Unit) -> list[MeasuredSeries]:
+        return measure(family, None, self.file, assumed=assumed, counters=self.total.kind == "a counter")
 
 
 def _is_beside(series: Series, total: Series) -> bool:
@@ -313,7 +244,7 @@ def _appliance(series: Series, total: Series) -> str:
     return re.sub(r"(?i)^sensor\.|[ _](?:power|energy)$", "", heading(series.label).name)
 
 
-def _titles(parts: Sequence[Measured]) -> str:
+def _titles(parts: Sequence[MeasuredSeries]) -> str:
     return " + ".join(part.series.title for part in parts)
 
 

@@ -1,4 +1,9 @@
-"""What a series measures: its unit, whether it is power, energy or a counter, and whether to believe it."""
+"""What a series measures: its unit, whether it is power, energy or a counter, and whether it is plausible.
+
+A series with no unit is in watts only if nothing speaks against that. The user is asked if it keeps rising, if its name
+says energy, if it averages under 20, or if it could be the energy in each interval. What is put right without asking,
+such as a change from W to kW or a spike, is named in a note. `core.plausible` has the thresholds.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,20 +13,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_bridge.core import plausible
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.core.plausible import (
-    HIGHEST_HOUSE_W,
-    impossible,
-    in_thousands,
-    is_too_little,
-    keeps_rising,
-    signed,
-)
 from firmware_bridge.core.zones import wall_times, zone_of
 from firmware_bridge.datasets.readings.series import Series
 from firmware_bridge.datasets.readings.spans import Spans, counted_in_thousands, held, intervals, rises
 from firmware_bridge.datasets.text.headings import Unit
-from firmware_bridge.datasets.text.rows import Numbers
+from firmware_bridge.datasets.text.table import Numbers
 from firmware_bridge.datasets.text.times import LAST_S
 
 Kind = Literal["power", "energy in each interval", "a counter"]
@@ -35,7 +33,7 @@ _FINEST_STEP_W = 120.0
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredSeries:
     """A series as power over time."""
 
     series: Series
@@ -47,7 +45,7 @@ class Measured:
 
 def measure(
     family: Sequence[Series], unit: Unit | None, file: str, *, assumed: Unit | None = None, counters: bool = False
-) -> list[Measured]:
+) -> list[MeasuredSeries]:
     """Return series that belong together, such as a meter's tariffs, as power over time.
 
     Args:
@@ -80,10 +78,11 @@ def measure(
             tidy, stated = _in_one_unit(tidy, stated, notes)
         ordered.append((tidy, stated or _unstated(tidy, file), notes))
     counters |= any(_is_counter(series, each, file) for series, each, _ in ordered if each.quantity == "energy")
-    return [
-        _measured(series, each, counters and (_never_falls(series.values) or _is_counter(series, each, file)), notes)
-        for series, each, notes in ordered
-    ]
+    measured = []
+    for series, stated, notes in ordered:
+        is_counter = counters and (_never_falls(series.values) or _is_counter(series, stated, file))
+        measured.append(_measured(series, stated, is_counter, notes))
+    return measured
 
 
 def ask_unit(series: Series, file: str, doubt: str) -> DataError:
@@ -94,31 +93,25 @@ def ask_unit(series: Series, file: str, doubt: str) -> DataError:
 def _in_one_unit(series: Series, unit: Unit | None, notes: list[str]) -> tuple[Series, Unit | None]:
     """Return a series that changes between W and kW, or Wh and kWh, wholly in the smaller unit."""
     is_energy = unit.quantity == "energy" if unit else series.meaning.says_energy
-    rises = is_energy and np.mean(np.diff(series.values) < 0) < 0.05
-    if not (kilo := counted_in_thousands(series.values) if rises else in_thousands(series.values)).any():
+    may_be_counter = is_energy and np.mean(np.diff(series.values) < 0) < 0.05
+    kilo = counted_in_thousands(series.values) if may_be_counter else plausible.in_thousands(series.values)
+    if not kilo.any():
         return series, unit
     base = Unit("Wh", "energy") if is_energy else WATTS
-    first = int(np.flatnonzero((kilo != kilo[0]) & ~np.isnan(series.values))[:1].sum())
-    notes.append(
-        f"{series.title} changes between {base.symbol} and k{base.symbol} at {_moment(series, series.times_s[first])}."
-    )
+    first = ((kilo != kilo[0]) & ~np.isnan(series.values)).argmax()
+    moment = _moment(series, series.times_s[first])
+    notes.append(f"{series.title} changes between {base.symbol} and k{base.symbol} at {moment}.")
     return replace(series, values=np.where(kilo, 1000 * series.values.astype(np.float64), series.values)), base
 
 
-def _measured(series: Series, unit: Unit, is_counter: bool, notes: list[str]) -> Measured:
+def _measured(series: Series, unit: Unit, is_counter: bool, notes: list[str]) -> MeasuredSeries:
     values = series.values * unit.factor if unit.factor != 1 else series.values
-    if unit.quantity == "power" and (unwrapped := signed(values)) is not values:
+    if unit.quantity == "power" and (unwrapped := plausible.signed(values)) is not values:
         values = unwrapped
         notes.append(f"{series.title} shows negative power as 65,536 W less its size, or the like; that is undone.")
     kind: Kind
     if unit.quantity == "energy" and is_counter:
-        kind, (spans, resets) = "a counter", rises(series.times_s, values.astype(np.float64))
-        notes += [f"the counter {series.title} was reset {_times(resets)}."] * bool(resets)
-        if (
-            silent_s := spans.lengths_s[(spans.lengths_s > max(10 * spans.spacing_s, 3600)) & (spans.watts > 20)]
-        ).any():
-            notes.append(f"{series.title} is silent for {silent_s.sum() / 3600:.3g} h; that energy is spread evenly.")
-        spans = replace(spans, spacing_s=max(spans.spacing_s, min(_last_digit(values) * 3600 / _FINEST_STEP_W, 900)))
+        kind, spans = "a counter", _counted(series, values, notes)
     elif unit.quantity == "energy":
         kind, spans = "energy in each interval", intervals(_starts(series), series.lengths_s, values)
     elif series.lengths_s is not None:
@@ -129,14 +122,25 @@ def _measured(series: Series, unit: Unit, is_counter: bool, notes: list[str]) ->
             notes.append(f"{series.title} is logged on change, so each value holds until the next, for up to 6 h.")
     if unit.quantity == "apparent":
         notes.append(f"{series.title} is apparent power, which is more than the power that is billed.")
-    if (spikes := impossible(spans.watts)).any():
+    if (spikes := plausible.impossible(spans.watts)).any():
         first = int(spikes.argmax())
         notes.append(
             f"left out {spikes.sum():,} of the readings of {series.title} as impossible, such as "
             f"{spans.watts[first] / 1e3:,.0f} kW at {_moment(series, spans.starts_s[first])}."
         )
         spans = replace(spans, watts=np.where(spikes, np.nan, spans.watts))
-    return Measured(series, unit, kind, spans, tuple(notes))
+    return MeasuredSeries(series, unit, kind, spans, tuple(notes))
+
+
+def _counted(series: Series, watt_hours: NDArray[np.floating], notes: list[str]) -> Spans:
+    spans, resets = rises(series.times_s, watt_hours.astype(np.float64))
+    if resets:
+        notes.append(f"the counter {series.title} was reset {'once' if resets == 1 else f'{resets:,} times'}.")
+    is_silent = (spans.lengths_s > max(10 * spans.spacing_s, 3600)) & (spans.watts > 20)
+    if silent_h := spans.lengths_s[is_silent].sum() / 3600:
+        notes.append(f"{series.title} is silent for {silent_h:.3g} h; that energy is spread evenly.")
+    readable_s = min(_last_digit(watt_hours) * 3600 / _FINEST_STEP_W, 900)
+    return replace(spans, spacing_s=max(spans.spacing_s, readable_s))
 
 
 def _in_order(series: Series, unit: Unit | None, file: str) -> tuple[Series, list[str]]:
@@ -155,8 +159,8 @@ def _in_order(series: Series, unit: Unit | None, file: str) -> tuple[Series, lis
         means = sums / np.where(counts > 0, counts, np.nan)
         differ = np.bincount(index, np.abs(values - means[index]) > 1e-9 * np.abs(values)) > 0
         values, lengths_s = means, None if lengths_s is None else lengths_s[first]
-        is_energy = unit is not None and unit.quantity == "energy"
-        if is_energy and not _is_counter(replace(series, times_s=times_s, values=means), unit or WATTS, file):
+        averaged = replace(series, times_s=times_s, values=means)
+        if unit and unit.quantity == "energy" and not _is_counter(averaged, unit, file):
             twice = _in_autumns_hour(wall_times(times_s, zone_of(series.clock.zone)), counts > 1)
             values, differ, counts = np.where(twice, sums, means), differ & ~twice, np.where(twice, 1, counts)
             if differ.mean() > 0.1:
@@ -178,7 +182,8 @@ def _in_autumns_hour(times_s: Numbers, repeated: NDArray[np.bool_]) -> NDArray[n
     """
     days, clock_s = np.divmod(times_s, 86_400)
     months = times_s.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12 + 1
-    found = repeated & (days % 7 == 3) & ((clock_s <= 4 * 3600) | (clock_s >= 23 * 3600)) & np.isin(months, (4, 10, 11))
+    is_sunday, is_night = days % 7 == 3, (clock_s <= 4 * 3600) | (clock_s >= 23 * 3600)
+    found = repeated & is_sunday & is_night & np.isin(months, (4, 10, 11))  # April is the southern autumn.
     return np.asarray(found & ~np.isin(days, days[repeated & ~found]))
 
 
@@ -187,12 +192,11 @@ def _starts(series: Series) -> Numbers:
     times_s = series.times_s
     if series.lengths_s is not None:
         return times_s
-    steps_s = np.diff(times_s[:100])
-    step_s = float(np.median(steps_s))
-    ends_s = times_s[[0, -1]]
-    days = ((each % 86_400).tolist() for each in (ends_s, wall_times(ends_s, zone_of(series.clock.zone))))
-    if series.clock.marks_the_end or (step_s >= 600 and [step_s, 0] in days):
-        lengths_s = intervals(-times_s[::-1], None, series.values).lengths_s[::-1]
+    step_s, ends_s = float(np.median(np.diff(times_s[:100]))), times_s[[0, -1]]
+    # The first and the last row's time of day, in UTC and on the wall.
+    clocks_s = (np.array([ends_s, wall_times(ends_s, zone_of(series.clock.zone))]) % 86_400).tolist()
+    if series.clock.marks_the_end or (step_s >= 600 and [step_s, 0] in clocks_s):
+        lengths_s = intervals(-times_s[::-1], None, series.values).lengths_s[::-1]  # Each reaches back to the last.
         return np.asarray(times_s - lengths_s)
     return times_s
 
@@ -201,14 +205,15 @@ def _unstated(series: Series, file: str) -> Unit:
     """Return watts, if nothing speaks against them."""
     said, values = series.meaning, series.values[~np.isnan(series.values)]
     step_s = float(np.median(np.diff(series.times_s[:1000]))) if len(values) > 1 else 0
-    mean = float(np.median(np.abs(values))) if impossible(signed(values)).any() else np.nanmean(np.abs(signed(values)))
+    watts = plausible.signed(values)
+    mean = np.median(np.abs(values)) if plausible.impossible(watts).any() else np.nanmean(np.abs(watts))
     if said.says_energy:
         raise ask_unit(series, file, "is an energy, and the file gives no unit")
-    if (not said.says_power or len(values) > 50) and keeps_rising(values, least=6 if not said.says_power else 50):
+    if plausible.keeps_rising(values, least=50 if said.says_power else 6):
         raise ask_unit(series, file, "keeps rising, as a counter of energy does, and the file gives no unit")
-    if is_too_little(values, named_power=said.says_power):
+    if plausible.is_too_little(values, named_power=said.says_power):
         raise ask_unit(series, file, f"averages {mean:.3g}, which is too little for a house in watts")
-    if not said.says_power and mean > HIGHEST_HOUSE_W:
+    if not said.says_power and mean > plausible.HIGHEST_HOUSE_W:
         raise ask_unit(series, file, f"averages {mean:,.0f}, which is too much for a house in watts")
     per_interval = step_s >= (300 if said.says_use else 900) or series.lengths_s is not None
     if series.name and not said.says_power and per_interval and step_s != 3600:
@@ -217,21 +222,22 @@ def _unstated(series: Series, file: str) -> Unit:
 
 
 def _is_counter(series: Series, unit: Unit, file: str) -> bool:
+    """Whether a series of energy is a running total, and not the energy in each interval."""
     known = ~np.isnan(series.values)
     values, times_s = series.values[known].astype(np.float64) * unit.factor, series.times_s[known]
     if len(values) < 2:
         return False
     gains, level = np.diff(values), float(np.median(np.abs(values)))
     # Energy in each interval that would be more than a house can draw, and hardly varies, is a running total.
-    too_much = level * 3600 / float(np.median(np.diff(times_s))) > HIGHEST_HOUSE_W / 2
+    too_much = level * 3600 / float(np.median(np.diff(times_s))) > plausible.HIGHEST_HOUSE_W / 2
     if too_much and (_never_falls(values) or np.quantile(np.abs(gains), 0.8) < 0.005 * level):
         return True
     if _never_falls(values) and (series.meaning.says_counter or (values[0] == 0 and (gains > 0).all())):
         return True
     is_brief = len(values) <= _FEW_READINGS and np.diff(times_s).min() > 80_000
-    if is_brief and gains.any() and (_never_falls(values) or keeps_rising(values, least=6)):
+    if is_brief and gains.any() and (_never_falls(values) or plausible.keeps_rising(values, least=6)):
         return _few_are_a_counter(series, values, times_s, file)
-    return keeps_rising(values, least=6)
+    return plausible.keeps_rising(values, least=6)
 
 
 def _few_are_a_counter(series: Series, watt_hours: Numbers, times_s: Numbers, file: str) -> bool:
@@ -260,10 +266,6 @@ def _last_digit(watt_hours: NDArray[np.floating]) -> float:
     gains = gains[gains != 0]
     fitting = (digit for digit in (1000, 100, 10, 1) if np.allclose(np.rint(gains / digit) * digit, gains, 1e-5, 0))
     return float(next(fitting, 0)) if len(gains) else 0.0
-
-
-def _times(count: int) -> str:
-    return "once" if count == 1 else f"{count:,} times"
 
 
 def _moment(series: Series, time_s: float) -> str:

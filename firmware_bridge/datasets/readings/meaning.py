@@ -1,4 +1,7 @@
-"""What a series' name says that it is. The words are those of meters and portals in a dozen languages."""
+"""What a series' name says that it is. The words are those of meters and portals in a dozen languages.
+
+`choice` picks the total by it, `kinds` weighs it against the values, and MQTT fields are judged by it too.
+"""
 
 import re
 from dataclasses import dataclass
@@ -28,8 +31,7 @@ _VALUE = _any_of(
 )
 _FILLER = _VALUE | _any_of(
     "sensor meter smart active act real electric electrical electricity elec strom interval current currently "
-    "instantaneous now curr of the per half hour hh "
-    "period daily monthly"
+    "instantaneous now curr of the per half hour hh period daily monthly"
 )
 _OF_A_TOTAL = _POWER | _ENERGY | _COUNTER | _USE | _HOUSE | _GRID | _FILLER
 _IMPORT = _any_of(
@@ -137,7 +139,8 @@ def is_plain_value(name: str) -> bool:
 def _register_in_words(name: str) -> str:
     if not (code := _REGISTER.search(name)):
         return name
-    direction, kind = "import" if code[1] == "1" else "export", "power" if code[2] == "7" else "energy"
+    direction = "import" if code[1] == "1" else "export"
+    kind = "power" if code[2] == "7" else "energy"
     return f"{direction} {kind} t{code[3]}".removesuffix(" t0")
 
 
@@ -149,7 +152,8 @@ def _role(said: frozenset[str], stem: frozenset[str], unit: Unit | None) -> Role
     elif unit.quantity not in ("power", "energy"):
         return "foreign"
     is_power = unit.quantity == "power" if unit else bool(said & _POWER)
-    if said & _NEVER_POWER - ({"charge"} if unit else set()) or ("gas" in said and not is_power and unit):
+    never_power = _NEVER_POWER - {"charge"} if unit else _NEVER_POWER  # In kWh, a charge is a battery's and no fee.
+    if said & never_power or ("gas" in said and not is_power and unit):
         return "foreign"
     if said & _EXTREME or (is_power and said & {"peak", "high", "low"}):
         return "extreme"

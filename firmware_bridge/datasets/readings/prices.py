@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.datasets.readings.house import all_series
 from firmware_bridge.datasets.readings.series import Series
 from firmware_bridge.datasets.readings.spans import intervals
+from firmware_bridge.datasets.readings.tables import all_series
 from firmware_bridge.datasets.selection import Calendar
 from firmware_bridge.datasets.text.headings import column_key, words
-from firmware_bridge.datasets.text.rows import Numbers
+from firmware_bridge.datasets.text.table import Numbers
 
 _PRICE = {"price", "rate", "preis", "prijs", "prix", "precio", "prezzo", "pris", "hinta", "tariff"}
 _HUNDREDTHS = re.compile(r"(?i)(?<![a-z])(?:p|pence|c|ct|cents?|[øö]re|rp|snt|¢)[ _]?(?:/|per|(?=kwh)|\)|$)")
@@ -26,7 +26,8 @@ def read_prices(path: Path, calendar: Calendar, column: str = "") -> tuple[Numbe
     Raises:
         DataError: It is no table of times and numbers, or it is not clear which column holds the price.
     """
-    series = _chosen([each for each in all_series([path], calendar)[0] if each.has_values or each.fault], column, path)
+    found, _ = all_series([path], calendar)
+    series = _chosen([each for each in found if each.has_values or each.fault], column, path)
     if series.fault:
         raise series.fault
     known = np.flatnonzero(~np.isnan(series.values))
@@ -36,8 +37,9 @@ def read_prices(path: Path, calendar: Calendar, column: str = "") -> tuple[Numbe
     lengths_s = None if series.lengths_s is None else series.lengths_s[known[first]]
     spans = intervals(times_s, lengths_s, np.zeros(len(times_s)))
     scale = (0.001 if "mwh" in series.title.lower() else 1.0) * (0.01 if _HUNDREDTHS.search(series.title) else 1.0)
-    ends = series.clock.marks_the_end and lengths_s is None
-    return times_s - spans.lengths_s * ends, spans.lengths_s, scale * series.values[known[first]].astype(float)
+    if series.clock.marks_the_end and lengths_s is None:
+        times_s = times_s - spans.lengths_s
+    return times_s, spans.lengths_s, scale * series.values[known[first]].astype(float)
 
 
 def _chosen(series: list[Series], column: str, path: Path) -> Series:

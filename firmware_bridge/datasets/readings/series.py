@@ -1,4 +1,8 @@
-"""Every series that a table holds, whether each has a column or each row names its own."""
+"""Every series that a table holds, whether each has a column (wide form) or each row names its own (long form).
+
+Columns that are no time are either *values* or *tags*, which hold words: names, meters' numbers or units. The tags
+that tell series apart split the rows into groups, and each group has a series for each column of values.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,31 +14,17 @@ from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.names import name_key
-from firmware_bridge.datasets.readings.clock import Clock, Timeline, find_clock
+from firmware_bridge.datasets.readings.clock import TimeColumns, Timeline, find_clock
 from firmware_bridge.datasets.readings.meaning import Meaning, is_plain_value, meaning_of
 from firmware_bridge.datasets.selection import Calendar
-from firmware_bridge.datasets.text.cells import readings
+from firmware_bridge.datasets.text.cells import parse_number, tidy
 from firmware_bridge.datasets.text.headings import Unit, column_key, heading, unit_of, words
-from firmware_bridge.datasets.text.preamble import tidy
-from firmware_bridge.datasets.text.rows import Numbers, Rows
-from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.text.table import Numbers, Rows, TextTable
 
 MAX_SERIES = 4096
-_NAMING = (
-    "name",
-    "entity",
-    "series",
-    "sensor",
-    "field",
-    "measurement",
-    "register",
-    "channel",
-    "metric",
-    "topic",
-    "appliance",
-    "circuit",
-    "device",
-)
+_NAMING = "name entity series sensor field measurement register channel metric topic appliance circuit device"
+"""Words in the heading of a column that names each row's series, the surest first."""
+_RANKS = {word: rank for rank, word in enumerate(_NAMING.split())}
 _NUMBERING = {"id", "dataid", "lclid", "mpan", "mprn", "ean", "nmi", "esiid", "cups", "prm", "serial"}
 _NUMBERING |= {"number", "nummer", "account", "contract", "contador"}
 _REMARKS = {"status", "quality", "qualitat", "kvalitet", "notes", "note", "remarks", "comment", "estimated", "flag"}
@@ -56,7 +46,7 @@ class Series:
     unit: Unit | None
     unit_is_per_row: bool
     """Whether each row stated a unit, so that `values` are already in W or Wh."""
-    clock: Clock
+    clock: TimeColumns
     times_s: Numbers
     lengths_s: Numbers | None
     """Of each row's interval, where the table gives its end."""
@@ -85,7 +75,7 @@ class Series:
         return not np.isnan(self.values).all()
 
 
-def read_series(tables: Sequence[Table], calendar: Calendar) -> list[Series]:
+def read_series(tables: Sequence[TextTable], calendar: Calendar) -> list[Series]:
     """Return the series of some tables that have the same columns, as if they were one table.
 
     Raises:
@@ -100,7 +90,6 @@ def read_series(tables: Sequence[Table], calendar: Calendar) -> list[Series]:
     numeric = [at for at in numeric if names[at]] or numeric  # pandas leaves its column of row numbers unnamed.
     if not numeric:
         raise DataError(f"{tables[0].path} has no column of numbers beside its time; export power or energy")
-    # A portal puts its estimate in a column of its own, in the rows whose reading is missing.
     estimates = [at for at in numeric if _ESTIMATES & set(words(names[at]))] if len(numeric) > 1 else []
     tags = [at for at in others if at not in numeric and (names[at] or at in units or not first.holds_numbers(at))]
     clock = replace(clock, zone=clock.zone or calendar.timezone)
@@ -116,41 +105,39 @@ def read_series(tables: Sequence[Table], calendar: Calendar) -> list[Series]:
     if not any(values.count for values in columns.values()):
         raise DataError(f"{tables[0].path} has a header but no readings; save or download it again")
     times_s, lengths_s = timeline.seconds(reduce(np.logical_or, (values.filled for values in columns.values())))
-    if (padding := np.isnan(times_s)).any():
+    if (padding := np.isnan(times_s)).any():  # Empty rows in the hour that spring skips.
         for values in columns.values():
             values.all[padding] = np.nan
         times_s[padding] = times_s[~padding][0]
-    for at in estimates:
-        others = [other for other in sorted(columns, key=lambda other: abs(other - at)) if other not in estimates]
-        for readings_at in [other for other in others if not (columns[other].filled & columns[at].filled).any()][:1]:
-            estimate = columns.pop(at)
-            columns[readings_at].all = np.where(estimate.filled, estimate.all, columns[readings_at].all)
+    _fill_in_estimates(columns, estimates)
+
     found, above = [], _unit_above(tables[0])
     labels = {names[at] or f"column {at + 1}": each for at, each in tagged.items() if at not in units}
+    has_one_plain_column = sum(is_plain_value(names[at]) for at in columns) == 1
     for label, aliases, taken in _groups(labels, [tagged[at] for at in units], times_s, tables[0]):
         own_s, own_lengths_s = times_s[taken], None if lengths_s is None else lengths_s[taken]
         for at, values in columns.items():
             column = names[at] or (f"column {at + 1}" if len(columns) > 1 else "")
-            unit = heading(column).unit or heading(label).unit
-            beside = tagged[at + 1 if at + 1 in units else units[0]] if units and not unit else None
-            is_foreign = meaning_of(column, None).role == "foreign"
-            numbers, stated = values.taken(taken, None if is_foreign else beside)
+            unit, is_foreign = heading(column).unit or heading(label).unit, meaning_of(column, None).role == "foreign"
+            unit_column = None
+            if units and not unit and not is_foreign:
+                unit_column = tagged[at + 1 if at + 1 in units else units[0]]
+            numbers, stated = values.taken(taken, unit_column)
             plain = is_plain_value(column)
             own_label = label or (_sole_name(labels) if plain else "")
-            found.append(
-                Series(
-                    own_label,
-                    "" if own_label and plain and sum(is_plain_value(names[c]) for c in columns) == 1 else column,
-                    aliases | {column_key(column), column_key(heading(column).name)},
-                    stated or unit or heading(own_label).unit or (None if is_foreign else above),
-                    stated is not None,
-                    clock,
-                    own_s,
-                    own_lengths_s,
-                    numbers,
-                    values.fault_among(taken),
-                )
+            series = Series(
+                label=own_label,
+                column="" if own_label and plain and has_one_plain_column else column,
+                aliases=aliases | {column_key(column), column_key(heading(column).name)},
+                unit=stated or unit or heading(own_label).unit or (None if is_foreign else above),
+                unit_is_per_row=stated is not None,
+                clock=clock,
+                times_s=own_s,
+                lengths_s=own_lengths_s,
+                values=numbers,
+                fault=values.fault_among(taken),
             )
+            found.append(series)
     return found
 
 
@@ -164,9 +151,8 @@ class _Tags:
 
     def read(self, rows: Rows, column: int) -> None:
         cells = rows.cells(column)
-        self.add(
-            cells, {cell: self._spellings.setdefault(name_key(tidy(cell)), tidy(cell)) for cell in dict.fromkeys(cells)}
-        )
+        texts = {cell: tidy(cell) for cell in dict.fromkeys(cells)}
+        self.add(cells, {cell: self._spellings.setdefault(name_key(text), text) for cell, text in texts.items()})
 
     def add(self, cells: Sequence[str], spellings: Mapping[str, str]) -> None:
         codes = {cell: self.texts.setdefault(text, len(self.texts)) for cell, text in spellings.items()}
@@ -188,6 +174,7 @@ class _Values:
 
     def read(self, rows: Rows, column: int) -> None:
         values, units, faults = rows.amounts(column)
+        # Half the memory, where that loses nothing.
         narrow = values.astype(np.float32) if not (np.abs(values) > 1e30).any() else values
         self._parts.append(narrow if np.array_equal(narrow, values, equal_nan=True) else values)
         if units:
@@ -238,16 +225,27 @@ class _Values:
         return tags
 
 
+def _fill_in_estimates(columns: dict[int, _Values], estimates: Sequence[int]) -> None:
+    """Move each column of a portal's estimates into the nearest column whose readings are missing in those rows."""
+    for at in estimates:
+        estimate = columns[at]
+        for other in sorted(columns, key=lambda other: abs(other - at)):
+            if other not in estimates and not (columns[other].filled & estimate.filled).any():
+                columns[other].all = np.where(estimate.filled, estimate.all, columns[other].all)
+                del columns[at]
+                break
+
+
 def _is_remark(name: str) -> bool:
     is_description = column_key(name) in ("description", "omschrijving", "bemerkung")
     return is_description or (bool(_REMARKS & set(words(name))) and heading(name).unit is None)
 
 
 def _holds_units(rows: Rows, column: int) -> bool:
-    units = [unit_of(cell) for cell in set(rows.text(column)) if re.fullmatch(r"(?i)[km]?wh?|k?watts?|kilo.*", cell)]
-    return any(units) or (
-        column_key(rows.table.columns[column]) in ("unit", "units", "einheit") and any(rows.text(column))
-    )
+    cells = set(rows.text(column))
+    if any(unit_of(cell) for cell in cells if re.fullmatch(r"(?i)[km]?wh?|k?watts?|kilo.*", cell)):
+        return True
+    return column_key(rows.table.columns[column]) in ("unit", "units", "einheit") and any(cells)
 
 
 def _holds_values(rows: Rows, column: int) -> bool:
@@ -255,21 +253,21 @@ def _holds_values(rows: Rows, column: int) -> bool:
     name = rows.table.columns[column]
     if rows.holds_numbers(column) or (name and is_plain_value(name)):
         return True
-    return bool(name) and _rank(name) == len(_NAMING) and all(map(readings, set(rows.cells(column))))
+    return bool(name) and _rank(name) == len(_RANKS) and all(map(parse_number, set(rows.cells(column))))
 
 
 def _groups(
-    labels: dict[str, _Tags], units: list[_Tags], times_s: Numbers, table: Table
+    labels: dict[str, _Tags], units: list[_Tags], times_s: Numbers, table: TextTable
 ) -> Iterator[tuple[str, frozenset[str], slice | NDArray[np.intp]]]:
-    """Yield each series' label, its other names and its rows."""
-    telling: list[_Tags] = []
+    """Yield each series' label, its other names and its rows. Each column of tags may split the groups so far."""
+    telling: list[str] = []
     group = np.zeros(len(times_s) if labels or units else 0, np.intp)
     for name in sorted(labels, key=_rank):
         finer = _refined(group, labels[name].codes) if len(labels[name].texts) > 1 else group
-        named = _rank(name) < len(_NAMING) or _NUMBERING & set(words(name))
+        named = _rank(name) < len(_RANKS) or _NUMBERING & set(words(name))
         numbers_the_rows = finer.max() >= len(finer) / 2 > (10 if named else 0)
         if finer.max() > group.max() and not numbers_the_rows and (named or _run_side_by_side(group, finer, times_s)):
-            telling.append(labels[name])
+            telling.append(name)
             group = finer
     for each in units:
         quantities = [unit.quantity if (unit := unit_of(text)) else text for text in each.texts]
@@ -279,17 +277,21 @@ def _groups(
     if count > MAX_SERIES:
         raise DataError(f"{table.path} holds over {MAX_SERIES:,} series; export only those of one house")
     order = np.argsort(group, kind="stable")
-    texts = {id(each): list(each.texts) for each in labels.values()}
+    texts = {name: list(each.texts) for name, each in labels.items()}
     for rows in np.split(order, np.cumsum(np.bincount(group))[:-1]) if count > 1 else [order]:
-        own = {id(each): texts[id(each)][each.codes[rows[0]]] for each in labels.values()}
-        same = [own[id(each)] for each in labels.values() if (each.codes[rows] == each.codes[rows[0]]).all()]
-        aliases = frozenset(column_key(name) for text in same for name in (text, heading(text).name))
-        yield " ".join(filter(None, (own[id(each)] for each in telling))), aliases, rows if count > 1 else slice(None)
+        own, aliases = {}, set[str]()
+        for name, each in labels.items():
+            codes = each.codes[rows]
+            own[name] = texts[name][codes[0]]
+            if (codes == codes[0]).all():
+                aliases |= {column_key(own[name]), column_key(heading(own[name]).name)}
+        label = " ".join(own[name] for name in telling if own[name])
+        yield label, frozenset(aliases), rows if count > 1 else slice(None)
 
 
 def _rank(name: str) -> int:
     """Return how well a column of this name says which series a row belongs to; lower is better."""
-    return min((_NAMING.index(word) for word in words(name) if word in _NAMING), default=len(_NAMING))
+    return min((_RANKS[word] for word in words(name) if word in _RANKS), default=len(_RANKS))
 
 
 def _refined(group: NDArray[np.intp], codes: NDArray[np.integer]) -> NDArray[np.intp]:
@@ -307,11 +309,11 @@ def _run_side_by_side(group: NDArray[np.intp], finer: NDArray[np.intp], times_s:
 def _sole_name(labels: dict[str, _Tags]) -> str:
     """Return what a table of one series calls it on every row."""
     texts = {name: next(iter(each.texts)) for name, each in labels.items() if len(each.texts) == 1}
-    naming = [text for name, text in texts.items() if _rank(name) < len(_NAMING) or heading(text).unit]
+    naming = [text for name, text in texts.items() if _rank(name) < len(_RANKS) or heading(text).unit]
     return " ".join(text for text in naming if not is_plain_value(text))
 
 
-def _unit_above(table: Table) -> Unit | None:
+def _unit_above(table: TextTable) -> Unit | None:
     """Return the unit of power or energy that the lines above the header name, if they name just one."""
     text = " ".join(table.preamble)
     # A unit after a number belongs to that number, as in "Contract: 9 kW".

@@ -1,4 +1,12 @@
-"""For how long each reading stands: power until the next reading, energy over its interval, a counter's rises."""
+"""For how long each reading stands: power until the next reading, energy over its interval, a counter's rises.
+
+| In the file | How it is read |
+|---|---|
+| A steady period, with rows missing | A gap, which is never taken as zero |
+| Values logged on change | Each holds until the next, for up to six hours |
+| A counter that is silent for a while | What it gained is spread evenly over that time |
+| A counter that resets, falls back, or shows a wild value | The energy before and after is kept |
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -6,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_bridge.datasets.text.rows import Numbers
+from firmware_bridge.datasets.text.table import Numbers
 
 LONGEST_HOLD_S = 6 * 3600.0
 """For how long a series that is logged on change keeps its last value."""
@@ -17,7 +25,7 @@ _Values = NDArray[np.floating]
 
 @dataclass(frozen=True)
 class Spans:
-    """Stretches of time, in order and never overlapping, each with its mean power. All have shape (n,)."""
+    """Intervals of time, in order and never overlapping, each with its mean power. All have shape (n,)."""
 
     starts_s: Numbers
     lengths_s: Numbers
@@ -40,6 +48,7 @@ def held(times_s: Numbers, watts: _Values, of_changes: bool = False) -> Spans:
         return Spans(times_s, np.r_[steps_s.clip(max=LONGEST_HOLD_S), spacing_s], watts, spacing_s, on_change=True)
     if (steps_s == usual_s).all():
         return Spans(times_s, np.broadcast_to(usual_s, times_s.shape), watts, usual_s)
+    # A logger that keeps exact time has missed a reading after any longer step. Others are given some slack.
     ticks = np.mean(steps_s == usual_s) >= 0.5 and not (steps_s % usual_s).any()
     patience_s = usual_s if ticks else max(3 * usual_s, 1.5 * float(np.quantile(steps_s, 0.95)))
     return Spans(times_s, _until_the_next(steps_s, usual_s, patience_s), watts, usual_s)
@@ -78,11 +87,12 @@ def counted_in_thousands(counts: _Values) -> NDArray[np.bool_]:
     gains, decades = np.diff(counts[known]), np.diff(np.log10(counts[known]))
     changes = []
     for at in np.flatnonzero(np.abs(np.abs(decades) - 3) < 0.02).tolist():
-        sides = [side[side > 0] for side in (gains[max(at - 100, 0) : at], gains[at + 1 : at + 101])]
-        if all(map(len, sides)) and abs(np.log10(np.median(sides[1]) / np.median(sides[0])) - decades[at]) < 1.5:
+        before, after = (side[side > 0] for side in (gains[max(at - 100, 0) : at], gains[at + 1 : at + 101]))
+        if len(before) and len(after) and abs(np.log10(np.median(after) / np.median(before)) - decades[at]) < 1.5:
             changes.append(at)
     if changes:
-        found[known] = (np.searchsorted(changes, np.arange(len(known))) % 2 == 0) == (decades[changes[0]] > 0)
+        in_first_unit = np.searchsorted(changes, np.arange(len(known))) % 2 == 0
+        found[known] = in_first_unit if decades[changes[0]] > 0 else ~in_first_unit
     return found
 
 
@@ -116,10 +126,10 @@ def _is_logged_on_change(steps_s: Numbers, usual_s: float, watts: _Values, of_ch
 
 def _dropouts(counts: Numbers) -> NDArray[np.bool_]:
     """Return where a counter briefly shows zero or some wild value, and then goes on from where it was."""
-    lit = np.flatnonzero(counts != 0)
+    nonzero = np.flatnonzero(counts != 0)
     wild = np.zeros(len(counts), bool)
-    for at in np.flatnonzero((np.diff(lit) > 1) & (np.diff(counts[lit]) >= 0)).tolist():
-        wild[lit[at] + 1 : lit[at + 1]] = True
+    for at in np.flatnonzero((np.diff(nonzero) > 1) & (np.diff(counts[nonzero]) >= 0)).tolist():
+        wild[nonzero[at] + 1 : nonzero[at + 1]] = True
     before, here, after = counts[:-2], counts[1:-1], counts[2:]
     fall = np.maximum(before - here, here - after)
     lone = np.r_[False, (after >= before) & (fall > 10 * (after - before) + 1e-9), False][: len(counts)]

@@ -1,4 +1,7 @@
-"""A column's heading, split into a name and a unit: `Import T1 kWh`, `house:use (kW)`, `USAGE_KWH`."""
+"""A column's heading, split into a name and a unit: `Import T1 kWh`, `house:use (kW)`, `USAGE_KWH`.
+
+The names of MQTT fields are split in the same way. What a name means is left to `readings.meaning`.
+"""
 
 import re
 import unicodedata
@@ -69,19 +72,16 @@ def unit_of(text: str) -> Unit | None:
     return None
 
 
+@lru_cache(maxsize=256)
 def heading(text: str) -> Heading:
     """Split a heading. A unit of power or energy wins over any other, since `A` and `V` also name phases."""
     text = re.sub(r"(?i)(?<=w)h/h\b", "", unicodedata.normalize("NFKC", text))  # Nordic meters write kW as kWh/h.
     if _PRICE.search(text):
         return Heading(text, Unit("a price", "other"))
-    places = [(found.span(), found[1], True) for found in _BRACKETED.finditer(text)]
-    places += [(found.span(), found[0], False) for found in _CAMEL_UNIT.finditer(text)]
-    places += [(found.span(), found[0], False) for found in _WORD.finditer(text)][::-1]
-    units = [
-        (span, unit)
-        for span, word, bracketed in places
-        if (unit := unit_of(word)) and (bracketed or _is_plainly_a_unit(word, text))
-    ]
+    places = [(found.span(), found[1]) for found in _BRACKETED.finditer(text)]
+    bare = [*_CAMEL_UNIT.finditer(text), *reversed(list(_WORD.finditer(text)))]
+    places += [(found.span(), found[0]) for found in bare if unit_of(found[0]) and _is_plainly_a_unit(found[0], text)]
+    units = [(span, unit) for span, word in places if (unit := unit_of(word))]
     if not units:
         return Heading(text, None)
     (start, end), unit = min(units, key=lambda each: each[1].quantity not in ("power", "energy"))

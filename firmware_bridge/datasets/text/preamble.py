@@ -1,55 +1,35 @@
-"""Where a table's rows begin, below whatever title, account details and headings stand above them."""
+"""Where a table's rows begin, below whatever title, account details and headings stand above them.
+
+The rows are found first, as a run of lines that hold times and numbers, and they show the separator. The header is
+then the nearest line of words above them. `table` calls `find_start` once, on the top of a file.
+"""
 
 import csv
-import math
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
+from itertools import product
 
-from firmware_bridge.datasets.text.cells import amount, readings
+from firmware_bridge.datasets.text.cells import CLOCK, DATE, is_dated, numbers_in, parse_number, split_unit, tidy
 from firmware_bridge.datasets.text.headings import unit_of
 
 SEPARATORS = ";\t|, "
 """The comma comes late, because it may be a decimal mark."""
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
-_MONTH = r"[^\W\d_]{3,9}\.?"
-DATE = re.compile(
-    rf"(?<![\d.:])(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.]) ?\d\d?\1 ?(?:\d{{4}}|\d\d)(?!\d)"
-    rf"|\d\d?(?:\.|st|nd|rd|th)?[ /-]?{_MONTH}[ /,-]*\d{{2,4}}|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}"
-    rf"|\d{{4}}[ -]{_MONTH}[ -]\d\d?|(?:19|20)\d{{6}}(?=[T _]\d\d:?\d\d))"
-)
-MONTH = re.compile(
-    r"(?i)(?:19|20)\d\d[-/][01]?\d|[01]?\d[-/](?:19|20)\d\d"
-    r"|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?[ /-]+(?:\d\d){1,2}"
-)
-CLOCK = re.compile(r"(?<![\d:])\d\d?:\d\d(?![\d.]*\.\d+\.)")
 _TIME_FORMAT = re.compile(r"(?i)\W*(?:yy|dd|mm|hh)[ymdhs\W]+|\W*(?:utc|sequence)\W*")
 _ROWS_IN_A_RUN = 3
 _FEWEST_TIMES_ACROSS = 6
 _Test = Callable[[Sequence[str]], bool]
 
 
-def tidy(cell: str) -> str:
-    """Return the text without invisible characters or spare spaces, its accents composed.
-
-    Portals write `="14/03"` to keep a spreadsheet from reading a date its own way. That is the text within.
-    """
-    text = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
-    return text[2:-1].strip() if text.startswith('="') and text.endswith('"') else text
-
-
 def records(lines: Sequence[str]) -> list[str]:
     """Return the lines, with a quoted cell that runs over several joined onto the last of them."""
     joined = list(lines)
     for at, line in enumerate(lines):
-        if joined[at].count('"') % 2 and line == joined[at]:
-            ends = (
-                end
-                for end in range(at + 1, min(at + 6, len(lines)))
-                if "".join(lines[at : end + 1]).count('"') % 2 == 0
-            )
-            if (end := next(ends, None)) is not None:
+        if not line.count('"') % 2 or line != joined[at]:
+            continue
+        for end in range(at + 1, min(at + 6, len(lines))):
+            if "".join(lines[at : end + 1]).count('"') % 2 == 0:
                 joined[at : end + 1] = [""] * (end - at) + [" ".join(map(str.rstrip, lines[at : end + 1]))]
+                break
     return joined
 
 
@@ -60,12 +40,6 @@ def split(line: str, separator: str) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def is_dated(cell: str) -> bool:
-    """Whether the cell is a month, or a date with or without a time of day."""
-    found = DATE.search(cell) or MONTH.fullmatch(cell) if len(cell) < 80 else None
-    return found is not None and found.start() < 12
 
 
 def time_columns(names: Sequence[str]) -> list[int]:
@@ -84,35 +58,38 @@ def find_start(lines: Sequence[str], is_header: _Test, by_content: bool) -> tupl
     """
 
     def first_line(fits: _Test, separators: str = SEPARATORS) -> tuple[int, str] | None:
-        tried = ((at, each, split(line, each)) for at, line in enumerate(lines) for each in separators)
-        return next(((at, each) for at, each, cells in tried if len(cells) > 1 and fits(cells)), None)
+        for (at, line), each in product(enumerate(lines), separators):
+            if len(cells := split(line, each)) > 1 and fits(cells):
+                return at, each
+        return None
 
     first, separator = _first_row(lines) or (0, "")
     has_times = any(CLOCK.search(line) or DATE.search(line) for line in lines[: first + 1 if separator else None])
     if by_content and has_times and (across := first_line(_runs_across, SEPARATORS[:-1])):
         return *across, True
     # Account details above the header may also have a column named date, so the line nearest the rows wins.
-    worded = [(at, cells) for at in range(first) if len(cells := split(lines[at], separator)) > 1 and is_wording(cells)]
+    above = [split(line, separator) for line in lines[:first]]
+    worded = [(at, cells) for at, cells in enumerate(above) if len(cells) > 1 and is_wording(cells)]
     if len(worded) > 1 and are_units(worded[-1][1]) and not is_header(worded[-1][1]):
         worded.pop()
     for at, cells in worded[-1:]:
         is_as_wide = len(cells) >= len(split(lines[first], separator))
-        if is_header(cells) or (by_content and is_as_wide and not _has_number(cells)):
+        if is_header(cells) or (by_content and is_as_wide and not numbers_in(cells)):
             return at, separator, True
     if named := first_line(is_header, separator if by_content and separator else SEPARATORS):
         return *named, True
     if by_content and separator:
-        is_just_above = (
-            worded and not worded[-1][1][0].startswith("#") and not "".join(lines[worded[-1][0] + 1 : first]).strip()
-        )
-        return (worded[-1][0], separator, True) if is_just_above else (first, separator, False)
-    numbers = first_line(lambda cells: all(_has_number([cell]) for cell in cells))
+        for at, cells in worded[-1:]:
+            if not cells[0].startswith("#") and not "".join(lines[at + 1 : first]).strip():
+                return at, separator, True
+        return first, separator, False
+    numbers = first_line(lambda cells: len(numbers_in(cells)) == len(cells))
     return numbers and (*numbers, False)
 
 
 def _first_row(lines: Sequence[str]) -> tuple[int, str] | None:
     """Return the line at which rows of times and numbers begin, and their separator; None if there are none."""
-    short: list[tuple[int, int, str]] = []
+    short: dict[int, tuple[int, str]] = {}  # For a file that ends before a full run: by the number of its rows.
     for separator in SEPARATORS:
         run: list[int] = []
         for at, line in enumerate(lines):
@@ -124,8 +101,8 @@ def _first_row(lines: Sequence[str]) -> tuple[int, str] | None:
             elif cells and not (run and any(map(is_dated, cells[:1]))):
                 run = []
         if run:
-            short.append((-len(run), run[0], separator))
-    return min(short, key=lambda each: each[0])[1:] if short else None
+            short.setdefault(len(run), (run[0], separator))
+    return short[max(short)] if short else None
 
 
 def is_wording(cells: Sequence[str]) -> bool:
@@ -137,21 +114,18 @@ def are_units(cells: Sequence[str]) -> bool:
     """Whether the row under a header holds units: known ones, or words beside an empty first cell."""
     if cells and _TIME_FORMAT.fullmatch(cells[0]):
         return True
-    return all(cell in ("", "-") or unit_of(cell) for cell in cells) or not (
-        cells[0] or re.search(r"\d", "".join(cells))
-    )
+    if all(cell in ("", "-") or unit_of(cell) for cell in cells):
+        return True
+    return not cells[0] and not re.search(r"\d", "".join(cells))
 
 
 def _runs_across(cells: Sequence[str]) -> bool:
-    return bool(time_columns(cells)) and not _has_number(cells)
-
-
-def _has_number(cells: Sequence[str]) -> bool:
-    return any(math.isfinite(value) for cell in cells for value in readings(cell).values())
+    return bool(time_columns(cells)) and not numbers_in(cells)
 
 
 def _is_row(cells: Sequence[str]) -> bool:
-    numbers = [value for cell in cells for value in list(readings(amount(cell)[0]).values())[:1] if value == value]
+    """Whether these are a date with a number, or numbers that start the line or include a Unix time."""
+    numbers = numbers_in(split_unit(cell)[0] for cell in cells)
     if any(map(is_dated, cells)):
         return bool(numbers)
-    return len(numbers) > 1 and (bool(cells[0] and readings(cells[0])) or max(numbers) > 1e9)
+    return len(numbers) > 1 and (bool(cells[0] and parse_number(cells[0])) or max(numbers) > 1e9)

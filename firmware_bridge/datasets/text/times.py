@@ -1,8 +1,12 @@
-"""Times as loggers and spreadsheets write them, read into seconds since 1970."""
+"""Times as loggers and spreadsheets write them, read into seconds since 1970.
+
+A time that names no zone stays a wall time here. `readings.clock` places it in the house's zone.
+"""
 
 import math
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, timezone, tzinfo
@@ -12,13 +16,15 @@ from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.zones import abbreviated_offset_s
-from firmware_bridge.datasets.text.preamble import MONTH, tidy
-from firmware_bridge.datasets.text.rows import Numbers, Rows
+from firmware_bridge.datasets.text.cells import MONTH, tidy
+from firmware_bridge.datasets.text.table import Numbers, Rows
 
 _CLOCK = re.compile(
-    r"(?i)(?:^|(?<=\d)t|[\s,_]+)(?:at )?(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
-    r"\s*(z|utc|(?!sat|oct)[a-z]{2,3}t\b)?\s*(?:([+-])(\d\d):?(\d\d)?)?(?![\d:])"
+    r"(?i)(?:^|(?<=\d)t|[\s,_]+)(?:at )?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>z|utc|(?!sat|oct)[a-z]{2,3}t\b)?"
+    r"\s*(?:(?P<sign>[+-])(?P<zone_h>\d\d):?(?P<zone_min>\d\d)?)?(?![\d:])"
 )
+_NO_CLOCK, _NO_DATE = "has no such time of day; correct it", "is not a date and time; write it as 2024-12-31 23:59"
 _NUMERIC_DATE = re.compile(r"(?:[^\W\d]{2,}\.?,? +)?(\d\d?)[./ -]+(\d\d?)[./ -]+(\d\d|\d{4})\.?")
 _NOT_A_NUMBER = r"[:/A-DF-Za-df-z]|\d-|\..*\.|^(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?$"  # As in 202412312359.
 LAST_S = 2.0**33
@@ -26,6 +32,7 @@ LAST_S = 2.0**33
 _EPOCH = date(1970, 1, 1)
 _SPREADSHEET_EPOCH_DAYS = 25_569
 _Flags = NDArray[np.bool_]
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 _ORDERS = ("day-first", "month-first")
 
 
@@ -49,7 +56,7 @@ class TimeReader:
         else:
             both, naive = _plain_iso(cells) or self._spelt(rows, cells)
         self._naive.append(naive)
-        shared = both[0].copy()
+        shared = both[0].copy()  # Where the orders agree, they hold one array between them.
         for order, times in zip(_ORDERS, both, strict=True):
             if order in self._orders and (unread := np.isnan(times)).any():
                 del self._orders[order]
@@ -82,33 +89,66 @@ class TimeReader:
         return times, naive
 
     def _spelt(self, rows: Rows, cells: Sequence[str]) -> tuple[Numbers, _Flags]:
-        both, naive = [], []
-        cells = list(map(tidy, cells)) if re.search(r"[^ #-~]|  |^ | $", " ".join(cells)) else cells
-        for row, cell in enumerate(cells):
-            clock_s, day, zone, sign = 0.0, cell, None, None
-            if clock := _CLOCK.search(cell[:80]):
-                hour, minute, second, half, zone, sign, zone_h, zone_min = clock.groups()
-                hours = int(hour) % 12 + 12 * (half in "pP") if half else int(hour)
-                clock_s = 3600 * hours + 60 * int(minute) + float((second or "0").replace(",", "."))
-                if clock_s > 86_401 or int(minute) > 59:
-                    raise rows.fault(row, f"{cell[:40]!r} has no such time of day; correct it")
-                if sign:
-                    clock_s -= int(sign + "1") * (3600 * int(zone_h) + 60 * int(zone_min or 0))
-                day = f"{cell[: clock.start()]} {cell[clock.end() :]}"
-            if day not in self._days:
-                self._days[day] = _midnights(re.sub(r"\([^\d()]*\)", "", day).strip(" ,"))
-            first, second_reading = self._days[day]
-            if math.isnan(first) and math.isnan(second_reading):
-                raise rows.fault(row, f"{cell[:40]!r} is not a date and time; write it as 2024-12-31 23:59")
+        """Return the times if day-first and if month-first, in shape (2, rows), and which of them name no zone.
+
+        Cells that differ only in their digits have their fields in the same places, so they are read together.
+        """
+        layouts = _by_layout(cells)
+        if any(tidy(layout) != layout for layout in layouts):
+            cells = list(map(tidy, cells))
+            layouts = _by_layout(cells)
+        both, naive, faults = np.empty((2, len(cells))), np.ones(len(cells), bool), []
+        for layout, members in layouts.items():
+            days = alike = [cells[row] for row in members]
+            clock_s, zone, sign = np.zeros(len(alike)), None, None
+            if clock := _CLOCK.search(layout[:80]):
+                (start, end), zone, sign = clock.span(), clock["zone"], clock["sign"]
+                days, clock_s = [f"{cell[:start]} {cell[end:]}" for cell in alike], _clock_seconds(clock, alike)
+            midnights_s = self._midnights(days)
+            for wrong, cause in ((np.isnan(clock_s), _NO_CLOCK), (np.isnan(midnights_s).all(axis=0), _NO_DATE)):
+                faults += [(members[at], f"{alike[at][:40]!r} {cause}") for at in np.flatnonzero(wrong)[:1]]
             if zone not in self._offsets_s:
-                self._offsets_s[zone] = abbreviated_offset_s(
-                    str(zone), 1970 + int(np.fmax(first, second_reading) / 3.156e7), self._zone
-                )
+                year = 1970 + int(np.nan_to_num(np.fmax(*midnights_s[:, 0])) / 3.156e7)
+                self._offsets_s[zone] = abbreviated_offset_s(str(zone), year, self._zone)
             if (offset_s := 0.0 if sign else self._offsets_s[zone]) is None:
-                raise rows.fault(row, f"it is not clear which zone {zone} is; name the house's with --timezone")
-            both.append((first + clock_s - offset_s, second_reading + clock_s - offset_s))
-            naive.append(not (sign or zone))
-        return np.array(both).T, np.array(naive)
+                faults.append((members[0], f"it is not clear which zone {zone} is; name the house's with --timezone"))
+            both[:, members], naive[members] = midnights_s + clock_s - (offset_s or 0), not (sign or zone)
+        if faults:
+            raise rows.fault(*min(faults, key=lambda fault: fault[0]))
+        return both, naive
+
+    def _midnights(self, days: Sequence[str]) -> Numbers:
+        """Return each day's start in both orders, in shape (2, days). A remark in brackets is passed over."""
+        places = {day: at for at, day in enumerate(set(days))}
+        for day in places.keys() - self._days.keys():
+            self._days[day] = _midnights(re.sub(r"\([^\d()]*\)", "", day).strip(" ,"))
+        return np.array([self._days[day] for day in places]).T[:, [places[day] for day in days]]
+
+
+def _by_layout(cells: Sequence[str]) -> dict[str, list[int]]:
+    """Return the rows of each layout, such as `00/00/0000 0:00 PM`."""
+    layouts = defaultdict(list)
+    for row, cell in enumerate(cells):
+        layouts[cell.translate(_AS_ZEROS)].append(row)
+    return layouts
+
+
+def _clock_seconds(clock: re.Match[str], cells: Sequence[str]) -> Numbers:
+    """Return the seconds since midnight, less any offset from UTC, of cells that are laid out as `clock` is.
+
+    They are NaN where there is no such time of day.
+    """
+
+    def field(name: str) -> Numbers | int:
+        start, end = clock.span(name)
+        return np.array([cell[start:end].replace(",", ".") for cell in cells], np.float64) if clock[name] else 0
+
+    hours, minutes = field("hour"), field("minute")
+    if clock["half"]:
+        hours = hours % 12 + (12 if clock["half"] in "pP" else 0)
+    seconds = 3600 * hours + 60 * minutes + field("second")
+    offset_s = (3600 * field("zone_h") + 60 * field("zone_min")) * (-1 if clock["sign"] == "-" else 1)
+    return np.where((seconds > 86_401) | (minutes > 59), np.nan, seconds - offset_s)
 
 
 def _numbers(rows: Rows, cells: Sequence[str]) -> Numbers:
@@ -118,7 +158,7 @@ def _numbers(rows: Rows, cells: Sequence[str]) -> Numbers:
     for column in range(len(rows.table.columns)):
         if rows.cells(column) == cells:
             return rows.numbers(column)
-    raise rows.fault(0, f"{cells[0][:40]!r} is not a date and time; write it as 2024-12-31 23:59")
+    raise rows.fault(0, f"{cells[0][:40]!r} {_NO_DATE}")
 
 
 def _runs_through_midnight(times_s: Numbers) -> bool:
@@ -145,7 +185,8 @@ def _midnights(text: str) -> tuple[float, float]:
         return _midnights(f"{text}-1" if text[:4].isdecimal() else f"1 {text}")[:1] * 2
     if parts := _NUMERIC_DATE.fullmatch(text):
         a, b, year = map(int, parts.groups())
-        year += 0 if year > 99 else 2000 if year < 70 else 1900
+        if year < 100:
+            year += 2000 if year < 70 else 1900
         return _midnight(year, b, a), _midnight(year, a, b)
     from dateutil import parser
 
@@ -175,4 +216,5 @@ def _in_seconds(numbers: Numbers) -> tuple[Numbers, bool]:
     middle = float(np.median(numbers))
     if numbers.min() > 2e4 and numbers.max() < 8e4 and np.ptp(numbers) < len(np.unique(numbers)) / 2:
         return np.rint((numbers - _SPREADSHEET_EPOCH_DAYS) * 86_400), True
+    # Nano-, micro- or milliseconds, if the same number of seconds would be after 1973.
     return numbers / next((unit for unit in (1e9, 1e6, 1e3) if middle > 1e8 * unit), 1.0), False

@@ -1,4 +1,8 @@
-"""COMTRADE (IEEE C37.111) records, as power analysers and protection relays save them."""
+"""COMTRADE (IEEE C37.111) records, as power analysers and protection relays save them.
+
+A record is a configuration (`.cfg`) and its data (`.dat`), or both in one `.cff`. The `comtrade` library parses them,
+once they are tidied. A record may change its rate or have only time stamps, and is then resampled to one rate.
+"""
 
 import io
 import logging
@@ -14,7 +18,7 @@ from numpy.typing import NDArray
 from firmware_bridge.capture.calibration import Calibration
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.core.errors import DataError
-from firmware_bridge.core.samples import Samples
+from firmware_bridge.core.samples import Samples, true_runs
 from firmware_bridge.datasets.waveforms.comtrade_phases import Analog, layout_of
 from firmware_bridge.datasets.waveforms.wired import Part, WiredRecording, wired
 
@@ -25,7 +29,7 @@ _MAX_VALUES = 100_000_000
 _VOLTS = {"v": 1.0, "kv": 1e3, "mv": 1e-3, "volt": 1.0, "volts": 1.0}
 _AMPS = {"a": 1.0, "ka": 1e3, "ma": 1e-3, "amp": 1.0, "amps": 1.0}
 _BLOCK_SAMPLES = 1 << 16
-_LONGEST_STEP_S = 1 / 450  # Samples further apart do not show a cycle's shape, so such a stretch is a gap.
+_LONGEST_STEP_S = 1 / 450  # Samples further apart do not show a cycle's shape, so such a part is a gap.
 _MOST_UPSAMPLING = 32
 _TOO_MANY_CHANNELS = re.compile(r"(?im)^[ \d]+,(.*,)? *[1-9]\d{4,}[AD]\b")
 _STAMP = re.compile(r"(?m)^ *\d+[-/.]\d+[-/.]\d+ *, *\d+:[\d:]+(?:[.,](\d*))?.*$")
@@ -73,9 +77,8 @@ def read_comtrade(path: str | Path, options: str = "") -> WiredRecording:
 
 
 def _beside(path: Path, ending: str) -> Path | None:
-    return next(
-        (other for other in path.parent.iterdir() if other.name.lower() == f"{path.stem}{ending}".lower()), None
-    )
+    name = f"{path.stem}{ending}".lower()
+    return next((other for other in path.parent.iterdir() if other.name.lower() == name), None)
 
 
 def _contents(path: Path) -> tuple[bytes, bytes]:
@@ -190,13 +193,13 @@ def _resampled(times_s: NDArray[np.float64], waves: Samples, sample_rate: float)
     Straight lines would lose 1.6% of the power at 1 kHz, and a change of rate would look like a switching.
     """
     usable, done = np.diff(times_s) < _LONGEST_STEP_S, 0
-    for first, last in np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2).tolist():
+    for first, last in true_runs(usable):
         ticks = range(round(times_s[first] * sample_rate), round(times_s[last] * sample_rate) + 1)
         for start in ticks[::_BLOCK_SAMPLES] if last - first >= 3 else ():
             at_s = np.arange(start, min(start + _BLOCK_SAMPLES, ticks.stop)) / sample_rate
             near = np.clip(times_s.searchsorted(at_s) - 2, first, last - 3) + np.arange(4)[:, None]
             near_s, values = times_s[near], np.zeros((len(waves), len(at_s)), np.float32)
-            for own in range(4):
+            for own in range(4):  # Lagrange's form.
                 others_s = np.delete(near_s, own, axis=0)
                 values += waves[:, near[own]] * ((at_s - others_s) / (near_s[own] - others_s)).prod(axis=0)
             yield max(start - done, 0) / sample_rate, values

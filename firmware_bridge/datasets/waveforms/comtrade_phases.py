@@ -1,4 +1,8 @@
-"""Which of a COMTRADE record's channels are the voltage and the current of each phase."""
+"""Which of a COMTRADE record's channels are the voltage and the current of each phase.
+
+The phase comes from a channel's phase field or, if that is blank, from a name such as `VA`, `I_L2` or `Phase C`.
+Neutral currents and voltages between phases are left out. One voltage with three currents is read as `wiring=three`.
+"""
 
 import logging
 import re
@@ -55,28 +59,34 @@ def layout_of(spec: Spec, channels: Sequence[Analog]) -> Layout:
         return _as_named(spec, channels, found)
     voltages, currents = ([each for each in channels if each.is_voltage == kind] for kind in (True, False))
     phases = _COLOURS if any(each.mark == "Y" for each in channels) else _PHASES
-    volts, amps = (
-        {phases[each.mark]: each for each in reversed(kind) if each.mark in phases} for kind in (voltages, currents)
-    )
+    # By phase. Where several channels share one, the first counts.
+    volts = {phases[each.mark]: each for each in reversed(voltages) if each.mark in phases}
+    amps = {phases[each.mark]: each for each in reversed(currents) if each.mark in phases}
     if len(volts) == 1 and len(amps) == MAX_LEGS:
-        ((measured, voltage),) = volts.items()
-        pairs = [(voltage, amps[phase], 120 * ((phase - measured) % 3)) for phase in sorted(amps)]
+        ((measured, shared),) = volts.items()
+        pairs = [(shared, amps[phase], 120 * ((phase - measured) % 3)) for phase in sorted(amps)]
     else:
         pairs = [(volts[phase], amps[phase], 0) for phase in sorted(volts.keys() & amps.keys())]
     if not pairs:
-        lone = [[each for each in kind if each.mark != "-" or len(kind) == 1] for kind in (voltages, currents)]
-        if len(lone[0]) != 1 or len(lone[1]) != 1 or (volts and amps and len(channels) > 2):
+        voltage, current = _sole(voltages), _sole(currents)
+        if not (voltage and current) or (volts and amps and len(channels) > 2):
             raise DataError(
                 f"{spec} needs a channel in V and one in A on the same phase; it has {found}. To pair them "
                 "yourself, add ,voltage=NAME+NAME,current=NAME+NAME to the file's name"
             )
-        pairs = [(lone[0][0], lone[1][0], 0)]
+        pairs = [(voltage, current, 0)]
     used = [current for _, current, _ in pairs]
     if unread := [each.name for each in currents if each.mark != "-" and each not in used]:
-        mend = "name the channels after the file, as in ,voltage=VA,current=IA+IB,wiring=split"
-        log.warning("%s: %s left out; to read more, %s", spec, ", ".join(unread[:12]), mend)
+        fix = "name the channels after the file, as in ,voltage=VA,current=IA+IB,wiring=split"
+        log.warning("%s: %s left out; to read more, %s", spec, ", ".join(unread[:12]), fix)
     legs = (Clamp(f"leg {at + 1}", v.number, i.number, lag_deg) for at, (v, i, lag_deg) in enumerate(pairs))
     return Layout(tuple(legs), net=spec.layout.net)
+
+
+def _sole(channels: Sequence[Analog]) -> Analog | None:
+    """Return the only channel, or else the only one that may be a phase's."""
+    found = [each for each in channels if each.mark != "-" or len(channels) == 1]
+    return found[0] if len(found) == 1 else None
 
 
 def _as_named(spec: Spec, channels: Sequence[Analog], found: str) -> Layout:

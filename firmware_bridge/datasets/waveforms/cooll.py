@@ -11,7 +11,7 @@ import numpy as np
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Recording, RecordingSet, left_out_note, missing_note
 from firmware_bridge.core.samples import Block
-from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.text.table import TextTable
 from firmware_bridge.datasets.waveforms.audio import frames, opened
 
 _SCALES, _LABELS = "scaleFactors.txt", "appliances_and_action_delays.txt"
@@ -30,7 +30,7 @@ def read_cooll(folder: Path, files: Sequence[Path]) -> RecordingSet:
     named = {file.name.lower(): file for file in files}
     if absent := [name for name in (_SCALES, _LABELS) if name.lower() not in named]:
         raise DataError(f"{folder} has no {absent[0]}; download it with COOLL's recordings")
-    table = Table(named[_SCALES.lower()], lambda _: False)
+    table = TextTable(named[_SCALES.lower()], lambda _: False)
     if len(table.columns) != 2:
         raise DataError(f"{table.path} must have two numbers on each line; download it again")
     scales = np.concatenate([rows.matrix([0, 1]) for rows in table.chunks()])

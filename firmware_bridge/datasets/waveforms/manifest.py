@@ -1,4 +1,7 @@
-"""Recordings that a `recordings.csv` lists."""
+"""A user's own recordings, with the labels and the scales that a `recordings.csv` lists for them.
+
+Each row names an audio file, a COMTRADE record or a text file, which goes to that format's reader.
+"""
 
 import math
 import re
@@ -8,8 +11,7 @@ from pathlib import Path
 
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Recording, RecordingSet, missing_note
-from firmware_bridge.datasets.text.rows import Rows
-from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.text.table import Rows, TextTable
 from firmware_bridge.datasets.waveforms import audio, comtrade
 from firmware_bridge.datasets.waveforms.samples import open_samples, read_samples
 
@@ -17,9 +19,8 @@ NAME = "recordings.csv"
 _LARGEST_BYTES = 1 << 28
 _LEVELS = 3
 # Each option's column. People keep notes, such as an appliance's rating, under the options' own names.
-_WIRING = {name: f"{name}_channel" for name in ("voltage", "current", "solar", "battery")} | {
-    "wiring": "channel_wiring"
-}
+_WIRING = {name: f"{name}_channel" for name in ("voltage", "current", "solar", "battery")}
+_WIRING["wiring"] = "channel_wiring"
 
 
 def is_header(keys: Sequence[str]) -> bool:
@@ -57,7 +58,7 @@ def read_manifest(listing: Path) -> RecordingSet:
 
 
 def _entries(listing: Path) -> Iterator[tuple[str, Rows, int]]:
-    table = Table(listing, is_header)
+    table = TextTable(listing, is_header)
     if (column := table.find("file", "filename")) is None:
         raise DataError(f"{listing} has no column named file; its first row must name the columns")
     for rows in table.chunks(_LARGEST_BYTES):

@@ -38,7 +38,8 @@ def read_plaid(folder: Path, files: Sequence[Path]) -> RecordingSet:
                 missing.append(f"{number}.csv")
             elif here[number] not in recordings:
                 name = here[number].relative_to(folder).as_posix()
-                recordings[here[number]] = _described(_lazy(here[number], name), entry, listing)
+                recording = Recording(name, PLAID_RATE, partial(_blocks, here[number]))
+                recordings[here[number]] = _described(recording, entry, listing)
     if not recordings:
         raise DataError(f"{folder} has PLAID's metadata but none of its {len(missing):,} recordings; download them")
     notes = missing_note(missing, len(missing) + len(recordings))
@@ -66,10 +67,6 @@ def _belongs(file: Path, listing: Path) -> bool:
     return folder == release or not folder or (not release and folder == "2014")
 
 
-def _lazy(path: Path, name: str) -> Recording:
-    return Recording(name, PLAID_RATE, partial(_blocks, path))
-
-
 def _blocks(path: Path) -> Iterator[Block]:
     return read_samples(open_samples(path), path.name)[0].blocks()
 
@@ -87,7 +84,7 @@ def _entries(listing: Path) -> list[tuple[int, Mapping[str, Any]]]:
 
 def _described(recording: Recording, entry: Mapping[str, Any], listing: Path) -> Recording:
     try:
-        # The names of houses repeat between the campaigns.
+        # The names of houses repeat between the years of collection.
         house = f"{entry['header']['collection_time']}/{entry['location']}".replace(", ", "-")
         if "appliances" in entry:
             marks = (mark for appliance in entry["appliances"] for mark in _marks(appliance))

@@ -1,4 +1,8 @@
-"""Waveforms in text files, a row a sample, as PLAID, oscilloscopes and loggers save them."""
+"""Waveforms in text files, a row a sample, as PLAID, oscilloscopes and loggers save them.
+
+`scope` says what each column is. Here the columns are paired into phases and the rate is found, from a column of times
+or from the lines above the header. The rate is accepted only if it puts the mains between 42 and 68 Hz.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,14 +15,12 @@ from firmware_bridge.capture.layout import MAX_LEGS
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import Recording
 from firmware_bridge.core.samples import Block, Leg
-from firmware_bridge.datasets.text.cells import readings
+from firmware_bridge.datasets.text.cells import CLOCK, is_dated, parse_number
 from firmware_bridge.datasets.text.headings import column_key
-from firmware_bridge.datasets.text.preamble import CLOCK, is_dated
-from firmware_bridge.datasets.text.rows import Numbers, Rows
-from firmware_bridge.datasets.text.table import Table
+from firmware_bridge.datasets.text.table import Numbers, Rows, TextTable
 from firmware_bridge.datasets.text.times import TimeReader
 from firmware_bridge.datasets.waveforms import scope
-from firmware_bridge.datasets.waveforms.scope import Channel
+from firmware_bridge.datasets.waveforms.scope import SampleColumn
 
 PLAID_RATE = 30_000.0
 _SLOWEST_RATE = 100.0
@@ -34,7 +36,7 @@ def is_samples_header(keys: Sequence[str]) -> bool:
     return bool(_VOLTAGE & set(keys) and _CURRENT & set(keys)) or any(map(scope.is_channel_name, keys))
 
 
-def holds_samples(table: Table) -> bool:
+def holds_samples(table: TextTable) -> bool:
     """Whether a table is a waveform, and not readings: its rows are moments apart, or its voltage alternates."""
     if not table.columns:
         return False
@@ -48,18 +50,18 @@ def holds_samples(table: Table) -> bool:
     if any(_alternates(rows, each) for each in channels if each.quantity != "time"):
         return any(each.quantity in ("voltage", "current") for each in channels) or _are_moments_apart(rows, channels)
     quantities = {each.quantity for each in channels}
-    return {"voltage", "current"} <= quantities and (
-        quantities <= {"voltage", "current"} or _are_moments_apart(rows, channels)
-    )
+    if not {"voltage", "current"} <= quantities:
+        return False
+    return len(quantities) == 2 or _are_moments_apart(rows, channels)
 
 
-def open_samples(path: Path) -> Table:
+def open_samples(path: Path) -> TextTable:
     """Return the table of a file that is known to be a waveform."""
-    return Table(path, is_samples_header, by_content=True)
+    return TextTable(path, is_samples_header, by_content=True)
 
 
 def read_samples(
-    table: Table,
+    table: TextTable,
     name: str,
     scales: tuple[float, float] | None = None,
     sample_rate: float | None = None,
@@ -99,10 +101,12 @@ def read_samples(
             gaps = np.abs(steps_s) > timing.longest_step_s
             starts = sorted({0, *np.flatnonzero(gaps).tolist()})
             for start, end in zip(starts, [*starts[1:], len(gaps)], strict=True):
-                yield Block.of(block[start:end].legs, lost_s=abs(float(steps_s[start])) * bool(gaps[start]))
+                yield Block.of(block[start:end].legs, lost_s=abs(float(steps_s[start])) if gaps[start] else 0.0)
 
     read = ", ".join(f"volts from {_titled(v)} and amps from {_titled(i)}" for v, i in pairs)
-    notes = [f"{name}: read {read}, at {timing.rate:,.6g} samples a second."] * any(table.columns)
+    notes = []
+    if any(table.columns):
+        notes.append(f"{name}: read {read}, at {timing.rate:,.6g} samples a second.")
     if not scales and (in_volts := [i.name for _, i in pairs if i.unit and i.unit.quantity == "voltage"]):
         notes.append(f"{name}: {in_volts[0]} is in volts, and each is taken as an amp. {_SCALE_IT}")
     if any(table.columns) and 0 < (rms := float(volts.std())) < _LOWEST_MAINS_V:
@@ -119,7 +123,9 @@ class _Timing:
     longest_step_s: float = np.inf
 
 
-def _pairs(table: Table, channels: list[Channel], names: Sequence[str], scaled: bool) -> list[tuple[Channel, Channel]]:
+def _pairs(
+    table: TextTable, channels: list[SampleColumn], names: Sequence[str], scaled: bool
+) -> list[tuple[SampleColumn, SampleColumn]]:
     """Return the voltage and the current of each phase."""
     if table.columns == ("", ""):
         return [(channels[1], channels[0])]
@@ -144,11 +150,11 @@ def _pairs(table: Table, channels: list[Channel], names: Sequence[str], scaled: 
     return list(zip(voltages, currents, strict=True))
 
 
-def _titled(channel: Channel) -> str:
+def _titled(channel: SampleColumn) -> str:
     return f"{channel.name} ({channel.unit.symbol})" if channel.unit else channel.name
 
 
-def _timing(table: Table, first: Rows, time: Channel | None, volts: Numbers) -> _Timing:
+def _timing(table: TextTable, first: Rows, time: SampleColumn | None, volts: Numbers) -> _Timing:
     """Return the rate that the file gives. The mains' own frequency shows whether it was understood."""
     cycle, stated = _samples_a_cycle(volts), scope.stated_rate(table)
     ways = [_Timing(stated)] if stated else []
@@ -157,8 +163,9 @@ def _timing(table: Table, first: Rows, time: Channel | None, volts: Numbers) -> 
         times = first.numbers(time.column) if is_number else _stamps_s(first, time.column)
         step, longest = _step(times, table)
         units_s = [time.unit.factor] if time.unit else [1.0, 1e-3, 1e-6, 1e-9]
-        ways[:0] = [_Timing(1 / (step * s), time.column if is_number else None, s, longest * s) for s in units_s]
-        ways = ways if time.unit or not stated else [ways[-1], *ways[:-1]]
+        column = time.column if is_number else None
+        timed = [_Timing(1 / (step * unit_s), column, unit_s, longest * unit_s) for unit_s in units_s]
+        ways = timed + ways if time.unit else ways + timed  # A stated rate is surer than a guess at the unit.
     ways = ways or [_Timing(PLAID_RATE)]
     if cycle is None or not any(table.columns):
         return ways[0]
@@ -171,7 +178,7 @@ def _timing(table: Table, first: Rows, time: Channel | None, volts: Numbers) -> 
     )
 
 
-def _step(times: Numbers, table: Table) -> tuple[float, float]:
+def _step(times: Numbers, table: TextTable) -> tuple[float, float]:
     """Return the time between samples, and the longest step that is no gap. Times may be rounded coarsely."""
     ticks = np.flatnonzero(np.diff(times)) + 1
     ticks = np.r_[0, ticks] if len(ticks) == len(times) - 1 or len(ticks) < 2 else ticks
@@ -185,29 +192,27 @@ def _step(times: Numbers, table: Table) -> tuple[float, float]:
 
 def _stamps_s(rows: Rows, column: int) -> Numbers:
     """Only the steps matter, so a time of day needs no date, and either order of day and month will do."""
-    cells = rows.text(column)
+    clocks = [cell[found.start() :] if (found := CLOCK.search(cell)) else cell for cell in rows.text(column)]
     reader = TimeReader("", timezone.utc)
-    reader.read(
-        rows, [f"2000-01-01 {cell[found.start() :] if (found := CLOCK.search(cell)) else cell}" for cell in cells]
-    )
+    reader.read(rows, [f"2000-01-01 {clock}" for clock in clocks])
     return reader.seconds()[0]
 
 
 def _samples_a_cycle(volts: Numbers) -> float | None:
     """Return the length of the voltage's cycle, or None if it has no steady one."""
     swing = volts - volts.mean()
-    far = np.flatnonzero(np.abs(swing) > 0.7 * swing.std())
+    far = np.flatnonzero(np.abs(swing) > 0.7 * swing.std())  # Noise near zero would cross it many times.
     lengths = np.diff(far[1:][np.diff(np.sign(swing[far])) > 0])
     steady = len(lengths) >= 2 and lengths.min() >= 4 and np.ptp(lengths) <= max(2, 0.1 * lengths.mean())
     return float(lengths.mean()) if steady else None
 
 
-def _alternates(rows: Rows, channel: Channel) -> bool:
+def _alternates(rows: Rows, channel: SampleColumn) -> bool:
     values = rows.amounts(channel.column)[0]
     return bool((np.abs(values) < 1e20).all() and abs(values.mean()) < 0.5 * values.std() and _samples_a_cycle(values))
 
 
-def _are_moments_apart(rows: Rows, channels: list[Channel]) -> bool:
+def _are_moments_apart(rows: Rows, channels: list[SampleColumn]) -> bool:
     time = next((each for each in channels if each.quantity == "time"), None)
     if time is None:
         return not any(_is_time_of_reading(rows.word(0, each.column)) for each in channels)
@@ -218,4 +223,4 @@ def _are_moments_apart(rows: Rows, channels: list[Channel]) -> bool:
 
 
 def _is_time_of_reading(cell: str) -> bool:
-    return is_dated(cell) or any(value > 1e8 for value in readings(cell).values())
+    return is_dated(cell) or any(value > 1e8 for value in parse_number(cell).values())

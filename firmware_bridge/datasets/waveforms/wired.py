@@ -8,7 +8,7 @@ import numpy as np
 from firmware_bridge.capture.calibration import Calibration, calibrated
 from firmware_bridge.capture.layout import Layout
 from firmware_bridge.core.recorded import Recording
-from firmware_bridge.core.samples import Block, Samples
+from firmware_bridge.core.samples import Block, Samples, true_runs
 
 Part = tuple[float, Samples]
 """Seconds that are missing, then channels × samples in the order of `Layout.channels`. NaN is a lost sample."""
@@ -30,8 +30,8 @@ def wired(
         lost_s = 0.0
         for missing_s, rows in parts():
             lost_s, end = lost_s + missing_s, 0
-            present = np.isfinite(rows).all(axis=0)
-            for start, stop in np.flatnonzero(np.diff(present, prepend=False, append=False)).reshape(-1, 2).tolist():
+            present = np.asarray(np.isfinite(rows).all(axis=0))
+            for start, stop in true_runs(present):
                 yield layout.block(list(rows[:, start:stop]), lost_s + (start - end) / sample_rate)
                 lost_s, end = 0.0, stop
             lost_s += (rows.shape[1] - end) / sample_rate

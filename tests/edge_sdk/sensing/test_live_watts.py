@@ -14,6 +14,8 @@ from edge_sdk.sensing.live_watts import TOTAL, Feeds, examine_feed, feed_hints
 from edge_sdk.sensing.sources import source_faults
 from tests.fleet_bench import plain_mosquitto
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def home(tmp_path):

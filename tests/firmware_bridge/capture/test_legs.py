@@ -5,12 +5,11 @@ import pytest
 import soundfile
 
 from firmware_bridge import open_dataset
-from firmware_bridge.capture.calibration import Calibration, Corrector
-from firmware_bridge.capture.known_load import KnownLoad, measure_load
+from firmware_bridge.capture.calibration import Calibration, Corrector, with_lagging_voltages
+from firmware_bridge.capture.known_load import KnownLoad, measure_clamps
 from firmware_bridge.capture.live import open_source
 from firmware_bridge.capture.recorder import Recorder
 from firmware_bridge.capture.spec import Spec
-from firmware_bridge.capture.turning import turned
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.samples import Block, Leg
 from firmware_bridge.datasets.waveforms.audio import read_audio
@@ -47,7 +46,7 @@ def test_each_clamp_is_read_against_the_voltage_of_its_own_wire(tmp_path, angles
 def test_a_turned_voltage_follows_the_mains_frequency_in_blocks_of_any_size(hz, size):
     rows = supply(*[power((1.05, 0), rate=8000)] * 3, rate=8000, hz=hz).T.astype("f4")
     whole = Block.of([Leg(rows[0], current) for current in rows[3:]], lost_s=0.25)
-    parts = list(turned((whole[at : at + size] for at in range(0, 8400, size)), [0, 120, 240], 8000))
+    parts = list(with_lagging_voltages((whole[at : at + size] for at in range(0, 8400, size)), [0, 120, 240], 8000))
     got = Block.joined(parts).rows()
     assert got.shape[1] > 8400 - 800 and sum(part.lost_s for part in parts) == 0.25
     np.testing.assert_allclose(got[0::2], rows[:3, : got.shape[1]], atol=0.002)
@@ -94,8 +93,9 @@ def test_mono_saved_as_stereo_is_refused(tmp_path):
         read_audio(path, "", (500, 40))
 
 
-def test_the_calls_for_one_clamp_still_answer_for_the_first(tmp_path):
+def test_a_known_load_gives_the_true_scales(tmp_path):
     name = pcm_file(tmp_path, supply(power((3, 50), (3, 2050), (3, 50))), "", 2000)
-    measured = measure_load(open_source(name), KnownLoad(2000, 230), print, 60).calibration
-    scales = Spec.parse(f"{name},{SCALES}").scales
-    assert (measured.volts_full_scale, measured.amps_full_scale) == pytest.approx(scales, rel=0.001)
+    [(_, measured)] = measure_clamps(open_source(name), KnownLoad(2000, 230), print, 60, [0])
+    found, true = measured.calibration, Spec.parse(f"{name},{SCALES}").calibration
+    assert found.volts_full_scale == pytest.approx(true.volts_full_scale, rel=0.001)
+    assert found.amps_full_scale == pytest.approx(true.amps_full_scale, rel=0.001)

@@ -57,6 +57,7 @@ def test_stated_scales_give_volts_and_amps(tmp_path):
     np.testing.assert_allclose(received / [VOLTS, AMPS], samples, atol=2**-15)
 
 
+@pytest.mark.slow
 def test_a_named_pipe_outlives_a_writer_that_died_in_mid_sample(fifo):
     with open_source(f"pcm:{fifo}") as source:
         blocks = source.blocks()

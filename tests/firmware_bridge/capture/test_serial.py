@@ -144,6 +144,7 @@ def test_a_board_that_restarts_is_a_short_gap(port):
     assert list(found) == [200] and found[200] < 30
 
 
+@pytest.mark.slow
 def test_capture_resumes_after_the_port_is_unplugged(port):
     port.plug(frame(0, s16([[0.25, 0]])))
     with open_source(port.spec) as source:
@@ -181,6 +182,7 @@ def test_a_second_reader_is_refused(port):
         (frame(0, bytes(4), millihertz=8000), "in millihertz"),
     ],
 )
+@pytest.mark.slow
 def test_a_port_that_cannot_be_used_says_why(port, monkeypatch, greeting, cause):
     monkeypatch.setattr(live, "SILENCE_S", 3 if greeting else 0.2)
     port.plug(greeting)

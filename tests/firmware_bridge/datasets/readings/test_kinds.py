@@ -71,8 +71,8 @@ def test_weekly_meter_readings_give_totals(tmp_path):
 
 
 @given(st.lists(st.tuples(st.integers(5, 2000), st.integers(50, 3000)), min_size=8, max_size=40))
-def test_a_counter_read_at_any_times_keeps_its_energy(tmp_path_factory, stretches):
-    seconds, watts = np.array(stretches).T
+def test_a_counter_read_at_any_times_keeps_its_energy(tmp_path_factory, intervals):
+    seconds, watts = np.array(intervals).T
     rows = zip([0, *np.cumsum(seconds).tolist()], 1e5 + np.r_[0, np.cumsum(seconds * watts)] / 3600, strict=True)
     series, _ = read(tmp_path_factory.mktemp("counter"), "time,Wh", rows)
     assert kwh(series) == pytest.approx(seconds @ watts / 3.6e6, rel=1e-4)

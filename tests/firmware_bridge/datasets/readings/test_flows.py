@@ -7,7 +7,7 @@ from edge_sdk import Meter
 from edge_sdk.io.store.meter import MeterStore
 from firmware_bridge.datasets import open_dataset
 from firmware_bridge.datasets.selection import Selection
-from tests.firmware_bridge.datasets.test_kinds import days, kwh, write
+from tests.firmware_bridge.datasets.readings.test_kinds import days, kwh, write
 
 MINUTES = np.arange(2 * 1440)
 USED_W = 200 + 2400.0 * (MINUTES % 170 < 20)

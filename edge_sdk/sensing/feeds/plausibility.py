@@ -1,6 +1,6 @@
 """Whether a device's numbers are a house's watts, by the rules and the words that a file's are held to.
 
-A file is judged whole. A device is judged at each report, on its latest ones.
+A file is judged whole. A device is judged at each report, on its latest 120.
 """
 
 import math
@@ -56,13 +56,13 @@ def _named(name: str) -> Scale:
     return Scale(1.0, is_known=False, says_power=said.says_power)
 
 
-class Recent:
-    """One topic's latest believed readings, against which the next is judged."""
+class SpikeFilter:
+    """One topic's latest accepted readings, against which the next is judged."""
 
     def __init__(self) -> None:
         self._watts: deque[float] = deque(maxlen=_WINDOW)
 
-    def believed(self, watts: float) -> float:
+    def filtered(self, watts: float) -> float:
         """Return the reading, with its sign back if a register lost it, or NaN if it is impossible."""
         if abs(watts) >= plausible.SMALLEST_WRAPPED_W:
             window = plausible.signed(np.array([*self._watts, watts]))
@@ -74,12 +74,12 @@ class Recent:
         return watts
 
 
-class Belief:
+class TotalCheck:
     """Judges a house's total. While `objection` is not empty, the total counts as unknown."""
 
     def __init__(self) -> None:
         self.objection = ""
-        """The rest of a sentence about the topic: what is wrong, and the mend."""
+        """The rest of a sentence about the topic: what is wrong, and the fix."""
         self._times_s: deque[float] = deque(maxlen=_WINDOW)
         self._watts: deque[float] = deque(maxlen=_WINDOW)
         self._has_fallen = self._was_a_house = self._changed_unit = self._has_imported = False
@@ -98,9 +98,9 @@ class Belief:
             self.objection = "has been negative for longer than a house can export; put - before the topic to turn it"
 
     def doubts(self) -> list[str]:
-        """Return what may be wrong with readings that are believed for now."""
+        """Return what may be wrong with readings that are accepted for now."""
         turn = "every reading is negative; unless the house is exporting, put - before the topic to turn the sign"
-        return [turn] * (self._only_exports() and not self.objection)
+        return [turn] if self._only_exports() and not self.objection else []
 
     def _only_exports(self) -> bool:
         return not self._has_imported and plausible.only_exports(np.array(self._watts))

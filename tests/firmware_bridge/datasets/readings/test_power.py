@@ -106,6 +106,7 @@ def test_redds_two_mains_are_added(tmp_path):
     assert "apparent power" in redd.notes[1]
 
 
+@pytest.mark.slow
 def test_memory_is_linear_in_the_file(tmp_path):
     peaks = []
     for minutes in (50_000, 200_000):
@@ -116,3 +117,15 @@ def test_memory_is_linear_in_the_file(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 4.5 * peaks[0] and peaks[1] < 5 * path.stat().st_size
+
+
+def test_cells_with_units_are_read_among_missing_ones(tmp_path):
+    cells = ["100.5 W", "1.25 kW", "unavailable", "0 W", "42W", "2 kW", "", "8 W"]
+    text = "time,power\n" + "".join(f"{time.isoformat()},{cell}\n" for time, cell in zip(TIMES, cells, strict=True))
+    np.testing.assert_array_equal(read(tmp_path, text).aggregate_w, [100.5, 1250, np.nan, 0, 42, 2000, np.nan, 8])
+
+
+def test_the_first_wrong_time_is_named_whatever_its_layout(tmp_path):
+    times = ["13/03/2024 9:00", "13/03/2024 10:00", "13/03/2024 11:61", "13/03/2024 9:75"]
+    with pytest.raises(DataError, match="line 4: '13/03/2024 11:61' has no such time of day"):
+        read(tmp_path, "time,power\n" + "".join(f"{time},100\n" for time in times))
