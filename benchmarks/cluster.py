@@ -27,9 +27,10 @@ from coordinator.config.distill import DistillSettings
 from coordinator.config.settings import FleetSettings, Rules
 from coordinator.research.simulation.fleet import SimulatedMeter
 from coordinator.research.simulation.swarm import Swarm, workers
-from coordinator.service.broker.addresses import Brokerage, invite
+from coordinator.service.broker.addresses import BrokerRecord, invite
 from coordinator.service.broker.cluster import NODES, PORTS_A_NODE, write_cluster
-from coordinator.service.process import Driver, Service
+from coordinator.service.driver import NodeDriver
+from coordinator.service.process import Service
 from coordinator.store import FleetStore
 from coordinator.summing.secure_sum import DONE, VECTORS, SecureSum
 from edge_sdk.core.arrays import Arrays
@@ -76,14 +77,14 @@ def run(meters: int = 10_000, cohort: int = 1000, rest_s: float = _REST_S) -> di
         with closing(FleetStore(folder)) as store, store.db.transaction():
             files = write_cluster(store, folder / "nats", ["127.0.0.1"], port, "127.0.0.1")
             enrolled = [(_enrolled(store), number < cohort) for number in range(meters)]
-            urls = Brokerage.load(store).url
+            urls = BrokerRecord.load(store).url
         pipes = stack.enter_context(workers(_work, enrolled))  # First, as it raises the limit on open files.
         ports = range(port, port + NODES * PORTS_A_NODE, PORTS_A_NODE)
         nodes = {each: stack.enter_context(nats_node(file, each)) for each, file in zip(ports, files, strict=True)}
         trial, stop = _Trial(meters, cohort, rest_s, nodes, pipes), threading.Event()
         script = trial.script()
 
-        def watch(driver: Driver, connection: Connection) -> None:
+        def watch(driver: NodeDriver, connection: Connection) -> None:
             trial.driver, trial.connection = driver, connection
             if next(script, stop) is stop:
                 stop.set()
@@ -102,7 +103,7 @@ class _Trial:
     nodes: Mapping[int, Popen[bytes]]
     """By port."""
     pipes: Sequence[Pipe]
-    driver: Driver = field(init=False)
+    driver: NodeDriver = field(init=False)
     connection: Connection = field(init=False)
     figures: dict[str, Any] = field(init=False)
 

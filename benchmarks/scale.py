@@ -16,7 +16,7 @@ from coordinator.config.settings import FleetSettings, Rules
 from coordinator.service.broker.addresses import coordinator_connection, invite, place_outside
 from coordinator.service.broker.embedded import free_port
 from coordinator.service.broker.mosquitto import CONFIGURATION, refresh, write_configuration
-from coordinator.service.process import Driver
+from coordinator.service.driver import NodeDriver
 from coordinator.store import FleetStore
 from coordinator.store.rounds import RoundEntry
 from coordinator.summing.secure_sum import VECTORS
@@ -61,7 +61,7 @@ def _measure(meters: int) -> dict[str, float]:
         source = ("--source", "simulated:2", "--signature", "harmonics")
         stack.enter_context(running("fedcoord", "simulate", Path(folder, "invites"), *source))
         connection = stack.enter_context(coordinator_connection(store, place_outside(store, url)))
-        driver, ended, deadline_s = Driver(store, settings), list[RoundEntry](), time.monotonic() + _PATIENCE_S
+        driver, ended, deadline_s = NodeDriver(store, settings), list[RoundEntry](), time.monotonic() + _PATIENCE_S
         store.rounds.on_end = ended.append
 
         def until(done: Callable[[], object]) -> None:

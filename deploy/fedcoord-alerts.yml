@@ -3,11 +3,13 @@ groups:
   - name: fedcoord
     rules:
       - alert: FleetNotServed
-        expr: fedcoord_up == 0 or up{job="fedcoord"} == 0 or absent(up{job="fedcoord"})
+        expr: >-
+          (fedcoord_up == 0 unless fedcoord_standby == 1)
+          or up{job="fedcoord"} == 0 or absent(up{job="fedcoord"})
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The coordinator is stopped, cannot be scraped, or has lost its broker.
+          summary: A coordinator or its standby is stopped, cannot be scraped, or has lost its broker.
       - alert: AllMetersOffline
         expr: >-
           fedcoord_meters_online == 0 and fedcoord_up == 1

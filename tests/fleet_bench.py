@@ -137,3 +137,13 @@ def assert_no_home_is_isolated(views, meters):
     for pair in itertools.combinations(meters, 2):
         rest = matrix[:, [meter not in pair for meter, _ in parts]]
         assert np.linalg.matrix_rank(rest) == np.linalg.matrix_rank(matrix)
+
+
+def shared_rows(store):
+    """Return all that a standby must hold, read without the code that copies it."""
+    with store.db.transaction():
+        names = [name for (name,) in store.db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        rows = {name: set(store.db.execute(f"SELECT * FROM {name}")) for name in names}
+    rows["facts"] = {row for row in rows["facts"] if not row[0].startswith(("live", "page"))}
+    rows["sqlite_sequence"] = {row for row in rows["sqlite_sequence"] if row[0] != "changes"}
+    return {name: rows[name] for name in rows.keys() - {"changes", "replication"}}

@@ -20,6 +20,7 @@ main = Commands(
         "distill": "coordinator.cli.distill:distill",
         "broker-config": "coordinator.cli.broker_config:broker_config",
         "backup": "coordinator.cli.backup:backup",
+        "standby": "coordinator.cli.standby:standby",
         "simulate": "coordinator.cli.simulate:simulate",
         "experiment": "coordinator.cli.experiment:experiment",
     },

@@ -27,7 +27,7 @@ def broker_config(
 
     With --nats and a single host, three nodes run on that host, for a trial.
     """
-    from coordinator.service.broker.addresses import Brokerage
+    from coordinator.service.broker.addresses import BrokerRecord
     from coordinator.service.broker.cluster import write_cluster
     from coordinator.service.broker.folder import UNIT
     from coordinator.service.broker.mosquitto import CONFIGURATION, write_configuration
@@ -36,7 +36,7 @@ def broker_config(
     folder = out or state / ("nats" if nats else "mosquitto")
     hosts = [name.strip() for each in host for name in each.split(",")] or [bind or socket.gethostname()]
     with closing(FleetStore(state)) as store:
-        before = Brokerage.load(store)
+        before = BrokerRecord.load(store)
         if nats:
             starts = [
                 ["nats-server", "-c", str(each)] for each in write_cluster(store, folder, hosts, port, bind, user)
@@ -44,7 +44,7 @@ def broker_config(
         else:
             write_configuration(store, folder, hosts, port, bind, user)
             starts = [["mosquitto", "-c", str(folder / CONFIGURATION)]]
-        after = Brokerage.load(store)
+        after = BrokerRecord.load(store)
         stranded = store.roster.expected() if (before.url, before.on_nats) != (after.url, after.on_nats) else 0
     commands = [*starts, ["fedcoord", "serve", "--state", str(state), "--broker", after.url]]
     copy = " Copy each node's folder to the same path on its host." if nats and len(set(hosts)) > 1 else ""

@@ -35,7 +35,7 @@ def invite(state: Path, name: str, count: int, hours: float, broker: str | None,
         return
     with closing(FleetStore(state)) as store:
         deadline_s = time.monotonic() + _SERVE_STARTS_S
-        while not (broker or addresses.Brokerage.load(store).url):
+        while not (broker or addresses.BrokerRecord.load(store).url):
             if time.monotonic() > deadline_s:
                 click.echo(f"{state} has not been served yet, so this names the embedded broker.", err=True)
                 break
@@ -53,15 +53,15 @@ def invite(state: Path, name: str, count: int, hours: float, broker: str | None,
 @state_option
 def revoke(meter: str, state: Path) -> None:
     """Shut out a meter, or void an invite, by its id or name."""
-    from coordinator.service.broker.addresses import Brokerage
+    from coordinator.service.broker.addresses import BrokerRecord
     from coordinator.store import open_fleet
 
     with open_fleet(state) as store:
         member = store.roster.revoke(meter)
         click.echo(f"Revoked {member.id.hex()} {member.name}".rstrip() + ".")
         _tell_mosquitto(store)
-        if Brokerage.load(store).nats:
-            from coordinator.service.broker.revocations import tell_cluster
+        if BrokerRecord.load(store).nats:
+            from coordinator.service.broker.control import tell_cluster
 
             if not tell_cluster(store):
                 click.echo("No node of the cluster answered; `fedcoord serve` tells them once one does.", err=True)

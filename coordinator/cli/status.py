@@ -44,6 +44,7 @@ def status(state: Path, as_json: bool) -> None:
     )
     lines = {
         "Fleet": found["problem"] or f"served through {found['broker']}",
+        "Standby": "every change is logged for it before it is announced" * (found["role"] == "active"),
         "Page": found["page"],
         "Meters": f"{sum(meter['online'] for meter in meters)} online of {enrolled} enrolled"
         + ("" if meters else f"; `{found['invite_command']}` admits one"),

@@ -8,10 +8,11 @@ from dataclasses import asdict
 from statistics import median
 from typing import Any
 
-from coordinator.service.broker.addresses import Brokerage
+from coordinator.service.broker.addresses import BrokerRecord
 from coordinator.service.live import noted_meters
 from coordinator.store import FleetStore
 from coordinator.store.registry import SHIPPED_SCORES, Version
+from coordinator.store.replication import FOLLOWING, LOG_PROBLEM
 from coordinator.store.roster import LONGEST_NAME, Member
 from edge_sdk.io.store.database import in_use
 from firmware_bridge.core.errors import SettingError
@@ -39,9 +40,22 @@ def problem(store: FleetStore) -> str:
     live = store.db.get("live", {})
     if store.folder is None or not in_use(store.folder):
         return f"the coordinator is not running; start `{store.command('serve')}`"
+    if waiting := store.db.get(LOG_PROBLEM) or store.db.get(FOLLOWING):
+        return str(waiting)
     if time.time() - live.get("at_s", 0) > _STALE_S:
         return "the coordinator is starting, or has stalled; see its log"
     return str(live["problem"])
+
+
+def role(store: FleetStore) -> str:
+    """Return `single` in a fleet without a standby. With one: `active`, `standby` if it could take over, or `idle`."""
+    if (state := store.replication.state) is None:
+        return "single"
+    if store.folder is None or not in_use(store.folder) or store.db.get(LOG_PROBLEM):
+        return "idle"
+    if store.db.get(FOLLOWING):
+        return "standby"
+    return "active" if state.writable else "idle"
 
 
 def overview(store: FleetStore) -> dict[str, Any]:
@@ -56,8 +70,9 @@ def overview(store: FleetStore) -> dict[str, Any]:
     holding = Counter(meter[slot] for meter in online for slot in ("model", "student"))
     return {
         "fleet": store.fleet.hex(),
-        "broker": Brokerage.load(store).url,
+        "broker": BrokerRecord.load(store).url,
         "problem": trouble,
+        "role": role(store),
         "simulate_command": f"{store.command('invite')} --count 5 | fedcoord simulate -",
         "invite_command": store.command("invite"),
         "vocabulary_command": store.command("vocabulary"),

@@ -1,5 +1,6 @@
 """A coordinator's state folder."""
 
+import hmac
 import os
 import shlex
 from collections.abc import Iterable, Iterator
@@ -7,9 +8,12 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+import msgpack
+
 from coordinator.config.settings import FleetSettings
 from coordinator.store.migrations import USUAL_PROFILE, from_format_1
 from coordinator.store.registry import Registry
+from coordinator.store.replication import Replication
 from coordinator.store.roster import Roster
 from coordinator.store.rounds import RoundLog
 from coordinator.store.tracks import Tracks
@@ -44,6 +48,8 @@ class FleetStore:
         self.called_models: dict[tuple[str, int], list[BlobRef]] = {}
         """By method and lane: the models of a running round, which another lane may replace meanwhile."""
         self.db = Database(None if folder is None else folder / FLEET_FILE, FLEET_FORMAT, {1: from_format_1})
+        self.db.execute("PRAGMA recursive_triggers = ON")  # So that a standby hears of the row that REPLACE deletes.
+        self.replication = Replication(self.db)
         with self.db.transaction():
             if (kept := self.db.get("identity")) is None:
                 self.db.set("identity", kept := {"fleet": os.urandom(ID_BYTES), "seed": os.urandom(32)})
@@ -75,6 +81,15 @@ class FleetStore:
     @usual_profile.setter
     def usual_profile(self, profile: Profile) -> None:
         self.db.set(USUAL_PROFILE, asdict(profile))
+
+    def settings_unlike(self, settings: FleetSettings) -> list[str]:
+        """Return the names of the top-level settings in which these differ from those that `serve` last ran with."""
+        given = msgpack.unpackb(msgpack.packb(asdict(settings)))
+        return [name for name, value in self.db.get("settings", {}).items() if given.get(name) != value]
+
+    def derive_key(self, purpose: str) -> bytes:
+        """Return 32 secret bytes that every coordinator of this fleet can work out, and nobody else."""
+        return hmac.digest(self.db.get("identity")["seed"], purpose.encode(), "sha256")
 
     def adopt(self, settings: FleetSettings) -> None:
         """Make these the fleet's settings."""
@@ -113,8 +128,14 @@ class FleetStore:
             self.blobs.keep_only([*self.registry.blobs_in_use(), *self.tracks.blobs_in_use(), *called])
 
     def close(self) -> None:
-        """Close the store."""
-        self.db.close()
+        """Close the store. In a fleet that has a standby, first wait until what was written is safe there.
+
+        Raises:
+            StoreError: It has not reached the standby's log.
+        """
+        with closing(self.db):
+            if self.folder:
+                self.replication.confirm(self.folder)
 
 
 @contextmanager

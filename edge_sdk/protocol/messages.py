@@ -72,17 +72,6 @@ class Knock(Message):
 
 
 @dataclass(frozen=True)
-class Claim(Message):
-    """Coordinator, to any other with its keys: I serve this fleet. `rival` is the `run` of a claim that I answer."""
-
-    run: bytes
-    started_s: float
-    host: str
-    folder: str
-    rival: bytes = b""
-
-
-@dataclass(frozen=True)
 class SumMessage(Message):
     """Names one secure sum. `round` is random, and new for every attempt."""
 

@@ -1,53 +1,23 @@
 """A fleet on three real NATS nodes, as `fedcoord broker-config` writes them."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
-from benchmarks.processes import free_ports, nats_node, wait_for
+from benchmarks.processes import wait_for
 from coordinator.research.simulation.fleet import enrol
-from coordinator.service.broker import revocations
+from coordinator.service.broker import control
 from coordinator.service.broker.addresses import coordinator_connection, place_outside
 from edge_sdk import FleetClient, Meter, MeterStore, Profile, join
 from edge_sdk.fleet.membership import Limits, Membership
-from edge_sdk.fleet.standing import broker_of, connection_of
-from edge_sdk.io.mqtt import Connection
+from edge_sdk.fleet.standing import connection_of
 from edge_sdk.protocol.frames import topic
 from edge_sdk.protocol.invite import Invite
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 from tests.fleet_bench import cli
 
-
-class Cluster:
-    def __init__(self, site):
-        self.site, self.port = site, free_ports(9)
-        said = cli("fedcoord", "broker-config", "--nats", *self.state, "--port", self.port, "--bind", "127.0.0.1")
-        self.urls = said.partition("--broker ")[2].split()[0]
-        self.nodes = [self.start(number) for number in range(3)]
-
-    @property
-    def state(self):
-        return "--state", self.site.state
-
-    def start(self, number):
-        configuration = self.site.state / "nats" / f"node{number + 1}" / "nats.conf"
-        return self.site.enter_context(nats_node(configuration, self.port + 3 * number))
-
-    def kill(self, number):
-        self.nodes[number].kill()
-        self.nodes[number].wait()
-
-    def connect(self, invite, number, subscriptions=(), **changes):
-        """Log in with an invite's credentials, to one node alone."""
-        address = replace(broker_of(Membership(invite, b"")), port=self.port + 3 * number, others=(), **changes)
-        return self.site.enter_context(Connection(address, subscriptions, qos=0, spread_s=0.2))
-
-
-@pytest.fixture
-def cluster(site):
-    return Cluster(site)
+pytestmark = pytest.mark.slow
 
 
 def test_a_round_completes_after_the_coordinators_node_dies(site, cluster):
@@ -101,6 +71,6 @@ def test_each_meter_has_its_own_topics_until_it_is_revoked(site, cluster, monkey
     wait_for(lambda: "refused the connection: Not authorized" in late.problem)
 
     site.store.roster.revoke("flat-2")  # As if no node had answered the command.
-    monkeypatch.setattr(revocations, "_LOOK_EVERY_S", 0.1)
-    with revocations.keeping_current(site.state):
+    monkeypatch.setattr(control, "_LOOK_EVERY_S", 0.1)
+    with control.repeating_revocations(site.state):
         wait_for(lambda: "refused the connection" in neighbour.problem)

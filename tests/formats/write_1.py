@@ -224,7 +224,7 @@ def write_fleet(scratch):
     store.close()
     cli("fedcoord", "broker-config", "--state", "fleet", "--out", scratch / "mosquitto", "--host", "127.0.0.1")
     with closing(FleetStore(Path("fleet"))) as store:
-        addresses.Brokerage("mqtt://127.0.0.1:18830", 18830).save(store)
+        addresses.BrokerRecord("mqtt://127.0.0.1:18830", 18830).save(store)
     return answers
 
 

@@ -21,7 +21,7 @@ _KEEPALIVE_S, _SPREAD_S = 15, 0.5
 
 
 @dataclass(frozen=True)
-class Brokerage:
+class BrokerRecord:
     """What the store remembers of the broker."""
 
     url: str = ""
@@ -37,7 +37,7 @@ class Brokerage:
     """The `url` of the broker that `broker-config` wrote, kept while another is in use."""
 
     @classmethod
-    def load(cls, store: FleetStore) -> "Brokerage":
+    def load(cls, store: FleetStore) -> "BrokerRecord":
         """Return what the store holds."""
         kept = from_mapping(cls, store.db.get("broker", {}), strict=False)
         from_release = kept.mosquitto and not kept.written and kept.authority and kept.url.startswith("mqtts:")
@@ -48,6 +48,11 @@ class Brokerage:
         """Whether the cluster that `broker-config` wrote is the broker in use."""
         return self.nats and self.url == self.written
 
+    def is_own(self, address: BrokerAddress) -> bool:
+        """Whether an address is that of the broker that `broker-config` wrote, under any of its host's names."""
+        ports = {node.port for node in BrokerAddress.parse(self.written).nodes} if self.written else set()
+        return all(node.tls and node.port in ports and node.username in ("", COORDINATOR) for node in address.nodes)
+
     def save(self, store: FleetStore) -> None:
         """Keep it in the store."""
         store.db.set("broker", asdict(self))
@@ -56,7 +61,7 @@ class Brokerage:
 def place_embedded(store: FleetStore, listen: str | None) -> tuple[str, BrokerAddress]:
     """Return the host that the embedded broker binds, and the coordinator's way in."""
     with store.db.transaction():
-        kept = Brokerage.load(store)
+        kept = BrokerRecord.load(store)
         host, port = split_address(listen or LOOPBACK, kept.embedded_port)
         port = port or free_port(DEFAULT_PORT)
         everywhere = host in ("0.0.0.0", "::")
@@ -68,10 +73,8 @@ def place_embedded(store: FleetStore, listen: str | None) -> tuple[str, BrokerAd
 
 def place_outside(store: FleetStore, url: str) -> BrokerAddress:
     """Return the coordinator's way in to a broker, or a cluster, that runs by itself."""
-    address, kept = BrokerAddress.parse(url), Brokerage.load(store)
-    # Meters know our own broker by its public names, whatever the coordinator calls it.
-    ports = {node.port for node in BrokerAddress.parse(kept.written).nodes} if kept.written else set()
-    if all(node.tls and node.port in ports and node.username in ("", COORDINATOR) for node in address.nodes):
+    address, kept = BrokerAddress.parse(url), BrokerRecord.load(store)
+    if kept.is_own(address):  # Meters know it by its public names, whatever the coordinator calls it.
         kept = replace(kept, url=kept.written, authority=store.db.get("authority")[0])
     else:
         kept = replace(kept, url=address.urls, authority="")
@@ -92,7 +95,7 @@ def invite(store: FleetStore, name: str = "", valid_s: float = 7 * 86_400, url: 
     """Issue an invite. `url` replaces the broker's addresses, and may hold credentials of its own."""
     if url is not None:
         BrokerAddress.parse(url)
-    elif not Brokerage.load(store).url:
+    elif not BrokerRecord.load(store).url:
         place_embedded(store, None)
     return _invite_for(store, *store.roster.invite(name, valid_s), url)
 
@@ -106,7 +109,7 @@ def renewed(store: FleetStore, meter: str, url: str | None = None) -> Invite:
     member = store.roster.get(bytes.fromhex(meter)) if re.fullmatch("(?i)([0-9a-f]{2})+", meter) else None
     if member is None or member.standing != "enrolled":
         raise SettingError(f"no meter that has joined has the id {meter!r}; give an id from `fedcoord meters`")
-    BrokerAddress.parse(url or Brokerage.load(store).url)
+    BrokerAddress.parse(url or BrokerRecord.load(store).url)
     return _invite_for(store, member, b"", url)
 
 
@@ -123,7 +126,7 @@ def named_host(host: str) -> str:
 
 
 def _invite_for(store: FleetStore, member: Member, secret: bytes, url: str | None) -> Invite:
-    kept = Brokerage.load(store)
+    kept = BrokerRecord.load(store)
     urls = split_urls(url or kept.url)
     if "@" in urls[0]:  # The nodes without credentials share the first one's, whichever comes first from here on.
         login = urls[0].partition("://")[2].rpartition("@")[0]

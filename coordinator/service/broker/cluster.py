@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from coordinator.service.broker.addresses import Brokerage, named_host
+from coordinator.service.broker.addresses import BrokerRecord, named_host
 from coordinator.service.broker.certificates import fleet_authority, new_server
 from coordinator.service.broker.folder import UNIT, account_for, require_plain, unit, write_folder
 from coordinator.service.broker.tokens import Tokens
@@ -50,8 +50,8 @@ cluster {{
   routes: [{routes}]
 }}
 
-# NATS keeps its MQTT sessions here. No frame is stored.
-jetstream {{ store_dir: "{folder}/data", max_memory_store: 256MB, max_file_store: 1GB }}
+# NATS keeps its MQTT sessions here, and the sealed log of a standby. No frame is stored.
+jetstream {{ store_dir: "{folder}/data", max_memory_store: 256MB, max_file_store: 50GB }}
 
 operator: "{operator}"
 system_account: {system}
@@ -94,7 +94,7 @@ def write_cluster(
             "system": tokens.system.public,
             "system_token": tokens.system_account(),
             "account": tokens.account.public,
-            "account_token": tokens.fleet_account(shut_out(store)),
+            "account_token": tokens.fleet_account(refused_meters(store)),
         }
         for number, node in enumerate(nodes, 1):
             own = folder / f"node{number}"
@@ -112,17 +112,17 @@ def write_cluster(
             keys = {"authority.crt": authority, "broker.crt": certificate, "broker.key": key}
             files.append(own / CONFIGURATION)
             write_folder(own, {CONFIGURATION: text, UNIT: unit("nats-server", files[-1], account), **keys}, account)
-        urls, kept = ",".join(node.url for node in nodes), Brokerage.load(store)
+        urls, kept = ",".join(node.url for node in nodes), BrokerRecord.load(store)
         replace(kept, url=urls, written=urls, authority=authority, mosquitto="", nats=True).save(store)
     return files
 
 
-def control_urls(kept: Brokerage) -> list[str]:
+def control_urls(kept: BrokerRecord) -> list[str]:
     """Return where each node takes revocations."""
     return [_nats_url(node, 1) for node in BrokerAddress.parse(kept.written).nodes]
 
 
-def shut_out(store: FleetStore) -> list[bytes]:
+def refused_meters(store: FleetStore) -> list[bytes]:
     """Return the meters that were revoked, and those whose invites expired unused."""
     return [member.id for member in store.roster.members() if member.standing in ("revoked", "expired")]
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from coordinator.config.credentials import COORDINATOR
-from coordinator.service.broker.addresses import Brokerage, named_host
+from coordinator.service.broker.addresses import BrokerRecord, named_host
 from coordinator.service.broker.folder import UNIT, account_for, require_plain, rewrite, unit, write_folder
 from coordinator.store import FleetStore
 from edge_sdk.io.mqtt import MAX_PAYLOAD_BYTES, BrokerAddress
@@ -81,7 +81,7 @@ def write_configuration(
             f"user {COORDINATOR}\ntopic read {up}+\ntopic write {down}+\ntopic read {down}{COORDINATORS.hex()}\n",
         }
         write_folder(folder, files, account)
-        kept = replace(Brokerage.load(store), url=url, written=url, authority=authority)
+        kept = replace(BrokerRecord.load(store), url=url, written=url, authority=authority)
         replace(kept, mosquitto=str(folder), nats=False).save(store)
     _reload(folder)
     return url
@@ -89,7 +89,7 @@ def write_configuration(
 
 def refresh(store: FleetStore) -> bool | None:
     """Bring the passwords up to date, and return whether a running broker was told; None if there are none."""
-    if not (folder := Brokerage.load(store).mosquitto):
+    if not (folder := BrokerRecord.load(store).mosquitto):
         return None
     with store.db.transaction():  # Two commands at once must not write their lists out of order.
         rewrite(Path(folder, "passwords"), _passwords(store), like=Path(folder, "acl"))

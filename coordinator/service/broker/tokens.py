@@ -21,6 +21,9 @@ from coordinator.store import FleetStore
 from edge_sdk.io.mqtt import MAX_PAYLOAD_BYTES
 from edge_sdk.protocol.frames import COORDINATORS, topic
 
+UPDATE_ACCOUNT = "$SYS.REQ.CLAIMS.UPDATE"
+"""The subject on which a node takes a new token for an account."""
+
 _OPERATOR, _ACCOUNT, _USER = 14 << 3, 0, 20 << 3  # In base 32 a key then starts with O, A or U.
 _UNLIMITED = {"subs": -1, "data": -1, "payload": -1}
 _LONG_AGO_S = 1  # A revocation voids the tokens that were issued before it, whatever the clocks say.
@@ -69,13 +72,20 @@ class Tokens:
 
     def administrator(self) -> str:
         """Return the token that may hand the nodes a new account token, and do nothing else."""
-        return self._user(self.system, "administrator", "STANDARD", ["$SYS.REQ.CLAIMS.UPDATE"], ["_INBOX.>"], -1)
+        return self._user(self.system, "administrator", "STANDARD", [UPDATE_ACCOUNT], ["_INBOX.>"], -1)
+
+    def log_user(self, stream: str) -> str:
+        """Return the token that may use one stream, the standby's log, and do nothing else."""
+        sends = [stream, f"$JS.API.STREAM.*.{stream}", f"$JS.API.STREAM.MSG.GET.{stream}"]
+        return self._user(self.account, "log", "STANDARD", sends, ["_INBOX.>"], -1)
 
     def password(self, meter: bytes | None) -> str:
         """Return the MQTT password of a meter, or with None of the coordinator."""
-        up, down, twins = self._subject("up", meter), self._subject("down", meter), self._subject("down", COORDINATORS)
-        name, sends, hears = (COORDINATOR, down, [up, twins]) if meter is None else (meter.hex(), up, [down])
-        return self._user(self.account, name, "MQTT", [sends], hears, MAX_PAYLOAD_BYTES)
+        up, down = self._subject("up", meter), self._subject("down", meter)
+        if meter is not None:
+            return self._user(self.account, meter.hex(), "MQTT", [up], [down], MAX_PAYLOAD_BYTES)
+        hears = [up, self._subject("down", COORDINATORS)]
+        return self._user(self.account, COORDINATOR, "MQTT", [down], hears, MAX_PAYLOAD_BYTES)
 
     def _subject(self, direction: str, meter: bytes | None) -> str:
         """Return a topic as NATS spells it."""

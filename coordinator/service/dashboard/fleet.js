@@ -59,7 +59,7 @@ function notices(fleet) {
   const waiting = Object.entries(fleet.waiting).filter(([group]) => !(group in fleet.stuck));
   const outside = fleet.outside_vocabulary.join(", ");
   return [
-    ["bad", fleet.problem],
+    [fleet.role === "standby" ? "plain" : "bad", fleet.problem],
     ...Object.entries(fleet.faults).map(([method, why]) => ["bad", `${method} has stopped training: ${why}`]),
     [heard(fleet) ? "warn" : "bad", fleet.outage],
     ...fleet.held_up.map((why) => ["warn", why]),

@@ -25,6 +25,7 @@ class _Snapshot:
         versions = {model["track"]: model["version"] for model in used}
         scores = {model["track"]: model["score"] for model in used if model["score"] is not None}
         yield GaugeMetricFamily("fedcoord_up", "Whether the coordinator has its broker.", not found["problem"])
+        yield GaugeMetricFamily("fedcoord_standby", "Whether it could take over.", found["role"] == "standby")
         yield GaugeMetricFamily("fedcoord_meters_online", "Meters heard lately.", sum(m["online"] for m in meters))
         yield _family("meter_states", "Meters by state.", "state", found["meter_counts"])
         yield GaugeMetricFamily("fedcoord_meters_ready", "Meters offering examples.", sum(m["ready"] for m in meters))

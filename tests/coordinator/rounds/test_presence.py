@@ -4,13 +4,10 @@ import pytest
 
 from coordinator.config.settings import Rules
 from coordinator.research.simulation.links import MemoryLink
-from coordinator.rounds.twins import Twinned, Twins
-from coordinator.store import FleetStore
 from coordinator.store.registry import Version
 from edge_sdk.fleet.node import MeterNode
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.protocol.beats import ASKING, BEAT_FORMAT, QUIET
-from edge_sdk.protocol.errors import Rejected
 from tests.fleet_bench import blobs, give_more, run_for, small_fleet
 
 RULES = Rules(gather_s=1, rest_s=0, scoring=False)
@@ -171,18 +168,3 @@ def test_frames_of_a_meters_earlier_life_do_not_make_it_stand_down():
             (meter.node if way == "down" else fleet.simulated.node).receive(frame, link.now)
     run_for(fleet, 40)
     assert meter.node.answered and not meter.node.stood_down
-
-
-def test_the_later_of_two_coordinators_stands_down_but_not_for_a_replay(caplog):
-    store = FleetStore()
-    first, second = Twins(store), Twins(store)
-    second.receive(announced := first.tick(0)[0])
-    first.receive(second.tick(0)[0])
-    assert "told to stand down" in caplog.text
-    with pytest.raises(Twinned, match="another coordinator has been serving this fleet"):
-        second.receive(answer := first.tick(1)[0])
-    restarted = Twins(store)
-    for frame in (announced, answer):
-        restarted.receive(frame)
-    with pytest.raises(Rejected, match="does not verify"):
-        restarted.receive(answer[:-64] + bytes(64))

@@ -133,6 +133,7 @@ def test_each_alert_fires_on_the_real_metrics_of_its_trouble_and_no_other_does(t
         (watched(held_up_fleet()[0]), ["MostMetersOffline", "RoundHeldUp"]),
         (watched(refusing), ["ModelRefused"]),
         (watched(fleet) | {"problem": "no broker"}, ["FleetNotServed"]),
+        (watched(fleet) | {"problem": "this is a standby", "role": "standby"}, []),
         (None, ["FleetNotServed"]),
         (healthy | {"faults": {"ridge": "why"}}, ["TrainingFault"]),
         (healthy | {"stuck": {"group": "why"}}, ["GroupStuck"]),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from coordinator.config.settings import FleetSettings
-from coordinator.service.process import Driver
+from coordinator.service.driver import NodeDriver
 from coordinator.store import FleetStore
 from coordinator.store.registry import Version
 from coordinator.training.catalogue import Catalogue
@@ -28,7 +28,7 @@ def fleet(tmp_path):
     settings = FleetSettings(vocabulary=NAMES[:2])
     with closing(FleetStore(tmp_path)) as store:
         catalogue = Catalogue(store, settings, Reference([each.observation for each in examples], examples, False))
-        Driver(store, settings, catalogue)
+        NodeDriver(store, settings, catalogue)
         yield store, catalogue
 
 

@@ -1,0 +1,133 @@
+"""Two coordinators, each a process, on three real NATS nodes."""
+
+import json
+import signal
+from contextlib import closing
+
+import pytest
+
+from benchmarks.processes import wait_for
+from coordinator.config.settings import FleetSettings
+from coordinator.service.overview import role
+from coordinator.service.standby import roles
+from coordinator.service.standby.log import ChangeLog, LeaseEnded
+from coordinator.store import FleetStore
+from edge_sdk import FleetClient, Meter, MeterStore, Profile
+from edge_sdk.fleet.budget import Budget
+from edge_sdk.sensing.replay import observe
+from firmware_bridge.core.errors import StoreError
+from firmware_bridge.simulation import simulate_cycles
+from tests.fleet_bench import cli, shared_rows
+
+pytestmark = pytest.mark.slow
+ROUNDS = 12  # Of each of two training jobs.
+PROMPT = ("fleet.start_meters=3", "fleet.gather_s=1", "fleet.rest_s=0", "distill.every_s=inf")
+SETTINGS = (f"heads.rounds={ROUNDS}", "heads.epsilon=4", *PROMPT)
+
+
+def serve(site, store):
+    sets = [word for setting in SETTINGS for word in ("--set", setting)]
+    return site.start(store.folder.name, "fedcoord", "serve", "--state", store.folder, "--page", "off", *sets)
+
+
+def completed(store):
+    return store.rounds.counts().get("complete", 0)
+
+
+def pause_in_mid_round(process, store):
+    """Let two more rounds end, and stop the process during a later one. Return that round's number."""
+    before = completed(store)
+    wait_for(lambda: completed(store) >= before + 2)
+    while True:
+        process.send_signal(signal.SIGSTOP)
+        [last] = store.rounds.recent(1)
+        if last.outcome == "running" and not store.replication.has_pending():
+            return last.number
+        assert completed(store) < 2 * ROUNDS
+        process.send_signal(signal.SIGCONT)
+        wait_for(lambda: store.rounds.recent(1)[0].outcome == "running")
+
+
+def test_a_standby_takes_over_from_a_killed_coordinator_and_then_from_a_paused_one(site, cluster):
+    first = site.store
+    cli("fedcoord", "standby", site.folder / "spare", *cluster.state, "--after", 3)
+    second = site.enter_context(closing(FleetStore(site.folder / "spare")))
+    first_process, second_process = serve(site, first), serve(site, second)
+    wait_for(lambda: (role(first), role(second)) == ("active", "standby"))
+
+    meters = []
+    for number in range(3):
+        site.join(f"meter{number}")
+        meters.append(site.enter_context(closing(MeterStore(site.folder / f"meter{number}"))))
+        Meter(meters[-1]).learn(observe(simulate_cycles(1, number)))
+    cli("fedcoord", "invite", *cluster.state, "--name", "stolen")
+    cli("fedcoord", "revoke", "stolen", *cluster.state)
+    assert "takes no changes" in cli("fedcoord", "invite", "--state", second.folder, ok=False)
+    assert "this is a standby" in cli("fedcoord", "status", "--state", second.folder)
+    for number in range(3):
+        site.enter_context(FleetClient(site.folder / f"meter{number}", Profile(), settle_s=0))
+
+    wait_for(lambda: all(meter.installed("model") for meter in meters) and completed(first) == ROUNDS)
+    for number, meter in enumerate(meters):
+        Meter(meter).learn(observe(simulate_cycles(1, 10 + number)))
+
+    cut_short = [pause_in_mid_round(first_process, first)]
+    published = first.registry.history()
+    first_process.kill()
+    first_process.wait()
+    wait_for(lambda: role(second) == "active")
+    assert published and all(version in second.registry.history() for version in published)
+    assert second.roster.members()[-1].revoked
+
+    cut_short.append(pause_in_mid_round(second_process, second))
+    serve(site, first)
+    wait_for(lambda: "taking over" in site.log("fleet"))
+    second_process.send_signal(signal.SIGCONT)
+    wait_for(lambda: role(second) == "standby" and completed(first) >= 2 * ROUNDS)
+    assert "another coordinator has taken over" in site.log("spare")
+
+    cli("fedcoord", "invite", *cluster.state, "--name", "late")
+    wait_for(lambda: shared_rows(first) == shared_rows(second))
+    rounds = first.rounds.recent(99)
+    assert completed(first) == 2 * ROUNDS
+    assert [each.number for each in rounds if each.outcome == "failed"] == cut_short[::-1]
+    newest = first.registry.current("heads")
+    wait_for(lambda: all(meter.installed("model") == (newest.number, *newest.models.values()) for meter in meters))
+    round_cost = first.tracks.get("heads").cost / ROUNDS
+    for meter, member in zip(meters, first.roster.members(), strict=False):
+        spent = Budget(meter.db, 8).total  # Only a round that was cut short may have been paid for in vain.
+        assert spent == member.spent and 2 * ROUNDS <= round(spent / round_cost, 3) <= 2 * ROUNDS + len(cut_short)
+    assert "Traceback" not in site.log("fleet") + site.log("spare")
+
+    assert "where `fedcoord serve` is active" in cli("fedcoord", "standby", "--off", "--state", second.folder, ok=False)
+    assert "only coordinator again" in cli("fedcoord", "standby", "--off", *cluster.state)
+    assert json.loads(cli("fedcoord", "status", "--json", *cluster.state))["role"] == "single"
+
+
+def test_the_log_is_sealed_stays_short_and_has_one_writer(site, cluster, monkeypatch):
+    monkeypatch.setattr(roles, "_SPARE_BYTES", 0)
+    cli("fedcoord", "standby", site.folder / "spare", *cluster.state)
+    stores = [site.store, site.enter_context(closing(FleetStore(site.folder / "spare")))]
+    log, other = (site.enter_context(closing(ChangeLog(s, s.replication.state.log, lambda: True))) for s in stores)
+    roles.Follower(stores[0], stores[0].replication.state, log, FleetSettings()).wait_for_lease()
+    with roles.Leader(stores[0], log) as leader:
+        for number in range(12):
+            stores[0].db.set("large", bytes([number]) * 600_000)
+            leader.flush()
+            assert log.stored_bytes < 3 * stores[0].replication.size_bytes
+    first = log.span().start
+    assert first > 1
+    stored = log._call(lambda stream: stream.get_msg(log._name, first)).data
+    assert stores[0].db.get("identity")["seed"] not in stored and b"snapshot" not in stored
+    with pytest.raises(StoreError, match="not one that this fleet wrote there"):
+        log._unseal(stored, first + 1)
+
+    roles.Follower(stores[1], stores[1].replication.state, other, FleetSettings()).wait_for_lease()  # It resigned.
+    assert shared_rows(stores[1]) == shared_rows(stores[0])
+    with pytest.raises(LeaseEnded):
+        log.append("heartbeat")
+
+
+def test_a_fleet_without_a_cluster_is_told_what_a_standby_needs(site):
+    assert "broker-config" in cli("fedcoord", "standby", site.folder / "spare", "--state", site.state, ok=False)
+    assert not (site.folder / "spare").exists() and site.store.replication.state is None
