@@ -191,7 +191,7 @@ class _Trial:
 def _require_exact(total: SecureSum, given: dict[bytes, Arrays]) -> None:
     """Every bit must equal the plain sum of the survivors' values, each rounded to fixed point."""
     assert total.total is not None, total.failure
-    ring = Ring(total.request.layout, len(total._order))
+    ring = Ring(total.request.layout, len(total._seating.meters))
     plain = ring.decode(sum((ring.encode(given[m]) for m in total.survivors), ring.zeros()), len(total.survivors))
     assert any(array.any() for array in plain.values()), "the meters gave nothing but zeros"
     assert all(np.array_equal(total.total.arrays[name], plain[name]) for name in plain), "the sum is not exact"
@@ -208,9 +208,9 @@ def _work(meters: Sequence[Meter], parent: Pipe) -> None:
     logging.disable(logging.WARNING)
     swarm, given = Swarm(), dict[tuple[bytes, str], Arrays]()
 
-    def noting(context: bytes, request: Request, arrays: Arrays, floor: int) -> Masker:
+    def noting(context: bytes, request: Request, arrays: Arrays, *rest: Any) -> Masker:
         given[swarm.running.id, request.name] = {name: np.array(array) for name, array in arrays.items()}
-        return Masker(context, request, arrays, floor)
+        return Masker(context, request, arrays, *rest)
 
     def unconnected() -> int:
         return sum(not link.connected for link in swarm.links)

@@ -116,7 +116,9 @@ class Target:
     def _scaled(self, arrays: Arrays | None, request: Request) -> Arrays:
         given = request.noise or Noise(1e30, 0.0)
         deviation = given.deviation * (request.least_meters / self._rounds) ** 0.5  # With the fewest survivors.
-        return {name: a / (deviation or _FLOOR) for name, a in clipped(arrays, request.layout, given.clip).items()}
+        return {
+            name: a / (deviation or _FLOOR) for name, a in clipped(arrays or {}, request.layout, given.clip).items()
+        }
 
 
 @dataclass(frozen=True)

@@ -7,4 +7,4 @@ from benchmarks import secure_sum
 
 def run() -> dict[str, Any]:
     """Here the masks and the bytes dominate."""
-    return secure_sum.run(400_000, target=3.0)
+    return secure_sum.run(400_000, target=7.0)

@@ -1,38 +1,33 @@
 """One secure sum for each seeded schedule of faults, checked against the plain sum of its survivors.
 
-The coordinator's `SecureSum` and each meter's `Participation` and `Ledger` are the real ones. Frames and training
-are left out, which makes a schedule some fifty times cheaper than one of `faults`.
+The coordinator's `SecureSum` and each meter's `Participation` and `Ledger` are the real ones, and half of
+the fleets have a separate enrolment key. Frames and training are left out, which makes a schedule some fifty times
+cheaper than one of `faults`.
 """
 
 import random
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
+from nacl.signing import SigningKey
 
+from benchmarks.sum_rig import FLEET, NAME, BareMeter
 from coordinator.config.settings import Rules
 from coordinator.summing.secure_sum import DONE, Cohort, SecureSum, Setting
 from coordinator.summing.unmasking import MaskedSum
-from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.sums import Field, Request
-from edge_sdk.fleet.budget import Budget
-from edge_sdk.fleet.ledger import Ledger, Spending
-from edge_sdk.fleet.membership import Membership
-from edge_sdk.fleet.participation import Participation
-from edge_sdk.fleet.trainer import Answers
-from edge_sdk.io.store.database import Database
+from edge_sdk.fleet.ledger import Spending
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.errors import Rejected
-from edge_sdk.protocol.invite import Invite
 
 SCHEDULES = 100_000
 
-_FLEET, _ROUND, _NAME, _BOUND = bytes(8), bytes(16), "values", 1000
-_MEMBERSHIP = Membership(Invite("", _FLEET, b"", b"", b""), b"")
+_ROUND, _BOUND = bytes(16), 1000
+_INSTALLER = SigningKey(bytes(32))
 _WAITS_S: dict[str, Any] = {"grace_s": 3, "train_s": 10, "stage_s": 10, "upload_s": 15, "unmask_s": 15}
 _DENSE, _SPARSE = Rules(**_WAITS_S), Rules(holders=3, threshold=2, **_WAITS_S)
 _MOST_RESTARTS = 3  # Of the coordinator. Each gives the unmasking its whole time again.
@@ -56,30 +51,6 @@ def run_schedule(seed: int) -> Counter[str]:
     return _Schedule(seed).play()
 
 
-class _Meter:
-    def __init__(self, values: Array, outbox: Callable[[m.Message], None]) -> None:
-        self.values, self._outbox = values, outbox
-        database = Database(None, 1)
-        self.ledger, self._budget = Ledger(database, _MEMBERSHIP.limits), Budget(database, 0)
-        self.restart()
-
-    def restart(self) -> None:
-        self._part = Participation(_MEMBERSHIP, self.ledger, self._budget, cast(Any, self), self._outbox)
-
-    def answer(self, *_: object) -> Answers:
-        return {_NAME: ({_NAME: self.values}, Spending("epoch", (1,)))}
-
-    def receive(self, message: m.Message) -> None:
-        if isinstance(message, m.Call):
-            self._part.called(message)
-            if self._part.waiting_call:
-                self._part.train(message, cast(Any, None))
-        elif isinstance(message, m.Want):
-            self._part.wanted(message)
-        elif isinstance(message, m.SumMessage):
-            self._part.instructed(message)
-
-
 class _Schedule:
     def __init__(self, seed: int) -> None:
         self._seed, self._rng = seed, random.Random(seed)
@@ -94,11 +65,24 @@ class _Schedule:
         self._journal: list[MaskedSum] = []
         # Whole numbers add up exactly, so no tolerance can hide an error.
         drawn = np.random.default_rng(seed).integers(-_BOUND, _BOUND + 1, (meters, values))
-        self._meters = {bytes([n]): _Meter(row, partial(self._send, True, bytes([n]))) for n, row in enumerate(drawn)}
-        request = Request(_NAME, {_NAME: Field((values,), _BOUND, rng.choice((20, 36)))})
+        enrolment_key = _INSTALLER if rng.random() < 0.5 else None
+        self._meters: dict[bytes, BareMeter] = {}
+        for number, row in enumerate(drawn):
+            meter = BareMeter(number, enrolment_key=enrolment_key)
+            meter.values, meter.spending = row, Spending("epoch", (1,))
+            self._meters[meter.id] = meter
+        request = Request(NAME, {NAME: Field((values,), _BOUND, rng.choice((20, 36)))})
         send, call = partial(self._send, False), m.Call(_ROUND, BlobRef(b"", 0), (request,))
         rules = _SPARSE if rng.random() < 0.4 else _DENSE
-        self._setting = Setting(_FLEET, _ROUND, rules, send, lambda to: send(to, call), self._journal.append)
+        self._setting = Setting(
+            FLEET,
+            _ROUND,
+            rules,
+            send,
+            call=lambda to: send(to, call),
+            commit=self._journal.append,
+            certify=lambda meter: self._meters[meter].certificate(),
+        )
         self._sum = SecureSum(self._setting, request, Cohort(self._meters), self._now)
 
     def play(self) -> Counter[str]:
@@ -123,7 +107,7 @@ class _Schedule:
         if ended.total:
             survivors = [self._meters[meter] for meter in ended.survivors]
             assert ended.total.meters == len(survivors) >= self._setting.rules.min_meters, blame
-            assert np.array_equal(ended.total.arrays[_NAME], sum(meter.values for meter in survivors)), blame
+            assert np.array_equal(ended.total.arrays[NAME], sum(meter.values for meter in survivors)), blame
             assert all(meter.ledger.sent("epoch") for meter in survivors), blame
 
     def _fault(self, kind: str) -> bool:
@@ -143,8 +127,9 @@ class _Schedule:
             return
         if self._fault("meter_restarts"):
             self._meters[meter].restart()
-        with suppress(Rejected):
-            if up:
+        if up:
+            with suppress(Rejected):
                 self._sum.receive(meter, message, self._now)
-            else:
-                self._meters[meter].receive(message)
+        else:
+            for answer in self._meters[meter].replies(message):
+                self._send(True, meter, answer)

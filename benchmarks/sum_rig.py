@@ -4,42 +4,103 @@ import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any, cast
+
+import numpy as np
+from nacl.signing import SigningKey
 
 from coordinator.config.settings import Rules
 from coordinator.summing.secure_sum import DONE, KEYS, SHARES, UNMASKING, VECTORS, Cohort, SecureSum, Setting
-from edge_sdk.core.arrays import Array
+from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.sums import Field, Request
+from edge_sdk.fleet.budget import Budget
+from edge_sdk.fleet.ledger import Ledger, Spending
+from edge_sdk.fleet.membership import Limits, Membership
+from edge_sdk.fleet.participation import Participation
+from edge_sdk.io.store.database import Database
 from edge_sdk.protocol import messages as m
+from edge_sdk.protocol.enrolment import Voucher
 from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.frames import Channel, Frame, Identity
-from edge_sdk.protocol.masking import Masker, sum_context
+from edge_sdk.protocol.invite import Invite
 
+FLEET, NAME, COORDINATOR = b"f" * 8, "values", Identity(os.urandom(32))
 STAGES = (KEYS, SHARES, VECTORS, UNMASKING)
 _STAGE_OF: dict[type, str] = {
     m.Call: KEYS,
     m.Neighbours: SHARES,
+    m.Certificates: SHARES,
     m.Relay: VECTORS,
     m.Want: VECTORS,
     m.Survivors: UNMASKING,
 }
-_FLEET, _NAME = bytes(8), "values"
+_REMINDER_S = 15.0
 
 Tamper = Callable[[int, m.Message], m.Message]
+
+
+def meter_id(number: int) -> bytes:
+    """Return the id of a rig's meter."""
+    return number.to_bytes(8, "big")
+
+
+class BareMeter:
+    """A meter's real part in sums, with its store in memory. In place of training, it offers `values`."""
+
+    def __init__(self, number: int, min_meters: int = 3, enrolment_key: SigningKey | None = None) -> None:
+        self.id = meter_id(number)
+        invite = Invite("", FLEET, self.id, COORDINATOR.public, b"")
+        if enrolment_key:
+            invite = invite.countersigned(enrolment_key)
+        self.membership = Membership(invite, os.urandom(32), Limits(min_meters))
+        database = Database(None, 1)
+        self.ledger, self.budget = Ledger(database, self.membership.limits), Budget(database, 8)
+        self.values: Array | float = number + 1.0
+        self.spending = Spending()
+        self.sent: list[m.Message] = []
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget all that is not in the store."""
+        self.part = Participation(self.membership, self.ledger, self.budget, cast(Any, self), self.sent.append)
+
+    def answer(self, call: m.Call, _: object) -> dict[str, tuple[Arrays, Spending]]:
+        """Stand in for the trainer."""
+        shape = call.requests[0].layout[NAME].shape
+        return {NAME: ({NAME: np.broadcast_to(self.values, shape)}, self.spending)}
+
+    def replies(self, message: m.Message) -> list[m.Message]:
+        """Return the meter's answers to a message. A refusal is among them, as a `Decline`."""
+        self.sent.clear()
+        with suppress(Rejected):
+            if isinstance(message, m.Call):
+                self.part.called(message)
+                if self.part.waiting_call:
+                    self.part.train(message, cast(Any, None))
+            elif isinstance(message, m.Want):
+                self.part.wanted(message)
+            elif isinstance(message, m.SumMessage):
+                self.part.instructed(message)
+        return list(self.sent)
+
+    def certificate(self, enrolment_key: SigningKey = COORDINATOR.signing) -> bytes:
+        """Return a certificate for this meter's keys, by default as the coordinator issues it."""
+        public_key = bytes(Identity(self.membership.seed).box.public_key)
+        return Voucher.issue(enrolment_key, FLEET, self.id).certify(FLEET, self.id, public_key)
 
 
 class SumRig:
     """Enrols its meters once. Each `run` is then a whole round."""
 
-    def __init__(self, meters: int, rules: Rules) -> None:
-        self._rules, coordinator = rules, Identity(os.urandom(32))
-        self._ends: list[tuple[Channel, Channel]] = []
-        for number in range(meters):
-            own, meter = Identity(os.urandom(32)), _id(number)
-            self._ends.append(
-                (Channel(_FLEET, meter, coordinator, own.public), Channel(_FLEET, meter, own, coordinator.public))
-            )
-            for end in self._ends[-1]:
+    def __init__(self, meters: int, rules: Rules, enrolment_key: SigningKey | None = None) -> None:
+        self._rules = rules
+        self.meters = {meter_id(n): BareMeter(n, rules.min_meters, enrolment_key) for n in range(meters)}
+        self._ends: dict[bytes, tuple[Channel, Channel]] = {}
+        for meter in self.meters.values():
+            ours = Channel(FLEET, meter.id, COORDINATOR, Identity(meter.membership.seed).public)
+            self._ends[meter.id] = (ours, meter.membership.channel())
+            for end in self._ends[meter.id]:
                 end.begin(b"\1" * 16)
         self.bytes = 0
 
@@ -51,59 +112,37 @@ class SumRig:
         tamper: Tamper = lambda _, answer: answer,
     ) -> SecureSum:
         """Sum the vectors. A meter in `drops` is silent from that stage on; `tamper` may change any answer."""
-        request, round_id = Request(_NAME, {_NAME: Field(vectors[0].shape, bound)}), os.urandom(16)
+        request, round_id = Request(NAME, {NAME: Field(vectors[0].shape, bound)}), os.urandom(16)
         call, outbox = m.Call(round_id, BlobRef.of(b""), (request,)), deque[tuple[bytes, m.Message]]()
         setting = Setting(
-            _FLEET,
+            FLEET,
             round_id,
             self._rules,
-            lambda *sent: outbox.append(sent),
-            lambda to: outbox.append((to, call)),
-            lambda _: None,
+            send=lambda *sent: outbox.append(sent),
+            call=lambda to: outbox.append((to, call)),
+            commit=lambda _: None,
+            certify=lambda meter: self.meters[meter].certificate(),
         )
-        meters, now, self.bytes = [_Meter(vector, self._rules.min_meters) for vector in vectors], 0.0, 0
-        total = SecureSum(setting, request, Cohort([*map(_id, range(len(vectors)))]), now)
-        for meter_id in total.cohort.meters:
-            total.instruct(meter_id)
+        now, self.bytes = 0.0, 0
+        total = SecureSum(setting, request, Cohort(self.meters), now)
+        for meter, vector in zip(self.meters.values(), vectors, strict=True):
+            meter.values = vector
+            total.instruct(meter.id)
         while total.phase != DONE:
-            now = now if outbox else total.stage.deadline_s
+            if not outbox:  # Only the unmasking has anything to say before its deadline.
+                now = now + _REMINDER_S if total.phase == UNMASKING else total.stage.deadline_s
             while outbox:
-                meter_id, message = outbox.popleft()
-                number = int.from_bytes(meter_id, "big")
-                ours, theirs = self._ends[number]
+                to, message = outbox.popleft()
+                number, (ours, theirs) = int.from_bytes(to, "big"), self._ends[to]
                 frame = self._carried(ours.seal(message))
-                if number not in drops or STAGES.index(_STAGE_OF[type(message)]) < STAGES.index(drops[number]):
+                if number in drops and STAGES.index(_STAGE_OF[type(message)]) >= STAGES.index(drops[number]):
+                    continue
+                for answer in self.meters[to].replies(theirs.open(frame)):
                     with suppress(Rejected):
-                        answer = tamper(number, meters[number].answer(theirs.open(frame)))
-                        total.receive(meter_id, ours.open(self._carried(theirs.seal(answer))), now)
+                        total.receive(to, ours.open(self._carried(theirs.seal(tamper(number, answer)))), now)
             total.tick(now)
         return total
 
     def _carried(self, frame: bytes) -> Frame:
         self.bytes += len(frame)
-        return Frame.parse(frame, _FLEET)
-
-
-class _Meter:
-    def __init__(self, vector: Array, floor: int) -> None:
-        self._vector, self._floor = vector, floor
-
-    def answer(self, message: m.Message) -> m.Message:
-        if isinstance(message, m.Call):
-            self._ids = (message.round, _NAME)
-            context = sum_context(_FLEET, *self._ids)
-            self._masker = Masker(context, message.requests[0], {_NAME: self._vector}, self._floor)
-            return m.Keys(*self._ids, self._masker.keys)
-        if isinstance(message, m.Neighbours):
-            return m.Shares(*self._ids, self._masker.deal(message))
-        if isinstance(message, m.Relay):
-            self._masked, self._holding = self._masker.mask(message)
-            return m.Masked.of(*self._ids, self._masked)
-        if isinstance(message, m.Want):
-            return m.Chunk(message.digest, message.start, self._masked[message.start : message.start + message.length])
-        assert isinstance(message, m.Survivors)
-        return m.Reveal(*self._ids, self._holding.accept(message.bits).reveal())
-
-
-def _id(number: int) -> bytes:
-    return number.to_bytes(8, "big")
+        return Frame.parse(frame, FLEET)

@@ -14,6 +14,7 @@ VALUES = {"resnet_head": 513 * CLASSES, "vgg16_head": 4097 * CLASSES, "soft_labe
 def run() -> dict[str, Any]:
     """The ratio is the float32 tensors' bytes over those of all frames, up and down: below 1, as safety costs."""
     rig = SumRig(METERS, Rules())
+    rig.run([np.zeros(1)] * METERS, 1.0, {})  # The meters check each other's certificates once.
     found: dict[str, float] = {}
     for name, values in VALUES.items():
         rig.run([np.zeros(values)] * METERS, 1.0, {})

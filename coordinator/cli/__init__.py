@@ -10,6 +10,7 @@ main = Commands(
         "serve": "coordinator.cli.serve:serve",
         "first-day": "coordinator.cli.first_day:first_day",
         "invite": "coordinator.cli.invite:invite",
+        "countersign": "coordinator.cli.countersign:countersign",
         "meters": "coordinator.cli.meters:meters",
         "revoke": "coordinator.cli.invite:revoke",
         "status": "coordinator.cli.status:status",

@@ -13,7 +13,7 @@ from coordinator.methods.base import Aggregator
 from edge_sdk.core.profile import Profile
 from edge_sdk.core.settings import from_mapping, require_range
 from edge_sdk.methods import METHOD_PLUGINS
-from edge_sdk.protocol.graph import MAX_HOLDERS
+from edge_sdk.protocol.graph import MAX_COHORT, MAX_HOLDERS
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.simulation import APPLIANCES
 
@@ -49,10 +49,12 @@ class Rules:
     """With exact sums: whether meters score each new model, on examples that they hold out of training."""
 
     def __post_init__(self) -> None:
-        require_range("min_meters", self.min_meters, 2)
+        require_range("min_meters", self.min_meters, 2, MAX_COHORT)
         require_range("start_meters", self.start_meters, 0)
         require_range("participation", self.participation, 0.001, 1)
         require_range("max_cohort", self.max_cohort, self.min_meters, 20_000)
+        # Each meter is sent its whole cohort, in one frame.
+        object.__setattr__(self, "max_cohort", min(self.max_cohort, MAX_COHORT))
         require_range("cohorts", self.cohorts, 1, 64)
         require_range("dropout", self.dropout, 0, 0.4)
         require_range("collusion", self.collusion, 0, 0.3)

@@ -20,7 +20,7 @@ class Round:
     def __init__(self, key: RoundKey, store: FleetStore, hub: Hub, rules: Rules) -> None:
         self.key = key
         self._store, self._hub, self._rules = store, hub, rules
-        self._setting = Setting(store.fleet, key.id, rules, hub.send, self._due_call, self._commit)
+        self._setting = Setting(store.fleet, key.id, rules, hub.send, self._due_call, self._commit, store.certificate)
         self._calls: Mapping[bytes, m.Call] = {}
         self._due: dict[bytes, None] = {}
         self._stage_seen: tuple[list[str], float] = ([], 0.0)

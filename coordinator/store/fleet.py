@@ -24,6 +24,7 @@ from edge_sdk.core.profile import Profile
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.blobs import Blobs
 from edge_sdk.io.store.database import Database
+from edge_sdk.protocol.enrolment import Voucher
 from edge_sdk.protocol.frames import ID_BYTES, Identity
 from firmware_bridge.core.errors import SettingError, StoreError
 
@@ -116,6 +117,12 @@ class FleetStore:
             if len(grown) > MAX_VOCABULARY:
                 raise SettingError(f"a vocabulary has {MAX_VOCABULARY} names at most, not {len(grown)}")
             self.db.set("vocabulary", grown)
+
+    def certificate(self, meter: bytes) -> bytes:
+        """Return a certificate for an enrolled meter, with the coordinator's own key as the enrolment key."""
+        member = self.roster.get(meter)
+        assert member is not None
+        return Voucher.issue(self.identity.signing, self.fleet, meter).certify(self.fleet, meter, member.keys[32:])
 
     def command(self, name: str) -> str:
         """Return a `fedcoord` command that acts on this fleet from any folder, to be shown as advice."""

@@ -21,6 +21,7 @@ FULL_SHARE = 1 / 4
 """The most of a year's budget that one campaign takes by default."""
 _SIGNAL_TO_NOISE = 3.0  # In power, of a campaign at the full share among a method's `homes_needed`.
 _MARGIN = 0.9999  # A meter checks each cost by its own arithmetic, and shares that add up to 1 must still fit.
+_HEADROOM = 1.5  # A meter that guards against colluders adds more noise than it is asked for: 7% more, by default.
 _MOST_DEVIATIONS = 7.0  # An honest total is longer than this allows once in 10¹⁰ sums.
 
 
@@ -35,7 +36,8 @@ def cost_for(epsilon: float = YEARLY_EPSILON) -> float:
 def noisy_request(request: Request, clip: float, cost: float, least: int) -> Request:
     """Return a request that costs each home `cost`, and that is opened only with `least` survivors or more."""
     noise = Noise(clip, clip / math.sqrt(cost * (least - 1)))
-    layout = {name: replace(field, bound=reach(noise)) for name, field in request.layout.items()}
+    bound = reach(replace(noise, deviation=_HEADROOM * noise.deviation))
+    layout = {name: replace(field, bound=bound) for name, field in request.layout.items()}
     return replace(request, layout=layout, least_meters=least, noise=noise)
 
 

@@ -1,7 +1,17 @@
-"""One secure sum through its four stages: keys, shares, masked vectors, unmasking."""
+"""One secure sum through its four stages. It ends with a `total`, or with a `failure` in words.
 
-import os
-import random
+    stage      the coordinator sends    and gets               the work is in
+    KEYS       Call                     Keys                   seating.py
+    SHARES     Neighbours               Shares                 seating.py
+    VECTORS    Relay                    Masked, in chunks      uploads.py
+    UNMASKING  Survivors, twice         Confirm, then Reveal   unmasking.py
+
+Each stage asks the meters that answered the last, and `stage.py` decides how long to wait for them. The meters' side is
+`edge_sdk/fleet/participation.py`.
+"""
+
+import math
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -10,19 +20,21 @@ import numpy as np
 from coordinator.config.settings import Rules
 from coordinator.methods.base import Total
 from coordinator.summing.batches import whole
-from coordinator.summing.sizing import graph_for
+from coordinator.summing.seating import Seating, addressed_to
 from coordinator.summing.stage import Stage
 from coordinator.summing.unmasking import MaskedSum, Unmasking
 from coordinator.summing.uploads import Uploads
 from edge_sdk.core.sums import Request
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.errors import Rejected
-from edge_sdk.protocol.masking import KEYS_BYTES, SEALED_BYTES, agree, sum_context
+from edge_sdk.protocol.holding import TAG_BYTES
+from edge_sdk.protocol.masking import SEALED_BYTES, sum_context
+from edge_sdk.protocol.noise import own_share
 from edge_sdk.protocol.ring import OutOfBounds, Ring
 
 KEYS, SHARES, VECTORS, UNMASKING, DONE = "keys", "shares", "vectors", "unmasking", "done"
-_PROBE = os.urandom(32)
 _PARTED = "without the meters that dropped out, it would differ from an earlier sum by too few homes"
+_MOST_REASONS, _LONGEST_REASON = 4, 80  # That a failure shows, of the meters' reasons for declining.
 
 
 @dataclass(frozen=True)
@@ -37,36 +49,39 @@ class Setting:
     """Sends a meter the round's `Call`, which opens all its sums at once."""
     commit: Callable[[MaskedSum], None]
     """Called before any survivor list leaves."""
+    certify: Callable[[bytes], bytes]
+    """Returns the coordinator's own certificate for a meter."""
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """Who is called to a sum, and who must survive beside the fleet's floor."""
+    """Who is called to a sum, and who must survive beside the fleet's `min_meters`."""
 
     meters: Collection[bytes]
     news: frozenset[bytes] | None = None
-    """If given, the floor must hold among these alone."""
+    """If given, `min_meters` of these must survive."""
     batches: Sequence[frozenset[bytes]] = ()
     """Meters whose values have been in a sum before, by the batches that the survivors must keep whole."""
 
 
 class SecureSum:
-    """It ends with `total`, or with a `failure` in words."""
+    """The coordinator's half of one sum. Give it the meters' answers with `receive`, and the time with `tick`."""
 
     def __init__(self, setting: Setting, request: Request, cohort: Cohort, now: float) -> None:
         self._setting, self._rules, self.request, self.cohort = setting, setting.rules, request, cohort
-        self._ids = (setting.round, request.name)
-        self._context = sum_context(setting.fleet, *self._ids)
+        self._key = m.SumMessage(setting.round, request.name)
+        self._context = sum_context(setting.fleet, setting.round, request.name)
         self._least = max(self._rules.min_meters, request.least_meters)
+        self._seating = Seating(setting.fleet, self._context, setting.certify)
+        self._tags: dict[bytes, bytes] = {}
+        self._summed: set[bytes] = set()
+        self._reasons = Counter[str]()
+        self._accused = Counter[int]()
+
         self.unwilling: set[bytes] = set()
         """The meters that had nothing to give."""
         self.silent: set[bytes] = set()
         """The meters that declined, or let a deadline pass."""
-        self._keys: dict[bytes, bytes] = {}
-        self._mask_keys: set[bytes] = set()
-        self._sealed: dict[int, bytes] = {}
-        self._summed: set[bytes] = set()
-        self._reasons: dict[str, int] = {}
         self.survivors: list[bytes] = []
         """Set when unmasking begins."""
         self.total: Total | None = None
@@ -74,6 +89,7 @@ class SecureSum:
         self.corrupt = False
         """Whether some survivor, unknown, spoilt the sum."""
         self.culprits: list[bytes] = []
+        """The meters whose own messages spoilt it."""
         self.phase = KEYS
         self.stage = Stage(cohort.meters, self._least, self._rules.train_s, self._rules, now)
 
@@ -81,7 +97,6 @@ class SecureSum:
     def resumed(cls, setting: Setting, masked: MaskedSum, now: float) -> "SecureSum":
         """Take up a sum from the journal."""
         resumed = cls(setting, masked.request, Cohort(masked.meters), now)
-        resumed._position = {meter: position for position, meter in enumerate(masked.meters)}
         resumed._unmask(masked, now)
         return resumed
 
@@ -92,18 +107,28 @@ class SecureSum:
         try:
             match message:
                 case m.Decline():
+                    if self.phase == VECTORS:
+                        holders = self._seating.graph.around(self._seating.position[meter])
+                        self._accused.update(set(message.accused).intersection(holders))
                     self.drop(meter, message.reason, now)
                 case m.Keys() if self.phase == KEYS:
-                    self._take_keys(meter, message.keys, now)
+                    self._seating.take_keys(meter, message)
+                    self.stage.answered(meter, now)
+                case m.CertificatesWanted() if self.phase == SHARES:
+                    self._setting.send(meter, self._seating.certificates(message))
                 case m.Shares() if self.phase == SHARES:
-                    self._take_shares(meter, message.sealed, now)
+                    self._seating.take_shares(meter, message.sealed)
+                    self.stage.answered(meter, now)
                 case m.Masked() if self.phase == VECTORS:
                     self._take_masked(meter, message, now)
                 case m.Chunk() if self.phase == VECTORS:
                     if (vector := self._uploads.take(meter, message, now)) is not None:
                         self._add(meter, vector, now)
+                case m.Confirm() if self.phase == UNMASKING:
+                    if self._unmasking.confirm(meter, message.tags):
+                        self.stage.heard(now)
                 case m.Reveal() if self.phase == UNMASKING:
-                    self._unmasking.add(self._position[meter], message.shares)
+                    self._unmasking.add(meter, message.shares)
                     self.stage.answered(meter, now)
         except Rejected as error:
             self.drop(meter, error.kind, now)
@@ -127,59 +152,34 @@ class SecureSum:
         """Tell a meter what the present stage asks of it, unless it has answered."""
         if meter not in self.stage.pending:
             return
-        send = self._setting.send
+        send, seating = self._setting.send, self._seating
         if self.phase == KEYS:
             self._setting.call(meter)
-        elif self.phase == UNMASKING:
-            send(meter, self._survivor_list)
         elif self.phase == SHARES:
-            graph, position = self._graph, self._position[meter]
-            keys = tuple(self._ordered_keys[peer] for peer in graph.around(position))
-            send(meter, m.Neighbours(*self._ids, graph.cohort, position, graph.threshold, keys))
+            send(meter, seating.neighbours(self._key, meter))
+        elif self.phase == VECTORS:
+            sealed = addressed_to(seating.position[meter], seating.graph, seating.sealed, SEALED_BYTES)
+            send(meter, m.Relay(self._key.round, self._key.name, self._dealt_bits, tuple(sealed)))
         else:
-            send(meter, m.Relay(*self._ids, self._relayed(self._position[meter])))
+            send(meter, self._unmasking.survivors(self._key, meter))
 
     def drop(self, meter: bytes, reason: str, now: float) -> None:
         """Go on without a meter that the present stage waits for."""
         self.silent.add(meter)
         if reason == m.NOTHING_TO_GIVE:
             self.unwilling.add(meter)
-        shown = "".join(filter(str.isprintable, reason[:80]))
-        if shown in self._reasons or len(self._reasons) < 4:
-            self._reasons[shown] = self._reasons.get(shown, 0) + 1
+        shown = "".join(filter(str.isprintable, reason[:_LONGEST_REASON]))
+        if shown in self._reasons or len(self._reasons) < _MOST_REASONS:
+            self._reasons[shown] += 1
         if self.phase == VECTORS:
             self._uploads.cancel(meter)
         self.stage.answered(meter, now, usable=False)
 
-    def _take_keys(self, meter: bytes, keys: bytes, now: float) -> None:
-        if len(keys) != KEYS_BYTES or keys[:32] in self._mask_keys:
-            raise Rejected("malformed", "keys of the wrong size, or another meter's")
-        for public in (keys[:32], keys[32:64]):
-            agree(self._context, _PROBE, public)  # A key of low order would make every neighbour refuse.
-        self._keys[meter] = keys
-        self._mask_keys.add(keys[:32])
-        self.stage.answered(meter, now)
-
-    def _take_shares(self, meter: bytes, sealed: tuple[bytes, ...], now: float) -> None:
-        reach = self._graph.reach
-        others = sealed[:reach] + sealed[reach + 1 :]
-        if len(sealed) != self._graph.holders or set(map(len, others)) != {SEALED_BYTES}:
-            raise Rejected("malformed", "shares of the wrong number or size")
-        self._sealed[self._position[meter]] = b"".join((*others[:reach], bytes(SEALED_BYTES), *others[reach:]))
-        self.stage.answered(meter, now)
-
-    def _relayed(self, holder: int) -> tuple[bytes, ...]:
-        graph, sealed = self._graph, self._sealed
-        return tuple(
-            sealed[dealer][(at := graph.index(dealer, holder) * SEALED_BYTES) : at + SEALED_BYTES]
-            if dealer in sealed and dealer != holder
-            else b""
-            for dealer in graph.around(holder)
-        )
-
     def _take_masked(self, meter: bytes, masked: m.Masked, now: float) -> None:
-        if masked.ref.size != self._ring.size or len(masked.data) not in (0, self._ring.size):
+        size, holders = self._ring.size, self._seating.graph.holders
+        if masked.ref.size != size or len(masked.data) not in (0, size) or len(masked.tags) != holders * TAG_BYTES:
             raise Rejected("malformed", "a vector of the wrong size")
+        self._tags[meter] = masked.tags
         if masked.data:
             self._uploads.cancel(meter)
             self._add(meter, masked.data, now)
@@ -192,42 +192,58 @@ class SecureSum:
         self.stage.answered(meter, now)
 
     def _close_stage(self, now: float) -> None:
-        self.silent |= self.stage.pending if now >= self.stage.deadline_s else set()
-        if self.stage.answers < max(self._least, self.stage.needed):
-            declined = ", ".join(f"{count} {reason}" for reason, count in self._reasons.items())
-            self._fail(
-                f"{self.stage.answers} of {len(self.cohort.meters)} meters sent {self.phase}, and "
-                f"{max(self._least, self.stage.needed)} are needed" + (f" ({declined})" if declined else "")
-            )
+        if now >= self.stage.deadline_s:
+            self.silent |= self.stage.pending
+        if self.phase == VECTORS:
+            self._name_bad_dealers()
+        if self.stage.answers < self.stage.needed:
+            sent = f"{self.stage.answers} of {len(self.cohort.meters)} meters sent {self.phase}"
+            self._fail(f"{sent}, and {self.stage.needed} are needed{self._why_declined()}")
         elif self.phase == KEYS:
-            self._deal(now)
+            self._ask_for_shares(now)
         elif self.phase == SHARES:
-            self._ring = Ring(self.request.layout, self._graph.cohort)
-            self._vector, self._uploads = self._ring.zeros(), Uploads(self._ring.size)
-            dealers = [self._order[position] for position in self._sealed]
-            self._begin(VECTORS, dealers, self.stage.needed, self._rules.upload_s, now)
+            self._ask_for_vectors(now)
         else:
             self._close_vectors(now)
 
-    def _deal(self, now: float) -> None:
-        self._order = list(whole(self._keys, self.cohort.batches, self._rules.min_meters))
-        if len(self._order) < self._least:
+    def _ask_for_shares(self, now: float) -> None:
+        candidates = self._seating.candidates()
+        meters = whole(candidates, self.cohort.batches, self._rules.min_meters)
+        if len(candidates) < self._least:
+            self._fail(f"only {len(candidates)} meters are under one enrolment key, and {self._least} are needed")
+        elif len(meters) < self._least:
             self._fail(_PARTED)
-            return
-        random.SystemRandom().shuffle(self._order)  # Colluders must not choose their places.
-        self._position = {meter: position for position, meter in enumerate(self._order)}
-        self._ordered_keys = tuple(self._keys[meter] for meter in self._order)
-        self._graph = graph_for(len(self._order), self._rules)
-        self._begin(SHARES, self._order, max(self._least, self._graph.threshold), self._rules.stage_s, now)
+        else:
+            self._seating.draw(meters, self._rules)
+            graph = self._seating.graph
+            needed = max(self._least, graph.threshold, graph.quorum)
+            self._begin(SHARES, self._seating.meters, needed, self._rules.stage_s, now)
+
+    def _ask_for_vectors(self, now: float) -> None:
+        seating = self._seating
+        self._ring = Ring(self.request.layout, seating.graph.cohort)
+        self._vector, self._uploads = self._ring.zeros(), Uploads(self._ring.size)
+        self._dealt = tuple(map(bool, seating.sealed))
+        self._dealt_bits = np.packbits(self._dealt).tobytes()
+        dealers = [meter for meter, dealt in zip(seating.meters, self._dealt, strict=True) if dealt]
+        self._begin(VECTORS, dealers, self.stage.needed, self._rules.upload_s, now)
+
+    def _name_bad_dealers(self) -> None:
+        """Believe an accusation once more meters have made it than could be colluding."""
+        graph = self._seating.graph
+        doubted = min(math.ceil(self._rules.collusion * graph.cohort), graph.reach)
+        self.culprits = [self._seating.meters[at] for at, count in self._accused.items() if count > max(doubted, 1)]
 
     def _close_vectors(self, now: float) -> None:
-        dealt = tuple(position in self._sealed for position in range(len(self._order)))
-        alive = tuple(meter in self._summed for meter in self._order)
+        seating, news = self._seating, self.cohort.news
+        alive = tuple(meter in self._summed for meter in seating.meters)
+        tags = tuple(self._tags.get(meter, b"") for meter in seating.meters)
         vector = self._ring.pack(self._vector)
-        masked = MaskedSum(self.request, self._graph, (*self._order,), self._ordered_keys, dealt, alive, vector)
-        del self._vector, self._uploads, self._sealed
-        news = self.cohort.news
-        if news is not None and len(news & self._summed) < self._rules.min_meters:
+        masked = MaskedSum(self.request, seating.graph, seating.meters, seating.keys, self._dealt, alive, vector, tags)
+        del self._vector, self._uploads, seating.sealed
+        if self.culprits:
+            self._fail("a meter dealt shares that its neighbours cannot read")
+        elif news is not None and len(news & self._summed) < self._rules.min_meters:
             self._fail("too few of the meters with new examples stayed")
         elif whole(self._summed, self.cohort.batches, self._rules.min_meters) != self._summed:
             self._fail(_PARTED)
@@ -239,31 +255,49 @@ class SecureSum:
 
     def _unmask(self, masked: MaskedSum, now: float) -> None:
         self.survivors = masked.survivors
-        self._unmasking, self._searched = Unmasking(self._context, masked), 0
-        self._survivor_list = m.Survivors(*self._ids, np.packbits(masked.alive).tobytes())
+        self._unmasking = Unmasking(self._context, masked)
+        self._searched, self._confirmations_sent = 0, False
         self._begin(UNMASKING, self.survivors, masked.graph.threshold, self._rules.unmask_s, now, patient=True)
 
     def _open_if_possible(self, now: float) -> None:
         unmasking, stage = self._unmasking, self.stage
+        unconfirmed = len(stage.pending - unmasking.confirmed)
+        # A bare quorum is not sent on at once, as one false tag would spoil it. It goes out with the reminders.
+        if unmasking.has_quorum and not unconfirmed and not self._confirmations_sent:
+            self._confirmations_sent = True
+            for meter in stage.pending:
+                self.instruct(meter)
+
         over = stage.over(now)
         if not unmasking.complete and stage.answers > self._searched and (over or stage.quiet(now)):
             self._searched = stage.answers
             unmasking.search()
         if unmasking.complete:
-            try:
-                self.total = Total(unmasking.total(), len(self.survivors), self.request.noise)
-                self._finish()
-            except OutOfBounds as error:
-                self.corrupt = True
-                self._fail(str(error))
+            self._open()
+        elif len(unmasking.confirmed) + unconfirmed < unmasking.graph.quorum:
+            self._fail(f"too few of {len(self.survivors)} survivors confirm their list{self._why_declined()}")
         elif over:
-            self.silent |= stage.pending
+            # Without a quorum, those who have confirmed were not able to do more.
+            self.silent |= stage.pending if unmasking.has_quorum else stage.pending - unmasking.confirmed
             self.culprits = unmasking.bad_dealers()
             self.corrupt = not stage.pending and stage.answers == len(self.survivors) and not self.culprits
             self._fail(f"the shares of {stage.answers} of {len(self.survivors)} survivors do not open the sum")
 
+    def _open(self) -> None:
+        try:
+            noise = own_share(self.request, self._unmasking.graph.colluders)
+            self.total = Total(self._unmasking.total(), len(self.survivors), noise)
+            self._finish()
+        except (OutOfBounds, Rejected) as error:
+            self.corrupt = True
+            self._fail(str(error))
+
+    def _why_declined(self) -> str:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in self._reasons.items())
+        return f" ({reasons})" if reasons else ""
+
     def _begin(
-        self, phase: str, meters: list[bytes], needed: int, limit_s: float, now: float, patient: bool = False
+        self, phase: str, meters: Sequence[bytes], needed: int, limit_s: float, now: float, patient: bool = False
     ) -> None:
         self.phase, self.stage = phase, Stage(meters, needed, limit_s, self._rules, now, patient)
         for meter in meters:

@@ -1,4 +1,8 @@
-"""Waiting for meters: when to ask again, and when to go on without the rest."""
+"""Waiting for meters in one stage of a sum: when to ask again, and when to go on without the rest.
+
+The broker may lose any message, so silence is answered by asking again, ever more slowly. `SecureSum` makes a new
+`Stage` for each of its stages, and does the sending.
+"""
 
 import math
 from collections.abc import Iterable
@@ -9,7 +13,16 @@ _FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 15.0
 
 
 class Stage:
-    """Ends when all have answered, some grace after most have unless it is `patient`, or at its deadline."""
+    """Ends when all have answered, some grace after most have unless it is `patient`, or at its deadline.
+
+    Args:
+        asked: The meters to wait for.
+        needed: The fewest usable answers with which the sum can go on.
+        limit_s: The longest wait.
+        rules: `dropout` says how many are "most", and `grace_s` how long the rest get.
+        now: When the meters were asked.
+        patient: Whether to wait for every meter until the deadline.
+    """
 
     def __init__(
         self,
@@ -33,10 +46,14 @@ class Stage:
         """Stop waiting for a meter."""
         self.pending.discard(meter)
         self.answers += usable
-        self._retry_due_s = now + self._retry_s  # While answers flow, the rest are likely on their way.
+        self.heard(now)
         if self.answers >= self.needed and len(self.pending) <= self._stragglers:
             # Stragglers get as long again as the others took.
             self.deadline_s = min(self.deadline_s, now + self._grace_s + (now - self._start_s))
+
+    def heard(self, now: float) -> None:
+        """Put off the next reminder. While answers flow, the rest are likely on their way."""
+        self._retry_due_s = now + self._retry_s
 
     def over(self, now: float) -> bool:
         """Whether more waiting is pointless."""

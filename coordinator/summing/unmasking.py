@@ -1,4 +1,9 @@
-"""Recovering the secrets that open a sum, from shares that may be missing or wrong."""
+"""The last stage of a secure sum: recovering the secrets that open it, from shares that may be missing or wrong.
+
+The survivors first confirm their list to each other, through the coordinator. Each then reveals one share of every
+neighbour. What is left in the sum is each survivor's self-mask, and the masks that survivors share with meters that
+dropped out. The recovered secrets give both, and they are taken off.
+"""
 
 import random
 from dataclasses import dataclass
@@ -6,12 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 from nacl.bindings import crypto_scalarmult_base
 
+from coordinator.summing.seating import addressed_to
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.sums import Request
 from edge_sdk.protocol import shamir
+from edge_sdk.protocol.enrolment import agree
 from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.graph import Graph
-from edge_sdk.protocol.masking import agree, commit
+from edge_sdk.protocol.holding import TAG_BYTES
+from edge_sdk.protocol.masking import KEY_BYTES, commit
+from edge_sdk.protocol.messages import SumMessage, Survivors
 from edge_sdk.protocol.ring import Ring
 
 _SUBSETS = 64  # Tried for a secret whose first shares are wrong. One liar spoils about half of them.
@@ -24,11 +33,13 @@ class MaskedSum:
     request: Request
     graph: Graph
     meters: tuple[bytes, ...]
-    """By position, as the next three are."""
+    """By position, as are their `Keys.keys`, whether they dealt shares, and whether their vectors are in the sum."""
     keys: tuple[bytes, ...]
     dealt: tuple[bool, ...]
     alive: tuple[bool, ...]
     vector: bytes
+    tags: tuple[bytes, ...] = ()
+    """By position: `Masked.tags`. A sum that was journalled without them fails, and its examples are sent again."""
 
     @property
     def survivors(self) -> list[bytes]:
@@ -37,9 +48,10 @@ class MaskedSum:
 
     def holders_alive(self) -> Array:
         """Return, for each position, how many of its holders survive."""
-        around = np.resize(np.roll(self.alive, self.graph.reach), self.graph.cohort + self.graph.holders)
-        totals = np.r_[0, np.cumsum(around)]
-        return np.asarray(totals[self.graph.holders :][: self.graph.cohort] - totals[: self.graph.cohort])
+        cohort, holders = self.graph.cohort, self.graph.holders
+        # The circle is laid out from position 0's first holder, and far enough past its end for the last one's.
+        unrolled = np.resize(np.roll(self.alive, self.graph.reach), cohort + holders - 1)
+        return np.convolve(unrolled, np.ones(holders, int), "valid")
 
     def can_open(self) -> bool:
         """Whether the survivors hold enough shares, and would agree to reveal them."""
@@ -52,7 +64,12 @@ class Unmasking:
     """A survivor's secret is its self-mask's seed, and a dropout's its mask key. Both can be checked."""
 
     def __init__(self, context: bytes, masked: MaskedSum) -> None:
-        self._context, self._masked, self._graph = context, masked, masked.graph
+        self._context, self._masked, self.graph = context, masked, masked.graph
+        self._position = {meter: position for position, meter in enumerate(masked.meters)}
+        self._bits = np.packbits(masked.alive).tobytes()
+        self._confirmations = np.zeros((self.graph.cohort,) * 2, f"V{TAG_BYTES}")
+        """Senders × receivers."""
+        self.confirmed: set[bytes] = set()
         needed = np.flatnonzero(np.array(masked.dealt) & (masked.holders_alive() > 0)).tolist()
         self._shares: dict[int, dict[int, bytes]] = {dealer: {} for dealer in needed}
         self._secrets: dict[int, bytes] = {}
@@ -63,9 +80,33 @@ class Unmasking:
         """Whether every secret is known."""
         return not self._shares
 
-    def add(self, holder: int, shares: tuple[bytes, ...]) -> None:
+    @property
+    def has_quorum(self) -> bool:
+        """Whether enough survivors have confirmed their list for any to reveal shares."""
+        return len(self.confirmed) >= self.graph.quorum
+
+    def survivors(self, key: SumMessage, meter: bytes) -> Survivors:
+        """Return the list for a meter to confirm or, once it can have been, with all that it needs to reveal."""
+        # One that revealed at once would never confirm, and the others may need its word.
+        if not (self.has_quorum and meter in self.confirmed and self._masked.tags):
+            return Survivors(key.round, key.name, self._bits)
+        position = self._position[meter]
+        vector_tags = b"".join(addressed_to(position, self.graph, self._masked.tags, TAG_BYTES))
+        return Survivors(key.round, key.name, self._bits, self._confirmations[:, position].tobytes(), vector_tags)
+
+    def confirm(self, meter: bytes, tags: bytes) -> bool:
+        """Keep a meter's confirmations, and return whether they are its first."""
+        if len(tags) != TAG_BYTES * self.graph.cohort:
+            raise Rejected("malformed", "confirmations for another number of meters")
+        if meter in self.confirmed:
+            return False
+        self._confirmations[self._position[meter]] = np.frombuffer(tags, self._confirmations.dtype)
+        self.confirmed.add(meter)
+        return True
+
+    def add(self, meter: bytes, shares: tuple[bytes, ...]) -> None:
         """Take one holder's shares, and open each secret that now has enough."""
-        graph = self._graph
+        graph, holder = self.graph, self._position[meter]
         if len(shares) != graph.holders or not set(map(len, shares)) <= {0, shamir.SHARE_BYTES}:
             raise Rejected("malformed", "shares of the wrong number or size")
         self._answered.add(holder)
@@ -78,8 +119,10 @@ class Unmasking:
     def search(self) -> None:
         """Look past wrong shares, for the secrets that are still shut."""
         for dealer, held in list(self._shares.items()):
-            for _ in range(_SUBSETS * (len(held) > self._graph.threshold)):
-                if self._try(dealer, dict(random.sample(list(held.items()), self._graph.threshold))):
+            if len(held) <= self.graph.threshold:
+                continue
+            for _ in range(_SUBSETS):
+                if self._try(dealer, dict(random.sample(list(held.items()), self.graph.threshold))):
                     break
 
     def bad_dealers(self) -> list[bytes]:
@@ -87,30 +130,30 @@ class Unmasking:
         return [
             self._masked.meters[dealer]
             for dealer in self._shares
-            if len(self._answered.intersection(self._graph.around(dealer))) > self._graph.threshold
+            if len(self._answered.intersection(self.graph.around(dealer))) > self.graph.threshold
         ]
 
     def total(self) -> Arrays:
         """Return the sum, or raise `OutOfBounds` if a vector in it was not masked as agreed."""
         masked = self._masked
-        ring = Ring(masked.request.layout, self._graph.cohort)
+        ring = Ring(masked.request.layout, self.graph.cohort)
         vector = ring.unpack(masked.vector).copy()
         for dealer, secret in self._secrets.items():
             if masked.alive[dealer]:
-                vector -= ring.mask(secret)
+                ring.add_mask(vector, secret, negative=True)
                 continue
-            for peer in self._graph.around(dealer):
+            for peer in self.graph.around(dealer):
                 if masked.alive[peer]:
-                    mask = ring.mask(agree(self._context, secret, masked.keys[peer][:32]))
-                    (np.subtract if peer < dealer else np.add)(vector, mask, out=vector)
+                    seed = agree(self._context, secret, masked.keys[peer][:KEY_BYTES])
+                    ring.add_mask(vector, seed, negative=peer < dealer)  # The earlier of two meters added theirs.
         return ring.decode(vector, sum(masked.alive))
 
     def _try(self, dealer: int, shares: dict[int, bytes]) -> bool:
         secret, keys = shamir.combine(shares), self._masked.keys[dealer]
         if self._masked.alive[dealer]:
-            right = commit(self._context, secret) == keys[64:]
+            right = commit(self._context, secret) == keys[KEY_BYTES:]
         else:
-            right = crypto_scalarmult_base(secret) == keys[:32]
+            right = crypto_scalarmult_base(secret) == keys[:KEY_BYTES]
         if right:
             self._secrets[dealer] = secret
             del self._shares[dealer]

@@ -1,4 +1,8 @@
-"""Fetching large masked vectors, a few at a time, so that memory does not grow with the cohort."""
+"""Fetching large masked vectors, a few at a time, so that memory does not grow with the cohort.
+
+A meter announces its vector by a digest. It gets a turn when one of the slots is free, and is then asked for chunks
+until the vector is whole. `SecureSum` adds each vector to its running sum at once, and none is kept.
+"""
 
 from collections.abc import Iterator
 

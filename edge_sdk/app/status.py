@@ -62,6 +62,7 @@ def status(household: Household, *, running: bool) -> dict[str, Any]:
             "waiting_for": fleet.waiting_for,
             "models": models,
             "privacy": fleet.privacy,
+            "enrolment": fleet.enrolment,
         },
         "hints": hints,
     }

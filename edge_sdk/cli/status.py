@@ -58,5 +58,6 @@ def _rows(found: Mapping[str, Any], zone: tzinfo) -> Iterator[tuple[str, str]]:
     yield "Fleet", found["fleet"]["summary"]
     yield "", found["fleet"]["waiting_for"]
     yield "Privacy", found["fleet"]["privacy"]
+    yield "Enrolment", found["fleet"]["enrolment"]
     if found["fleet"]["joined"] and found["private"]:
         yield "Not sent", f"{', '.join(found['private'])} (not in the fleet's vocabulary)"

@@ -1,4 +1,7 @@
-"""Redeeming an invite."""
+"""Redeeming an invite: the meter makes its keys, and sends the public ones with the invite's secret.
+
+This is the one exchange outside a session. It leaves a `Membership` in `meter.db`, on which `FleetClient` then runs.
+"""
 
 import os
 import time
@@ -42,6 +45,8 @@ def join(
         same = old is not None and (old.invite.fleet, old.invite.meter) == (asked.fleet, asked.meter)
         if old is not None and old.enrolled and not same and not leave:
             raise Refusal(f"the meter in {folder} is in a fleet already; pass --leave, or choose another --state")
+        if old is not None and same and asked.voucher is None:  # Or a renewed invite would undo the countersignature.
+            asked = replace(asked, voucher=old.invite.voucher)
         # The seed is stored first, so that a lost answer does not strand the invite with forgotten keys.
         seed = old.seed if old else os.urandom(32)
         membership = Membership(asked, seed, limits or _kept_limits(old, asked))

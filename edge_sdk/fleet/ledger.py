@@ -1,5 +1,11 @@
-"""What a meter must remember of exact sums across a restart: what it has sent, and what it has revealed."""
+"""What a meter must remember of sums across a restart.
 
+Of exact sums, that is which examples it has sent, and the shares that it holds until their outcome is known: no noise
+protects an example that is sent twice. Of every sum, it is the meters whose certificates it has checked, which spares
+it fetching them again. `participation.py` writes this record, and `trainer.py` reads it.
+"""
+
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 import msgpack
@@ -9,13 +15,16 @@ from edge_sdk.core.settings import from_mapping
 from edge_sdk.fleet.membership import Limits
 from edge_sdk.io.store.database import Database
 from edge_sdk.io.store.fleet_facts import SENT_SCHEMA
-from edge_sdk.protocol.masking import Holding
+from edge_sdk.protocol.enrolment import Keyring
+from edge_sdk.protocol.holding import Holding
 from edge_sdk.protocol.messages import SumMessage
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS open_sums (
-    round BLOB NOT NULL, name TEXT NOT NULL, holding BLOB NOT NULL, PRIMARY KEY (round, name))
+    round BLOB NOT NULL, name TEXT NOT NULL, holding BLOB NOT NULL, PRIMARY KEY (round, name));
+CREATE TABLE IF NOT EXISTS peers (meter BLOB PRIMARY KEY, key BLOB NOT NULL) WITHOUT ROWID
 """
+_MOST_PEERS = 100_000  # 5 MB. Past this they are forgotten at the next start, and fetched again as needed.
 
 
 def epoch_of(header: ModelHeader) -> str:
@@ -98,6 +107,21 @@ class Ledger:
                 self._spend(key)
             self._db.execute("DELETE FROM sent WHERE round = ? AND name = ?", key.round, key.name)
             self._db.execute("DELETE FROM open_sums WHERE round = ? AND name = ?", key.round, key.name)
+
+    def recall_peers(self, keyring: Keyring) -> None:
+        """Give a keyring the keys that it agreed before, unless the meter's id or enrolment key has changed."""
+        owner = keyring.fleet + keyring.meter + keyring.enrolment_key
+        kept = self._db.execute("SELECT meter, key FROM peers")
+        if self._db.get("peers_of") == owner and len(kept) <= _MOST_PEERS:
+            keyring.shared.update(kept)
+            return
+        with self._db.transaction():
+            self._db.execute("DELETE FROM peers")
+            self._db.set("peers_of", owner)
+
+    def keep_peers(self, shared: Mapping[bytes, bytes]) -> None:
+        """Record the keys that have been agreed with other meters, by their ids."""
+        self._db.execute_many("INSERT OR REPLACE INTO peers VALUES (?, ?)", list(shared.items()))
 
     def _spend(self, key: SumMessage) -> None:
         sql = "UPDATE sent SET round = NULL, name = NULL WHERE round = ? AND name = ?"

@@ -1,10 +1,15 @@
-"""A meter's place in a fleet, and the limits that it holds the coordinator to."""
+"""A meter's place in a fleet, and the limits that it holds the coordinator to.
+
+`joining.py` writes a `Membership` into `meter.db`. The meter's keys, its channel to the coordinator and its view of who
+is a real meter all come from it.
+"""
 
 from dataclasses import asdict, dataclass, field
 
 from edge_sdk.core.privacy import MOST_EPSILON, YEARLY_EPSILON
 from edge_sdk.core.settings import from_mapping, require_range
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.protocol.enrolment import Keyring, fingerprint
 from edge_sdk.protocol.frames import Channel, Identity
 from edge_sdk.protocol.invite import Invite
 
@@ -54,3 +59,18 @@ class Membership:
         """Return this meter's end of its channel to the coordinator."""
         invite = self.invite
         return Channel(invite.fleet, invite.meter, Identity(self.seed), invite.coordinator_keys)
+
+    def keyring(self) -> Keyring:
+        """Return a keyring that has not yet met another meter."""
+        invite, key = self.invite, Identity(self.seed).box
+        if invite.voucher is None:
+            return Keyring(invite.fleet, invite.meter, bytes(key), invite.coordinator_keys[:32], b"")
+        certificate = invite.voucher.certify(invite.fleet, invite.meter, bytes(key.public_key))
+        return Keyring(invite.fleet, invite.meter, bytes(key), invite.voucher.enrolment_key, certificate)
+
+    def enrolment(self) -> str:
+        """Return who says which meters are real, for the householder."""
+        if self.invite.voucher is None:
+            return "The coordinator holds the enrolment key, so this home trusts it not to invent meters."
+        key = fingerprint(self.invite.voucher.enrolment_key)
+        return f"A separate enrolment key, {key}, says which meters are real. Check it with your installer."

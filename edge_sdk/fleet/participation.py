@@ -1,4 +1,11 @@
-"""A meter's part in rounds. Each instruction has one answer, and a repeat gets the same answer again."""
+"""A meter's part in rounds: it hands each instruction to the right sum, and writes down what must be remembered.
+
+    Call -> Keys,  Neighbours -> Shares,  Relay -> Masked,  Survivors -> Confirm,  Survivors again -> Reveal
+
+Links lose and repeat messages, so each instruction has one answer, and a repeat gets the same answer again. The checks
+and the cryptography are in `protocol/masking.py` and `protocol/holding.py`. What is added here is their order with the
+disk: a cost is charged and examples are recorded before a vector leaves, and a survivor list before it is confirmed.
+"""
 
 import logging
 from collections.abc import Callable
@@ -11,8 +18,9 @@ from edge_sdk.fleet.membership import Membership
 from edge_sdk.fleet.trainer import Trainer
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.protocol import messages as m
-from edge_sdk.protocol.errors import Rejected
-from edge_sdk.protocol.masking import Holding, Masker, sum_context
+from edge_sdk.protocol.errors import Rejected, UnreadableShares
+from edge_sdk.protocol.holding import Holding
+from edge_sdk.protocol.masking import Masker, sum_context
 from edge_sdk.protocol.ring import check_layout
 from edge_sdk.protocol.transfer import check_want
 from firmware_bridge.core.errors import Refusal
@@ -21,12 +29,14 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Part:
+class _Progress:
     """This meter's progress through one sum of the present round."""
 
     keys: m.Keys
     masker: Masker | None
+    """None once the vector has left, so that its secrets are gone."""
     spending: Spending
+    cohort: list[bytes] | None = None
     shares: m.Shares | None = None
     masked: m.Masked | None = None
     vector: bytes = b""
@@ -43,13 +53,14 @@ class Participation:
         trainer: Trainer,
         send: Callable[[m.Message], None],
     ) -> None:
-        self._fleet, self._floor = membership.invite.fleet, membership.limits.floor
+        self._keyring, self._min_meters = membership.keyring(), membership.limits.floor
+        ledger.recall_peers(self._keyring)
         self._ledger, self._budget, self._trainer, self._send = ledger, budget, trainer, send
         self.waiting_call: m.Call | None = None
         """A call whose model has not yet arrived."""
         self.problem = ""
         self._round = b""
-        self._parts: dict[str, _Part] = {}
+        self._parts: dict[str, _Progress] = {}
         self._declined: dict[str, str] = {}
         self._holdings: dict[m.SumMessage, Holding] = ledger.holdings()
         self.unsettled = set(self._holdings)
@@ -76,12 +87,16 @@ class Participation:
         """Compute the contribution for a call whose model is here, and offer keys for each of its sums."""
         self.waiting_call, self.problem = None, ""
         requests = {request.name: request for request in call.requests}
+        keyring = self._keyring
+        enrolment_key = keyring.enrolment_key if keyring.certificate else b""
         try:
             if any(key.round == call.round for key in self._holdings):
                 raise Refusal("this meter has answered that round before")
             for name, (arrays, spending) in self._trainer.answer(call, open_model).items():
-                masker = Masker(sum_context(self._fleet, call.round, name), requests[name], arrays, self._floor)
-                self._parts[name] = _Part(m.Keys(call.round, name, masker.keys), masker, spending)
+                context = sum_context(keyring.fleet, call.round, name)
+                masker = Masker(context, requests[name], arrays, self._min_meters, keyring)
+                keys = m.Keys(call.round, name, masker.keys, enrolment_key, keyring.certificate)
+                self._parts[name] = _Progress(keys, masker, spending)
         except Exception as error:  # One bad model or request must not end the meter's part in later rounds.
             self._parts, self.problem = {}, f"declined a round: {error}"
             _log.warning("%s", self.problem, exc_info=not isinstance(error, Refusal | Rejected | ValueError))
@@ -96,14 +111,15 @@ class Participation:
             elif isinstance(message, m.Outcome):
                 self._settle(message)
             elif message.round == self._round and message.name in self._parts:
-                self._send(self._answer(self._parts[message.name], message))
+                self._advance(self._parts[message.name], message)
             else:
                 self._send(m.Decline(message.round, message.name, "restarted"))
         except Rejected as error:
             self.problem = f"refused the coordinator's request: {error}"
             if message.round == self._round:
                 self._parts.pop(message.name, None)
-            self._send(m.Decline(message.round, message.name, str(error)))
+            accused = error.dealers if isinstance(error, UnreadableShares) else ()
+            self._send(m.Decline(message.round, message.name, str(error), accused))
             raise
 
     def wanted(self, want: m.Want) -> None:
@@ -119,28 +135,55 @@ class Participation:
             reason = self._declined.get(request.name, m.NOTHING_TO_GIVE)
             self._send(part.keys if part else m.Decline(call.round, request.name, reason))
 
-    def _answer(self, part: _Part, message: m.SumMessage) -> m.Message:
-        if isinstance(message, m.Neighbours):
-            if part.masker and part.shares is None:
-                part.shares = m.Shares(message.round, message.name, part.masker.deal(message))
-            return part.shares or part.keys
-        if not isinstance(message, m.Relay) or part.shares is None:
-            raise Rejected("unexpected", f"{type(message).__name__} out of turn")
-        if part.masker is not None:
-            vector, holding = part.masker.mask(message)
-            key = m.SumMessage(message.round, message.name)
-            if cost := part.spending.cost:
-                if refusal := self._budget.refusal(cost):  # A restored meter may have caught up since it trained.
-                    raise Rejected("unsafe", refusal)
-                self._budget.charge(cost)
-            if part.spending.examples:
-                self._ledger.open(key, holding, part.spending)
-                self.unsettled.add(key)
-            self._holdings[key], part.masker, part.vector = holding, None, vector
-            part.masked = m.Masked.of(message.round, message.name, vector, self._budget.total)
-        return part.masked or part.shares
+    def _advance(self, part: _Progress, message: m.SumMessage) -> None:
+        key = m.SumMessage(message.round, message.name)
+        match message:
+            case m.Neighbours():
+                if part.masker and part.cohort is None:
+                    part.cohort = part.masker.take_seat(message)
+                self._deal(part, key)
+            case m.Certificates() if part.cohort is not None:
+                if self._meet(message.certificates, part.cohort):  # An answer to a repeat would double the exchange.
+                    self._deal(part, key)
+            case m.Relay() if part.shares is not None:
+                if part.masker:
+                    self._mask(part, part.masker, message, key)
+                self._send(part.masked or part.shares)
+            case _:
+                raise Rejected("unexpected", f"{type(message).__name__} out of turn")
+
+    def _meet(self, certificates: tuple[bytes, ...], cohort: list[bytes]) -> bool:
+        """Check certificates and keep the keys of the cohort's meters. Return whether any was new."""
+        wanted = set(self._keyring.unknown(cohort))
+        agreed = map(self._keyring.learn, certificates[: m.MOST_CERTIFICATES])
+        new = {peer: key for peer, key in agreed if peer in wanted}
+        self._ledger.keep_peers(new)
+        self._keyring.shared |= new
+        return bool(new)
+
+    def _deal(self, part: _Progress, key: m.SumMessage) -> None:
+        """Send the shares or, while the cohort has strangers, ask for their certificates."""
+        if part.shares is None and part.masker:
+            if strangers := self._keyring.unknown(part.cohort or ()):
+                self._send(m.CertificatesWanted(key.round, key.name, tuple(strangers[: m.MOST_CERTIFICATES])))
+                return
+            part.shares = m.Shares(key.round, key.name, part.masker.deal())
+        self._send(part.shares or part.keys)
+
+    def _mask(self, part: _Progress, masker: Masker, relay: m.Relay, key: m.SumMessage) -> None:
+        vector, holding = masker.mask(relay)
+        if cost := part.spending.cost:
+            if refusal := self._budget.refusal(cost):  # A restored meter may have caught up since it trained.
+                raise Rejected("unsafe", refusal)
+            self._budget.charge(cost)
+        if part.spending.examples:
+            self._ledger.open(key, holding, part.spending)
+            self.unsettled.add(key)
+        self._holdings[key], part.masker, part.vector = holding, None, vector
+        part.masked = m.Masked.of(key.round, key.name, vector, holding.vector_tags(self._keyring), self._budget.total)
 
     def _reveal(self, survivors: m.Survivors) -> m.Message:
+        """Return the shares once a quorum has confirmed the list, and until then this meter's own confirmation."""
         key = m.SumMessage(survivors.round, survivors.name)
         if key not in self._holdings:
             return m.Decline(key.round, key.name, "restarted")
@@ -148,7 +191,9 @@ class Participation:
         if key in self.unsettled and holding is not self._holdings[key]:
             self._ledger.commit(key, holding)
         self._holdings[key] = holding
-        return m.Reveal(key.round, key.name, holding.reveal())
+        if not holding.confirmed(self._keyring, survivors.confirmations):
+            return m.Confirm(key.round, key.name, holding.confirmations(self._keyring))
+        return m.Reveal(key.round, key.name, holding.reveal(self._keyring, survivors.vector_tags))
 
     def _settle(self, outcome: m.Outcome) -> None:
         key = m.SumMessage(outcome.round, outcome.name)

@@ -30,6 +30,8 @@ class FleetStanding:
     vocabulary: tuple[str, ...] = ()
     privacy: str = ""
     """In words: what protects this home, and how much of its budget is used."""
+    enrolment: str = ""
+    """In words: who says which meters are real."""
 
 
 def broker_of(membership: Membership) -> BrokerAddress:
@@ -68,4 +70,5 @@ def standing(store: MeterStore) -> FleetStanding:
         link.get("waiting_for", "") if running else "the meter is not running; start `edge-sdk run`",
         tuple(link.get("vocabulary", ())),
         f"{_EXACT if limits.exact_sums else _NOISY} {Budget(store.db, limits.epsilon).summary()}",
+        membership.enrolment(),
     )

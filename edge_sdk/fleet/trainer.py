@@ -26,7 +26,6 @@ from edge_sdk.methods import learner_type
 from edge_sdk.methods.base import Contribution, Examples, Local
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.protocol.messages import Call, Standing
-from edge_sdk.protocol.noise import with_noise
 from edge_sdk.protocol.spelling import to_votes
 from edge_sdk.protocol.wishes import MOST_WISHES
 from firmware_bridge.core.errors import Refusal
@@ -43,7 +42,7 @@ _NO_CONSENT = (
 
 
 class Trainer:
-    """Applies the meter's limits before a method sees any example, and the noise after."""
+    """Applies the meter's limits before a method sees any example. The noise is added with the masks."""
 
     def __init__(
         self, store: MeterStore, source: ExampleSource, ledger: Ledger, budget: Budget, membership: Membership
@@ -76,7 +75,7 @@ class Trainer:
             if any(request.noise for request in call.requests):
                 self._budget.check(sum(request.cost for request in call.requests))
                 given = self._before_noise(call, open_model(call.model))
-                return {r.name: (with_noise(given.get(r.name), r), Spending(cost=r.cost)) for r in call.requests}
+                return {r.name: (given.get(r.name, {}), Spending(cost=r.cost)) for r in call.requests}
             if not self._limits.exact_sums:
                 raise Refusal(_NO_CONSENT)
             return self._exact(call, open_model(call.model), open_model(call.baseline) if call.baseline else None)

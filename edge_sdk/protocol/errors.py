@@ -14,6 +14,14 @@ class Rejected(Exception):
         self.kind = kind
 
 
+class UnreadableShares(Rejected):
+    """Shares from the neighbours at these positions do not decrypt: they or the coordinator have cheated."""
+
+    def __init__(self, dealers: tuple[int, ...]) -> None:
+        super().__init__("forged", "shares that do not come from a neighbour in the same sum")
+        self.dealers = dealers
+
+
 class Rejections(Counter[str]):
     """Refusals by kind. A flood cannot fill the log: it shows the 1st, 10th, 100th and so on of each kind."""
 

@@ -13,11 +13,11 @@ from nacl.public import Box, PrivateKey, PublicKey, SealedBox
 from nacl.signing import SigningKey, VerifyKey
 
 from edge_sdk.protocol.errors import Rejected
+from edge_sdk.protocol.graph import ID_BYTES as ID_BYTES
 from edge_sdk.protocol.messages import Join, Message, decode, encode
 
 PROTOCOL_VERSION = 1
 MAX_FRAME_BYTES = 120_000  # A full chunk with room to spare, and under AWS IoT Core's 128 KB.
-ID_BYTES = 8
 NO_SESSION = bytes(16)
 JOINING = b"\xff" * 16
 COORDINATORS = bytes(ID_BYTES)

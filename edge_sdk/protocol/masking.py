@@ -1,9 +1,23 @@
-"""The meter's half of one secure sum (Bonawitz et al. 2017), a method for each stage."""
+"""The meter's half of one secure sum, up to the moment that its vector leaves (Bonawitz et al. 2017).
+
+A meter hides its vector under two kinds of mask. It shares one with each neighbour, which one of them adds and the
+other subtracts, so that these cancel in the sum. The other is its self-mask. Its neighbours hold Shamir shares of the
+secrets behind both kinds, and later reveal one or the other but never both: see `holding.py`.
+
+    the coordinator sends    the meter checks                                 and answers
+    Call                     its privacy budget                               Keys
+    Neighbours               the certificates, its own nonce, the draw        Shares    `Masker.deal`
+    Relay                    that each neighbour saw the same sum as it did   Masked    `Masker.mask`
+
+Nothing here takes the coordinator's word. Shares are encrypted under a digest of the request, the roster and the graph,
+so a neighbour that was told anything else cannot read them. The roster holds this meter's fresh nonce, so nothing from
+an earlier sum fits that digest.
+"""
 
 import hashlib
 import os
-from dataclasses import dataclass, replace
 
+import msgpack
 import numpy as np
 from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
@@ -11,12 +25,16 @@ from nacl.exceptions import CryptoError
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.sums import Request
 from edge_sdk.protocol import shamir
-from edge_sdk.protocol.errors import Rejected
-from edge_sdk.protocol.graph import Graph
+from edge_sdk.protocol.enrolment import Keyring, agree, colluders_among
+from edge_sdk.protocol.errors import Rejected, UnreadableShares
+from edge_sdk.protocol.graph import ID_BYTES, NONCE_BYTES, Graph, draw_seats
+from edge_sdk.protocol.holding import Holding, unpack_bits
 from edge_sdk.protocol.messages import Neighbours, Relay
+from edge_sdk.protocol.noise import clipped, own_share, with_noise
 from edge_sdk.protocol.ring import Ring, check_arrays
 
-KEYS_BYTES = 96
+KEY_BYTES = 32
+"""Of a public mask key, and of the commitment to a self-mask."""
 SEALED_BYTES = 2 * shamir.SHARE_BYTES + sodium.crypto_aead_chacha20poly1305_ietf_ABYTES
 
 
@@ -25,128 +43,122 @@ def sum_context(fleet: bytes, round_id: bytes, name: str) -> bytes:
     return hashlib.blake2b(fleet + round_id + name.encode(), digest_size=32, person=b"edge-sdk sum").digest()
 
 
-def agree(context: bytes, secret: bytes, public: bytes) -> bytes:
-    """Return the 256-bit seed that two meters share, from an X25519 exchange."""
-    try:
-        return hashlib.blake2b(sodium.crypto_scalarmult(secret, public), digest_size=32, key=context).digest()
-    except CryptoError as error:
-        raise Rejected("unsafe", "a public key of low order") from error
-
-
 def commit(context: bytes, seed: bytes) -> bytes:
     """Return the commitment by which a recovered self-mask seed is known to be right."""
-    return hashlib.blake2b(seed, digest_size=32, key=context, person=b"edge-sdk commit").digest()
-
-
-@dataclass(frozen=True)
-class Holding:
-    """All that a meter needs once its vector is sent. It opens no mask by itself."""
-
-    graph: Graph
-    position: int
-    floor: int
-    dealt: tuple[bool, ...]
-    shares: tuple[bytes, ...]
-    """For each neighbour, its share of the self-mask's seed, then of the mask key; empty if unreadable."""
-    survivors: bytes = b""
-    """The one list that this meter has answered."""
-
-    def accept(self, bits: bytes) -> "Holding":
-        """Check a survivor list, and bind this meter to it."""
-        if self.survivors:
-            if bits != self.survivors:
-                raise Rejected("unsafe", "a second survivor list, which would open both secrets of a peer")
-            return self
-        if len(bits) != (self.graph.cohort + 7) // 8:
-            raise Rejected("malformed", "a survivor list for a cohort of another size")
-        alive = np.unpackbits(np.frombuffer(bits, np.uint8), count=self.graph.cohort).astype(bool)
-        near = alive[self.graph.around(self.position)]
-        if alive.sum() < self.floor:
-            raise Rejected("unsafe", f"a sum over {alive.sum()} meters; this meter's floor is {self.floor}")
-        if not alive[self.position] or (near & ~np.array(self.dealt)).any():
-            raise Rejected("unsafe", "a survivor list that contradicts what this meter has seen")
-        if near.sum() < self.graph.threshold or not self.graph.connected(alive):
-            raise Rejected("unsafe", "a survivor list that leaves too few masks in place")
-        return replace(self, survivors=bits)
-
-    def reveal(self) -> tuple[bytes, ...]:
-        """Return one of each neighbour's two shares, as the accepted list decides."""
-        alive = np.unpackbits(np.frombuffer(self.survivors, np.uint8))[self.graph.around(self.position)]
-        return tuple(
-            pair[: shamir.SHARE_BYTES] if survived else pair[shamir.SHARE_BYTES :]
-            for pair, survived in zip(self.shares, alive.tolist(), strict=True)
-        )
+    return hashlib.blake2b(seed, digest_size=KEY_BYTES, key=context, person=b"edge-sdk commit").digest()
 
 
 class Masker:
-    """Secrets for one attempt at one sum. They live in memory alone, so a restart cannot reuse a mask."""
+    """Secrets for one attempt at one sum. They live in memory alone, so a restart cannot reuse a mask.
 
-    def __init__(self, context: bytes, request: Request, arrays: Arrays, floor: int) -> None:
+    Args:
+        context: From `sum_context`.
+        request: What is summed.
+        arrays: This home's part. For a noisy sum it may be empty, and is clipped and given its noise here.
+        min_meters: The fewest meters in any sum that this household joins.
+        keyring: It must know the whole cohort by the time of `deal`.
+    """
+
+    def __init__(self, context: bytes, request: Request, arrays: Arrays, min_meters: int, keyring: Keyring) -> None:
+        if noise := own_share(request):
+            arrays = clipped(arrays, request.layout, noise.clip)
         check_arrays(request.layout, arrays)
-        self._context, self._layout, self._arrays = context, request.layout, arrays
-        self._floor = max(floor, request.least_meters)
-        self._mask_key, self._share_key, self._seed = (os.urandom(shamir.SECRET_BYTES) for _ in range(3))
-        self.keys = (
-            sodium.crypto_scalarmult_base(self._mask_key)
-            + sodium.crypto_scalarmult_base(self._share_key)
-            + commit(context, self._seed)
-        )
+        self._context, self._request, self._arrays, self._keyring = context, request, arrays, keyring
+        self._min_meters = max(min_meters, request.least_meters)
+        self._mask_key = os.urandom(shamir.SECRET_BYTES)
+        self._seed = os.urandom(shamir.SECRET_BYTES)
+        self._public_key = sodium.crypto_scalarmult_base(self._mask_key)
+        self.keys = self._public_key + commit(context, self._seed)
 
-    def deal(self, neighbours: Neighbours) -> tuple[bytes, ...]:
+    def take_seat(self, neighbours: Neighbours) -> list[bytes]:
+        """Check the cohort and find this meter's place in it. Return the cohort's ids, in their order of seats."""
+        seats = draw_seats(self._context, neighbours.roster)
+        if len(seats) < self._min_meters:
+            raise Rejected("unsafe", f"a cohort of {len(seats)}; this meter needs {self._min_meters}")
+        colluders = colluders_among(len(seats), countersigned=bool(self._keyring.certificate))
+        graph = Graph(len(seats), len(neighbours.keys), neighbours.threshold, colluders)
+        if not graph.resists_colluders:
+            raise Rejected("unsafe", f"{graph.holders} holders are too few against {colluders} colluding meters")
+
+        self._graph, self._position = graph, self._own_seat(seats)
+        self._peer_keys = neighbours.keys
+        for peer, key in zip(graph.around(self._position), self._peer_keys, strict=True):
+            if len(key) != KEY_BYTES or key[:NONCE_BYTES] != seats[peer][ID_BYTES:]:
+                raise Rejected("unsafe", "neighbours other than those that the draw gives")
+        if len(set(self._peer_keys)) != graph.holders:  # Two masks under one key could cancel.
+            raise Rejected("unsafe", "a list of neighbours with a key twice")
+
+        own_share(self._request, colluders)  # A refusal now costs the others no work on this meter's shares.
+        self._meters = [seat[:ID_BYTES] for seat in seats]
+        told = msgpack.packb((self._request, neighbours.roster, graph), default=vars)
+        self._digest = hashlib.blake2b(told, digest_size=32, key=self._context).digest()
+        return self._meters
+
+    def deal(self) -> tuple[bytes, ...]:
         """Share the self-mask's seed and the mask key among the neighbours, encrypted to each."""
-        graph = Graph(neighbours.cohort, len(neighbours.keys), neighbours.threshold)
-        keys, position = neighbours.keys, neighbours.position
-        if graph.cohort < self._floor:
-            raise Rejected("unsafe", f"a cohort of {graph.cohort}; this meter's floor is {self._floor}")
-        if not 0 <= position < graph.cohort or any(len(key) != KEYS_BYTES for key in keys):
-            raise Rejected("malformed", "a list of neighbours that cannot be read")
-        if keys[graph.reach] != self.keys or len({key[:32] for key in keys}) != len(keys):
-            raise Rejected("unsafe", "a list of neighbours without this meter's keys, or with a key twice")
-        self._graph, self._position, self._peers = graph, position, keys
-        seeds = shamir.split(self._seed, graph.holders, graph.threshold)
-        mask_keys = shamir.split(self._mask_key, graph.holders, graph.threshold)
-        self._own_pair = seeds[graph.reach] + mask_keys[graph.reach]
-        self._boxes = {
-            index: agree(self._context, self._share_key, key[32:64])
-            for index, key in enumerate(keys)
-            if index != graph.reach
-        }
-        nonce = _nonce(position)
-        return tuple(
-            sodium.crypto_aead_chacha20poly1305_ietf_encrypt(seed + key, None, nonce, self._boxes[index])
-            if index in self._boxes
-            else b""
-            for index, (seed, key) in enumerate(zip(seeds, mask_keys, strict=True))
-        )
+        graph = self._graph
+        if self._keyring.unknown(self._meters):
+            raise Rejected("unsafe", "a cohort with a meter that has shown no certificate")
+        shared = self._keyring.keys(self._meters[peer] for peer in graph.around(self._position))
+        self._share_keys = [hashlib.blake2b(self._digest, digest_size=32, key=key).digest() for key in shared]
+
+        seed_shares = shamir.split(self._seed, graph.holders, graph.threshold)
+        key_shares = shamir.split(self._mask_key, graph.holders, graph.threshold)
+        pairs = [seed + key for seed, key in zip(seed_shares, key_shares, strict=True)]
+        self._own_pair = pairs[graph.reach]
+        # The public mask key goes in as associated data, which is how a neighbour knows that key to be this meter's.
+        sealed = [
+            sodium.crypto_aead_chacha20poly1305_ietf_encrypt(pair, self._public_key, _nonce(self._position), key)
+            for pair, key in zip(pairs, self._share_keys, strict=True)
+        ]
+        sealed[graph.reach] = b""
+        return tuple(sealed)
 
     def mask(self, relay: Relay) -> tuple[bytes, Holding]:
-        """Return the vector under its self-mask and one mask for each neighbour that dealt."""
+        """Return the noisy vector under its self-mask and a mask for each neighbour that dealt, and what to keep."""
+        graph = self._graph
+        dealt = unpack_bits(relay.dealt, graph.cohort)
+        shares = self._unseal(relay, dealt.tolist())
+        if not dealt[self._position] or sum(map(bool, shares)) < graph.threshold:
+            raise Rejected("unsafe", "too few neighbours dealt shares to hide this meter's vector")
+
+        ring = Ring(self._request.layout, graph.cohort)
+        vector = ring.encode(with_noise(self._arrays, self._request, graph.colluders))
+        ring.add_mask(vector, self._seed)
+        for peer, key in zip(graph.around(self._position), self._peer_keys, strict=True):
+            if dealt[peer] and peer != self._position:
+                ring.add_mask(vector, agree(self._context, self._mask_key, key), negative=peer < self._position)
+
+        digest = hashlib.blake2b(np.packbits(dealt).tobytes(), digest_size=32, key=self._digest).digest()
+        meters, dealers = b"".join(self._meters), tuple(dealt.tolist())
+        return ring.pack(vector), Holding(graph, self._position, self._min_meters, dealers, shares, b"", meters, digest)
+
+    def _own_seat(self, seats: list[bytes]) -> int:
+        own_entry = self._keyring.meter + self._public_key[:NONCE_BYTES]
+        if own_entry not in seats:
+            raise Rejected("unsafe", "a roster without this meter's fresh key, as of an earlier round")
+        return seats.index(own_entry)
+
+    def _unseal(self, relay: Relay, dealt: list[bool]) -> tuple[bytes, ...]:
+        """Return each neighbour's two shares, or nothing for one that did not deal."""
         graph = self._graph
         if len(relay.sealed) != graph.holders:
             raise Rejected("malformed", "shares for another number of neighbours")
-        dealt = tuple(bool(sealed) or index == graph.reach for index, sealed in enumerate(relay.sealed))
-        ring = Ring(self._layout, graph.cohort)
-        vector = ring.encode(self._arrays)
-        vector += ring.mask(self._seed)
-        shares = [b""] * graph.holders
+        shares, unreadable = [b""] * graph.holders, []
         shares[graph.reach] = self._own_pair
         for index, peer in enumerate(graph.around(self._position)):
-            if dealt[index] and peer != self._position:
-                shares[index] = self._unseal(relay.sealed[index], index, peer)
-                seed = agree(self._context, self._mask_key, self._peers[index][:32])
-                (np.add if self._position < peer else np.subtract)(vector, ring.mask(seed), out=vector)
-        # Only a share that decrypts proves that its dealer is there, so only those count.
-        if sum(map(bool, shares)) < graph.threshold:
-            raise Rejected("unsafe", "too few neighbours dealt shares to hide this meter's vector")
-        return ring.pack(vector), Holding(graph, self._position, self._floor, dealt, tuple(shares))
-
-    def _unseal(self, sealed: bytes, index: int, peer: int) -> bytes:
-        try:
-            return sodium.crypto_aead_chacha20poly1305_ietf_decrypt(sealed, None, _nonce(peer), self._boxes[index])
-        except (CryptoError, ValueError):
-            return b""  # The peer masks with this meter all the same, and its other holders may suffice.
+            if dealt[peer] and peer != self._position:
+                try:
+                    shares[index] = sodium.crypto_aead_chacha20poly1305_ietf_decrypt(
+                        relay.sealed[index], self._peer_keys[index], _nonce(peer), self._share_keys[index]
+                    )
+                except (CryptoError, ValueError):
+                    unreadable.append(peer)
+        if unreadable:  # The mask key might be the coordinator's own, and a mask under it would hide nothing.
+            raise UnreadableShares(tuple(unreadable))
+        return tuple(shares)
 
 
 def _nonce(dealer: int) -> bytes:
-    # Each pair's key is used once in each direction.
+    # Each pair's key for a sum is used once in each direction.
     return dealer.to_bytes(sodium.crypto_aead_chacha20poly1305_ietf_NPUBBYTES, "big")

@@ -18,6 +18,7 @@ from firmware_bridge.core.errors import SettingError
 
 NOTHING_TO_GIVE = "had nothing to give"
 LONGEST_LACK = 300
+MOST_CERTIFICATES = 128  # In one message: 26 kB, which a bad link still carries in seconds.
 CHUNK_BYTES = 96 * 1024
 _INLINE_BYTES = 4 * 1024  # Larger vectors are fetched in chunks, at the coordinator's pace.
 MAX_BLOB_BYTES = 1 << 30  # VGG16 in float32 is half of this.
@@ -197,23 +198,42 @@ class Decline(SumMessage):
     """Meter: count me out of this sum."""
 
     reason: str
+    accused: tuple[int, ...] = ()
+    """The positions of the neighbours whose shares did not decrypt."""
 
 
 @dataclass(frozen=True)
 class Keys(SumMessage):
-    """Meter: this sum's public keys for masks and for shares, then a commitment to the self-mask's seed."""
+    """Meter: this sum's public mask key, then a commitment to the self-mask's seed."""
 
     keys: bytes
+    enrolment_key: bytes = b""
+    certificate: bytes = b""
+    """Mine, under that key. Both are empty where the coordinator issues the certificates."""
 
 
 @dataclass(frozen=True)
 class Neighbours(SumMessage):
-    """Coordinator: your place in the cohort, and the `Keys.keys` of each holder of your shares."""
+    """Coordinator: the whole cohort, and the public mask key of each holder of your shares."""
 
-    cohort: int
-    position: int
+    roster: bytes
+    """Each meter's id and nonce, from which `graph.draw_seats` gives the positions."""
     threshold: int
     keys: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class CertificatesWanted(SumMessage):
+    """Meter: I have not met these meters of the cohort."""
+
+    meters: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class Certificates(SumMessage):
+    """Coordinator: the answer to `CertificatesWanted`."""
+
+    certificates: tuple[bytes, ...]
 
 
 @dataclass(frozen=True)
@@ -225,8 +245,9 @@ class Shares(SumMessage):
 
 @dataclass(frozen=True)
 class Relay(SumMessage):
-    """Coordinator: the shares that your neighbours dealt you; empty for one that dealt none."""
+    """Coordinator: who dealt shares, as a bit a position, and the shares that your neighbours dealt you."""
 
+    dealt: bytes
     sealed: tuple[bytes, ...]
 
 
@@ -235,14 +256,16 @@ class Masked(SumMessage):
     """Meter: my masked vector, here if it is small, and otherwise to be fetched."""
 
     ref: BlobRef
-    data: bytes = b""
+    data: bytes
+    tags: bytes
+    """For my neighbours, from `Holding.vector_tags`."""
     spent: float = 0.0
     """As in `Status`, with this vector's cost."""
 
     @classmethod
-    def of(cls, round_id: bytes, name: str, vector: bytes, spent: float = 0.0) -> "Masked":
+    def of(cls, round_id: bytes, name: str, vector: bytes, tags: bytes, spent: float = 0.0) -> "Masked":
         """Announce a vector."""
-        return cls(round_id, name, BlobRef.of(vector), vector if len(vector) <= _INLINE_BYTES else b"", spent)
+        return cls(round_id, name, BlobRef.of(vector), vector if len(vector) <= _INLINE_BYTES else b"", tags, spent)
 
 
 @dataclass(frozen=True)
@@ -250,6 +273,17 @@ class Survivors(SumMessage):
     """Coordinator: one bit a position, set where the vector is in the sum. Unmasking has begun."""
 
     bits: bytes
+    confirmations: bytes = b""
+    """Each position's tag for you, from its `Confirm`; empty until a quorum has confirmed."""
+    vector_tags: bytes = b""
+    """Each neighbour's tag for you, from its `Masked`."""
+
+
+@dataclass(frozen=True)
+class Confirm(SumMessage):
+    """Meter: I accept this survivor list and no other, and will reveal shares once a quorum has too."""
+
+    tags: bytes
 
 
 @dataclass(frozen=True)

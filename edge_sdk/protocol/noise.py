@@ -23,28 +23,47 @@ def reach(noise: Noise) -> float:
     return 1.001 * noise.clip + _MOST_DEVIATIONS * noise.deviation
 
 
-def with_noise(arrays: Arrays | None, request: Request) -> Arrays:
-    """Return a home's arrays, clipped and with its share of the request's noise.
+def own_share(request: Request, colluders: int = 0) -> Noise | None:
+    """Return the noise that one meter adds, so that a sum costs its home no more than `request.cost`.
+
+    The request's deviation is enough if one survivor takes its own noise out again. Colluders can take out all of
+    theirs, so the others' shares grow to make up for it. For an exact sum this returns None.
+
+    Args:
+        request: Every meter of the sum has this same one, and refuses to open it with fewer than its `least_meters`.
+        colluders: Of the certified cohort that the meter has checked.
 
     Raises:
-        Rejected: The request's fields do not suit the noise. A value could then show by not fitting, or the
-            noise be lost in rounding.
+        Rejected: No honest meter need survive, or the request's fields do not suit the noise. A value could then show
+            by not fitting, or the noise be lost in rounding.
     """
-    noise = request.noise
-    if noise is None or not noise.clip > 0 or not all(_suits(field, noise) for field in request.layout.values()):
+    if request.noise is None:
+        return None
+    honest = request.least_meters - max(colluders, 1)
+    if honest < 1:
+        raise Rejected("unsafe", f"a noisy sum that {request.least_meters} survivors, all colluding, would open")
+    noise = Noise(request.noise.clip, request.noise.deviation * math.sqrt((request.least_meters - 1) / honest))
+    if not noise.clip > 0 or not all(_suits(field, noise) for field in request.layout.values()):
         raise Rejected("unsafe", "a noisy sum whose fields do not suit its noise")
+    return noise
+
+
+def with_noise(arrays: Arrays, request: Request, colluders: int = 0) -> Arrays:
+    """Return a home's arrays as a request has them masked: `clipped` and with its `own_share` of any noise."""
+    if (noise := own_share(request, colluders)) is None:
+        return arrays
     bounded = clipped(arrays, request.layout, noise.clip)
     return {name: array + noise.deviation * normal(array.shape) for name, array in bounded.items()}
 
 
-def clipped(arrays: Arrays | None, layout: Mapping[str, Field], clip: float) -> Arrays:
+def clipped(arrays: Arrays, layout: Mapping[str, Field], clip: float) -> Arrays:
     """Return the arrays, scaled down if they are longer than `clip` as one vector.
 
-    For a home with nothing to say (None), or with values that are not finite, they are zeros: to decline would say
+    For a home with no arrays, or with values that are not finite, they are zeros: to decline would say
     something of its examples.
     """
-    length = math.sqrt(sum(float(np.square(array, dtype=float).sum()) for array in (arrays or {}).values()))
-    if arrays is None or not math.isfinite(length):
+    length = math.sqrt(sum(float(np.square(array, dtype=float).sum()) for array in arrays.values()))
+    if not arrays or not math.isfinite(length):
         return {name: np.zeros(field.shape) for name, field in layout.items()}
     return {name: np.multiply(array, clip / max(length, clip), dtype=float) for name, array in arrays.items()}
 

@@ -1,10 +1,14 @@
-"""Named arrays as one vector of fixed-point integers, in a ring so wide that a cohort's sum cannot wrap."""
+"""Named arrays as one vector of fixed-point integers, in a ring so wide that a cohort's sum cannot wrap.
+
+Masks only cancel in exact arithmetic, so both ends of the secure sum work on these vectors. A value takes 4 to 8 bytes
+on the wire, and is held in a word of 32 or 64 bits. Bits above the ring's width are left to overflow, and dropped when
+the vector is packed or decoded.
+"""
 
 import math
 from collections.abc import Mapping
 
 import numpy as np
-from nacl.bindings import randombytes_buf_deterministic
 
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.sums import Field
@@ -13,6 +17,9 @@ from edge_sdk.protocol.messages import MAX_BLOB_BYTES
 
 _MAX_BITS = 44
 _CHECK_WORDS = 2  # The sum of the values, and a one: both survive addition, and neither a wrong mask.
+_MASK_NONCE = bytes(16)  # Each seed makes one mask.
+_MASK_BLOCK = 12_288  # Values masked at a time, so that the stream stays in the processor's cache.
+_ZEROS = memoryview(bytes(8 * _MASK_BLOCK))
 
 
 class OutOfBounds(ValueError):
@@ -62,9 +69,16 @@ class Ring:
         """Return the empty sum."""
         return np.zeros(self.length, self._dtype)
 
-    def mask(self, seed: bytes) -> Array:
-        """Return the ChaCha20 stream of a 256-bit seed as a vector."""
-        return np.frombuffer(randombytes_buf_deterministic(self.length * self._dtype.itemsize, seed), self._dtype)
+    def add_mask(self, vector: Array, seed: bytes, *, negative: bool = False) -> None:
+        """Add the ChaCha20 stream of a 256-bit seed to a vector, in place, or subtract it."""
+        # OpenSSL's stream is nine times as fast as libsodium's. A meter that joins no sum never loads it.
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+
+        stream = Cipher(algorithms.ChaCha20(seed, _MASK_NONCE), None).encryptor()
+        operation = np.subtract if negative else np.add
+        for start in range(0, self.length, _MASK_BLOCK):
+            part = vector[start : start + _MASK_BLOCK]
+            operation(part, np.frombuffer(stream.update(_ZEROS[: part.nbytes]), self._dtype), out=part)
 
     def encode(self, arrays: Arrays) -> Array:
         """Return arrays, which `check_arrays` has passed, as a vector."""

@@ -109,7 +109,7 @@ def test_a_meter_refuses_a_cohort_below_its_own_floor():
     wary.membership = replace(wary.membership, limits=Limits(floor=5, exact_sums=True))
     wary.restart()
     run_for(fleet, 30)
-    assert set(outcomes(fleet)) == {"failed"} and "floor is 5" in fleet.simulated.store.rounds.recent(1)[0].detail
+    assert set(outcomes(fleet)) == {"failed"} and "meter needs 5" in fleet.simulated.store.rounds.recent(1)[0].detail
 
 
 def test_meters_limit_how_often_an_epoch_starts():

@@ -1,62 +1,82 @@
 """One secure sum, with every message delivered or withheld by the test."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
+from benchmarks.sum_rig import FLEET, NAME, BareMeter, meter_id
 from coordinator.config.settings import Rules
+from coordinator.summing.noise import noisy_request
 from coordinator.summing.secure_sum import DONE, KEYS, SHARES, UNMASKING, VECTORS, Cohort, SecureSum, Setting
+from coordinator.summing.unmasking import MaskedSum
 from edge_sdk.core.model import BlobRef
+from edge_sdk.core.settings import from_mapping
 from edge_sdk.protocol import messages as m
-from tests.sum_bench import FLEET, IDS, NAME, ROUND, masker, rejected, request
+from edge_sdk.protocol.enrolment import Voucher
+from tests.sum_bench import IDS, INSTALLER, ROUND, call, rejected, request
 
 RULES = Rules(dropout=0, holders=99, threshold=50, train_s=100, stage_s=200, upload_s=400, unmask_s=800)
 """No grace for stragglers, and every meter holds shares of all the others."""
-CALL = m.Call(ROUND, BlobRef.of(b""), ())
+LOW_ORDER = Voucher.issue(INSTALLER, FLEET, meter_id(0)).certify(FLEET, meter_id(0), bytes(32))
+
+
+def ids(meters):
+    return frozenset(map(meter_id, meters))
+
+
+def numbers(meters):
+    return {meter[-1] for meter in meters}
 
 
 class Driven:
-    """Meters are numbered from 0. `inbox` has each one's latest instruction."""
+    """Meters go by their numbers, from 0. `inbox` has each one's latest instruction."""
 
-    def __init__(self, meters=5, asked=None, rules=RULES, **cohort):
+    def __init__(self, meters=5, asked=None, rules=RULES, news=None, batches=(), keys=()):
+        """`keys` are the first meters' enrolment keys."""
         asked = asked or request()
         self.inbox, self.journal, self.now = {}, [], 1000.0
-        self.maskers, self.masked = [masker(n, replace(asked, least_meters=0), 2) for n in range(meters)], {}
+        self.meters = [BareMeter(number, 2, *keys[number : number + 1]) for number in range(meters)]
+        asking = call(asked if asked.noise else replace(asked, least_meters=0))
         self.setting = Setting(
-            FLEET, ROUND, rules, self._send, lambda meter: self._send(meter, CALL), self.journal.append
+            FLEET,
+            ROUND,
+            rules,
+            self._send,
+            lambda meter: self._send(meter, asking),
+            self.journal.append,
+            lambda meter: self.meters[meter[-1]].certificate(),
         )
-        self.sum = SecureSum(self.setting, asked, Cohort(range(meters), **cohort), self.now)
-        for meter in range(meters):
+        cohort = Cohort(ids(range(meters)), news and ids(news), [*map(ids, batches)])
+        self.sum = SecureSum(self.setting, asked, cohort, self.now)
+        for meter in cohort.meters:
             self.sum.instruct(meter)
 
     def _send(self, meter, message):
         assert self.journal or not isinstance(message, m.Survivors), "a survivor list left before it was journalled"
         assert not isinstance(message, m.SumMessage) or (message.round, message.name) == IDS
-        self.inbox[meter] = message
+        self.inbox[meter[-1]] = message
 
     def answer(self, meter):
-        match message := self.inbox.pop(meter):
-            case m.Call():
-                return m.Keys(*IDS, self.maskers[meter].keys)
-            case m.Neighbours():
-                return m.Shares(*IDS, self.maskers[meter].deal(message))
-            case m.Relay():
-                self.masked[meter] = self.maskers[meter].mask(message)
-                return m.Masked.of(*IDS, self.masked[meter][0])
-            case m.Want():
-                return m.Chunk(message.digest, message.start, self.masked[meter][0][message.start :][: message.length])
-        return m.Reveal(*IDS, self.masked[meter][1].accept(message.bits).reveal())
+        (answer,) = self.meters[meter].replies(self.inbox.pop(meter))
+        if isinstance(answer, m.CertificatesWanted):
+            self.give(meter, answer)
+            return self.answer(meter)
+        return answer
 
     def give(self, meter, message=None):
-        self.sum.receive(meter, message or self.answer(meter), self.now)
+        self.sum.receive(meter_id(meter), message or self.answer(meter), self.now)
 
     def step(self, *silent):
         """Let all but some answer. If any is silent, wait for the deadline."""
-        for meter in self.inbox.keys() & self.sum.stage.pending - set(silent):
+        for meter in self.inbox.keys() & numbers(self.sum.stage.pending) - set(silent):
             self.give(meter)
         self.inbox.clear()
         self.tick(self.sum.stage.deadline_s - self.now if silent else 1)
         return self
+
+    def confirmed(self):
+        """Go on until every survivor has confirmed the list, and is asked for its shares."""
+        return self.until(UNMASKING).step()
 
     def tick(self, seconds):
         self.now += seconds
@@ -83,7 +103,7 @@ def test_each_stage_has_its_own_deadline_and_a_clean_sum_blames_nobody():
     assert driven.sum.survivors == []
     for phase, limit_s in ((KEYS, 100), (SHARES, 200), (VECTORS, 400), (UNMASKING, 800)):
         assert driven.until(phase).sum.stage.deadline_s == driven.now + limit_s
-    assert driven.total() == (5, 15) and sorted(driven.sum.survivors) == [*range(5)]
+    assert driven.total() == (5, 15) and numbers(driven.sum.survivors) == {*range(5)}
     driven.tick(1e6)
     done = driven.sum
     assert (done.failure, done.corrupt, done.culprits, done.silent, done.unwilling) == ("", False, [], set(), set())
@@ -102,7 +122,7 @@ def test_no_sum_goes_on_below_the_fleets_floor_or_the_requests(phase, min_meters
     assert losing(0).total() == (5, 20)
     short = losing(0, 1)
     assert short.failure() == f"4 of 6 meters sent {phase}, and 5 are needed"
-    assert short.sum.silent == {0, 1} and not short.journal
+    assert numbers(short.sum.silent) == {0, 1} and not short.journal
 
 
 def test_a_straggler_gets_only_a_grace_before_the_unmasking():
@@ -126,7 +146,7 @@ def test_a_meter_with_nothing_to_give_is_told_apart_from_a_silent_one():
     for meter in (10, 11):
         driven.give(meter, m.Decline(*IDS, m.NOTHING_TO_GIVE))
     assert driven.step(0).until(VECTORS).step(1, 2).total()[0] == 7
-    assert driven.sum.unwilling == {10, 11} and driven.sum.silent == {0, 1, 2, 10, 11}
+    assert numbers(driven.sum.unwilling) == {10, 11} and numbers(driven.sum.silent) == {0, 1, 2, 10, 11}
 
 
 def test_a_batch_is_never_split_below_the_floor():
@@ -138,12 +158,12 @@ def test_a_batch_is_never_split_below_the_floor():
 
 def test_a_sum_that_could_not_be_opened_sends_no_survivor_list():
     driven = Driven(9, rules=replace(RULES, holders=5, threshold=4)).until(SHARES)
-    neighbours = [meter for meter, message in driven.inbox.items() if message.position < 2]
+    neighbours = numbers(driven.sum._seating.meters[:2])
     assert "raise fleet.dropout" in driven.until(VECTORS).step(*neighbours).failure() and not driven.journal
 
 
 def test_places_on_the_circle_are_drawn_afresh():
-    orders = [[message.position for _, message in sorted(Driven(14).step().inbox.items())] for _ in range(2)]
+    orders = [Driven(14).step().sum._seating.meters for _ in range(2)]
     assert orders[0] != orders[1]
 
 
@@ -160,17 +180,17 @@ def test_a_meter_is_not_called_silent_for_a_sum_that_failed_before_its_time_was_
     driven = Driven(3)
     driven.give(0, m.Decline(*IDS, "busy"))
     driven.tick(0)
-    assert driven.failure() and driven.sum.silent == {0}
+    assert driven.failure() and numbers(driven.sum.silent) == {0}
 
 
 @pytest.mark.parametrize("phase", [KEYS, SHARES, VECTORS, UNMASKING])
 def test_only_those_that_have_not_answered_are_asked_again_and_a_repeat_counts_once(phase):
-    driven = Driven().until(phase)
+    driven = Driven().confirmed() if phase == UNMASKING else Driven().until(phase)
     answer, asked = driven.answer(0), dict(driven.inbox)
     for _ in range(2):
         driven.give(0, answer)
     driven.inbox.clear()
-    driven.sum.instruct(0)
+    driven.sum.instruct(meter_id(0))
     driven.tick(1.9)
     assert not driven.inbox and driven.sum.stage.answers == 1
     driven.tick(0.1)
@@ -180,8 +200,12 @@ def test_only_those_that_have_not_answered_are_asked_again_and_a_repeat_counts_o
 @pytest.mark.parametrize("phase", [KEYS, SHARES, VECTORS, UNMASKING])
 def test_an_answer_to_another_stage_is_passed_over(phase):
     driven = Driven().until(phase)
-    answers = {KEYS: [m.Keys(*IDS, b"")], SHARES: [m.Shares(*IDS, ())], UNMASKING: [m.Reveal(*IDS, ())]}
-    answers[VECTORS] = [m.Masked.of(*IDS, b"x"), m.Chunk(b"", 0, b"")]
+    answers = {
+        KEYS: [m.Keys(*IDS, b"")],
+        SHARES: [m.Shares(*IDS, ()), m.CertificatesWanted(*IDS, (b"",))],
+        VECTORS: [m.Masked.of(*IDS, b"x", b""), m.Chunk(b"", 0, b"")],
+        UNMASKING: [m.Reveal(*IDS, ()), m.Confirm(*IDS, b"")],
+    }
     for stray in (each for other in answers if other != phase for each in answers[other]):
         driven.give(0, stray)
     assert driven.total() == (5, 15)
@@ -193,7 +217,12 @@ def test_an_answer_to_another_stage_is_passed_over(phase):
         (KEYS, "malformed", lambda own, other: replace(own, keys=other.keys[:32] + own.keys[32:])),
         (KEYS, "malformed", lambda own, _: replace(own, keys=own.keys + b"x")),
         (KEYS, "unsafe", lambda own, _: replace(own, keys=bytes(32) + own.keys[32:])),
-        (KEYS, "unsafe", lambda own, _: replace(own, keys=own.keys[:32] + bytes(32) + own.keys[64:])),
+        (KEYS, "forged", lambda own, other: replace(own, certificate=other.certificate)),
+        (KEYS, "forged", lambda own, _: replace(own, enrolment_key=bytes(32))),
+        (KEYS, "unsafe", lambda own, _: replace(own, certificate=LOW_ORDER)),
+        (SHARES, "malformed", lambda *_: m.CertificatesWanted(*IDS, (meter_id(1), meter_id(9)))),
+        (SHARES, "malformed", lambda *_: m.CertificatesWanted(*IDS, (meter_id(1),) * (m.MOST_CERTIFICATES + 1))),
+        (VECTORS, "malformed", lambda own, _: replace(own, tags=own.tags[1:])),
         (SHARES, "malformed", lambda own, _: replace(own, sealed=own.sealed + own.sealed[:1])),
         (SHARES, "malformed", lambda own, _: replace(own, sealed=(b"x", *own.sealed[1:]))),
         (VECTORS, "malformed", lambda own, _: replace(own, data=b"x")),
@@ -201,18 +230,19 @@ def test_an_answer_to_another_stage_is_passed_over(phase):
     ],
 )
 def test_a_wrong_answer_is_refused_and_ends_that_meters_part(phase, kind, spoil):
-    driven = Driven().until(phase)
+    driven = Driven(keys=[INSTALLER] * 5).until(phase)
     driven.give(1, other := driven.answer(1))
     with rejected(kind):
         driven.give(0, spoil(driven.answer(0), other))
-    assert driven.total() == (4, 14) and driven.sum.silent == {0}
+    assert driven.total() == (4, 14) and numbers(driven.sum.silent) == {0}
 
 
 def test_large_vectors_are_fetched_but_not_from_a_meter_that_has_since_sent_or_declined():
     driven = Driven(5, request(values=10_000)).until(VECTORS).step()
     assert {type(message) for message in driven.inbox.values()} == {m.Want}
     driven.give(0, m.Decline(*IDS, "restarted"))
-    driven.give(1, replace(m.Masked.of(*IDS, driven.masked[1][0]), data=driven.masked[1][0]))
+    part = driven.meters[1].part._parts[NAME]
+    driven.give(1, replace(part.masked, data=part.vector))
     driven.inbox.clear()
     driven.tick(3)
     assert driven.inbox.keys() == {2, 3, 4} and driven.total() == (4, 14)
@@ -222,16 +252,17 @@ def test_a_sum_is_opened_from_its_journal_alone_and_waits_for_slow_holders():
     driven = Driven(rules=replace(RULES, dropout=0.4)).until(VECTORS).step(4)
     driven.inbox.clear()
     driven.sum = SecureSum.resumed(driven.setting, *driven.journal, driven.now)
-    assert sorted(driven.sum.cohort.meters) == [*range(5)] and driven.sum.request == request()
+    assert numbers(driven.sum.cohort.meters) == {*range(5)} and driven.sum.request == request()
+    driven.step()
     driven.give(0, m.Reveal(*IDS, (b"",) * 5))
     for meter in (1, 2):
         driven.give(meter)
-    driven.tick(799)
+    driven.tick(798)
     assert driven.total() == (4, 10)
 
 
 def test_wrong_shares_are_searched_past_once_answers_stop_coming():
-    driven = Driven().until(UNMASKING)
+    driven = Driven().confirmed()
     driven.give(0, m.Reveal(*IDS, (bytes(33),) * 5))
     for meter in (1, 2):
         driven.give(meter)
@@ -244,10 +275,10 @@ def test_wrong_shares_are_searched_past_once_answers_stop_coming():
 
 
 def test_a_sum_that_stays_shut_is_corrupt_only_if_all_answered_and_no_dealer_is_to_blame():
-    waited = Driven().until(UNMASKING).step(0, 1, 2)
+    waited = Driven().confirmed().step(0, 1, 2)
     assert waited.failure() == "the shares of 2 of 5 survivors do not open the sum" and not waited.sum.corrupt
     for declines, meters, corrupt, culprits in ((False, 3, True, 0), (True, 3, False, 0), (False, 4, False, 4)):
-        driven = Driven(meters, rules=replace(RULES, holders=3, threshold=3 if meters == 3 else 2)).until(UNMASKING)
+        driven = Driven(meters, rules=replace(RULES, holders=3, threshold=3 if meters == 3 else 2)).confirmed()
         for meter in range(meters):
             driven.give(meter, m.Decline(*IDS, "restarted") if declines and not meter else m.Reveal(*IDS, (b"",) * 3))
         driven.tick(0)
@@ -256,5 +287,84 @@ def test_a_sum_that_stays_shut_is_corrupt_only_if_all_answered_and_no_dealer_is_
 
 def test_a_vector_that_was_not_masked_as_agreed_spoils_the_sum():
     driven = Driven().until(VECTORS)
-    driven.give(0, m.Masked.of(*IDS, driven.answer(0).data[::-1]))
+    masked = driven.answer(0)
+    driven.give(0, replace(masked, data=masked.data[::-1]))
     assert driven.total() is None and "checksum" in driven.failure() and driven.sum.corrupt is True
+
+
+def test_a_bare_quorum_goes_out_with_the_reminders_and_a_false_tag_only_delays_the_sum():
+    driven = Driven().until(UNMASKING)
+    driven.give(0, m.Confirm(*IDS, bytes(40)))
+    driven.tick(1.9)
+    for meter in (1, 2):
+        driven.give(meter)
+    driven.inbox.clear()
+    driven.tick(1.9)
+    assert not driven.inbox
+    driven.tick(0.1)
+    assert isinstance(driven.answer(1), m.Confirm)
+    driven.give(3)
+    driven.tick(3)
+    for meter in (1, 2, 3):
+        driven.give(meter)
+    driven.tick(0)
+    assert driven.sum.total.meters == 5
+
+
+def test_a_first_confirmation_stands_and_a_repeat_puts_off_no_reminder():
+    driven = Driven().until(UNMASKING)
+    driven.give(0)
+    driven.inbox.clear()
+    driven.tick(1.9)
+    driven.give(0, m.Confirm(*IDS, bytes(40)))
+    driven.tick(0.1)
+    assert len(driven.inbox) == 5 and not driven.inbox[1].confirmations
+    with rejected("malformed"):
+        driven.give(4, m.Confirm(*IDS, bytes(39)))
+    driven.give(3, m.Decline(*IDS, "restarted"))
+    assert driven.total() == (5, 15)
+
+
+def test_a_sum_that_no_quorum_will_confirm_fails_at_once_and_blames_only_the_silent():
+    driven = Driven().until(UNMASKING)
+    for meter in range(3):
+        assert driven.sum.phase == UNMASKING
+        driven.give(meter, m.Decline(*IDS, "restarted"))
+        driven.tick(0)
+    assert driven.failure() == "too few of 5 survivors confirm their list (3 restarted)" and not driven.sum.corrupt
+    waited = Driven().until(UNMASKING).step(0, 1, 2)
+    assert waited.failure() and numbers(waited.sum.silent) == {0, 1, 2}
+    assert numbers(Driven().confirmed().step(0, 1, 2).sum.silent) == {0, 1, 2}
+
+
+def test_a_sum_that_the_last_release_journalled_fails_cleanly():
+    driven = Driven().until(UNMASKING)
+    stored = asdict(driven.journal[0])
+    del stored["tags"], stored["graph"]["colluders"]
+    driven.sum = SecureSum.resumed(driven.setting, from_mapping(MaskedSum, stored), driven.now)
+    assert driven.step().step(-1).failure() and not (driven.sum.corrupt or driven.sum.culprits)
+
+
+def test_meters_under_a_rarer_enrolment_key_are_left_out():
+    assert Driven(6, keys=[INSTALLER] * 4).total() == (4, 10)
+    assert Driven(6, keys=[INSTALLER] * 2).total() == (4, 18)
+    assert (
+        Driven(4, keys=[INSTALLER] * 2).step().failure()
+        == "only 2 meters are under one enrolment key, and 3 are needed"
+    )
+
+
+@pytest.mark.parametrize(("meters", "accusers", "named"), [(12, 2, False), (12, 3, True), (5, 1, False), (5, 2, True)])
+def test_a_dealer_is_named_once_more_accuse_it_than_could_collude(meters, accusers, named):
+    driven = Driven(meters).until(VECTORS)
+    accused = (driven.sum._seating.position[meter_id(0)],) * 2
+    for meter in range(1, 1 + accusers):
+        driven.give(meter, m.Decline(*IDS, "forged", (*accused, 99)))
+        del driven.inbox[meter]
+    assert (driven.total() is None) == named and driven.sum.culprits == [meter_id(0)] * named
+
+
+def test_the_total_says_how_much_noise_its_meters_added():
+    asked = noisy_request(request(), 1.0, 1.0, 16)
+    driven = Driven(20, asked, keys=[INSTALLER] * 20)
+    assert driven.until(DONE).sum.total.noise.deviation == pytest.approx(14**-0.5)

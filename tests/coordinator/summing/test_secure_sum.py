@@ -12,7 +12,7 @@ from benchmarks.sum_rig import STAGES, SumRig
 from coordinator.config.settings import Rules
 from coordinator.summing.sizing import EXPOSURE, FAILURE, graph_for
 from edge_sdk.protocol import messages as m
-from edge_sdk.protocol.ring import OutOfBounds
+from tests.sum_bench import INSTALLER
 
 
 def vectors(meters, values=5):
@@ -21,7 +21,7 @@ def vectors(meters, values=5):
 
 def hidden(total, drops):
     """Return the meters that had three dealers among their five holders. The rest withhold their vectors."""
-    circle = [int.from_bytes(meter, "big") for meter in total._order]  # Drawn afresh for each sum, from no seed.
+    circle = [int.from_bytes(meter, "big") for meter in total._seating.meters]  # Drawn afresh.
     dealers = {n for n in circle if drops.get(n) != "shares"}
     holders = {n: {circle[(at + step) % len(circle)] for step in range(-2, 3)} for at, n in enumerate(circle)}
     return {n for n in circle if len(holders[n] & dealers) >= 3}
@@ -55,8 +55,9 @@ def test_the_graph_meets_its_bounds_by_scipys_reckoning(cohort, dropout):
 
 @pytest.mark.user_fault("values are clipped without a word")
 def test_a_value_out_of_bounds_is_refused_and_never_clipped():
-    with pytest.raises(OutOfBounds, match="declared bound of 2"):
-        SumRig(3, Rules()).run(vectors(3, 50), 2.0, {})
+    rig = SumRig(3, Rules())
+    assert rig.run(vectors(3, 50), 2.0, {}).total is None
+    assert all("declared bound of 2" in meter.part.problem for meter in rig.meters.values())
 
 
 def test_the_largest_values_cannot_wrap():
@@ -104,7 +105,7 @@ def test_a_garbled_vector_fails_the_checksum():
 @pytest.mark.parametrize(
     "tamper",
     [
-        spoiling(m.Keys, keys=lambda _: bytes(96)),
+        spoiling(m.Keys, keys=lambda _: bytes(64)),
         spoiling(m.Keys, keys=lambda _: b"short"),
         spoiling(m.Shares, sealed=lambda a: a.sealed[1:]),
         spoiling(m.Masked, data=lambda a: a.data + b"x"),
@@ -114,3 +115,33 @@ def test_a_malformed_answer_costs_only_its_own_meter(tamper):
     values = vectors(5)
     total = SumRig(5, Rules()).run(values, 3.0, {}, tamper)
     np.testing.assert_allclose(total.total.arrays["values"], np.sum(values[1:], 0), atol=1e-6)
+
+
+@pytest.mark.parametrize("cohort", [10, 30, 100, 1000, 5000])
+def test_under_a_separate_key_the_graph_passes_the_meters_checks_by_scipys_reckoning(cohort):
+    colluders = cohort // 10
+    graph = graph_for(cohort, Rules(holders=3, threshold=2), colluders)
+    assert graph.resists_colluders and graph.colluders == colluders and graph.holders < 170
+    if not graph.complete:
+        assert (cohort - 1) * hypergeom.sf(graph.threshold - 1, cohort - 1, colluders, graph.holders - 1) <= 2**-64
+        in_a_row = cohort * hypergeom.sf([graph.bridges - 1, graph.bridges], cohort, colluders, graph.reach)
+        assert in_a_row[0] > 2**-64 >= in_a_row[1]
+        gap = hypergeom.sf(graph.reach - graph.bridges - 1, cohort, cohort // 5, graph.reach)
+        assert cohort * gap <= FAILURE
+
+
+def test_certificates_come_in_pages_and_only_once_even_across_a_restart(monkeypatch):
+    monkeypatch.setattr(m, "MOST_CERTIFICATES", 4)
+    rig, values, asked = SumRig(11, Rules(), INSTALLER), vectors(11), []
+
+    def note(number, answer):
+        if number == 0 and isinstance(answer, m.CertificatesWanted):
+            asked.append(len(answer.meters))
+        return answer
+
+    for _ in range(2):
+        total = rig.run(values, 3.0, {1: "vectors"}, note).total
+        np.testing.assert_allclose(total.arrays["values"], np.sum(values, 0) - values[1], atol=1e-6)
+        for meter in rig.meters.values():
+            meter.restart()
+    assert asked == [4, 4, 2]

@@ -6,17 +6,18 @@ import numpy as np
 import pytest
 from scipy.stats import hypergeom
 
+from benchmarks.sum_rig import NAME
 from coordinator.config.settings import Rules
 from coordinator.summing.batches import whole
-from coordinator.summing.sizing import _tail, graph_for
+from coordinator.summing.sizing import graph_for
 from coordinator.summing.stage import Stage
 from coordinator.summing.unmasking import MaskedSum, Unmasking
 from coordinator.summing.uploads import Uploads
 from edge_sdk.core.model import BlobRef
-from edge_sdk.protocol.graph import MAX_HOLDERS, Graph
+from edge_sdk.protocol.graph import MAX_HOLDERS, Graph, chance_of_drawing
 from edge_sdk.protocol.messages import Chunk
 from edge_sdk.protocol.ring import Ring
-from tests.sum_bench import CONTEXT, NAME, Circle, bits, rejected, request
+from tests.sum_bench import CONTEXT, Circle, bits, rejected, request
 
 RULES = Rules(dropout=0.2, grace_s=5)
 
@@ -128,7 +129,9 @@ def test_leaving_a_meter_out_of_one_batch_may_empty_another():
 @pytest.mark.parametrize("case", [(50, 10, 8, 3), (10, 12, 4, 4), (10, 8, 6, 0), (10, 3, 6, 3), (10, 2, 6, 3)])
 def test_the_tail_is_the_hypergeometric_one(case):
     population, marked, drawn, least = case
-    assert _tail(*case) == pytest.approx(hypergeom.sf(least - 1, population, min(marked, population), drawn))
+    assert chance_of_drawing(*case[::-1]) == pytest.approx(
+        hypergeom.sf(least - 1, population, min(marked, population), drawn)
+    )
 
 
 def test_the_operators_graph_is_used_where_the_cohort_is_large_enough():
@@ -165,20 +168,21 @@ def test_a_sum_can_open_if_every_needed_secret_has_enough_holders_and_the_graph_
 
 def unmasking_of(circle, dropped=(), silent=()):
     """Return the unmasking of a sum, and each survivor's shares."""
-    circle, ring = circle.deal(*silent), Ring(request().layout, circle.graph.cohort)
-    masked = {at: circle.mask(at) for at in range(circle.graph.cohort) if at not in (*dropped, *silent)}
-    total = ring.pack(sum(ring.unpack(vector) for vector, _ in masked.values()))
+    circle, ring = circle.deal(*silent).mask(*dropped), Ring(request().layout, circle.graph.cohort)
+    total = ring.pack(sum(ring.unpack(masked.data) for masked in circle.masked.values()))
     listed = bits(circle.graph.cohort, *dropped, *silent)
-    shares = {at: holding.accept(listed).reveal() for at, (_, holding) in masked.items()}
+    shares = circle.confirm(listed).reveal(listed)
     return Unmasking(CONTEXT, journal(circle.graph, dropped, silent, circle.keys, total)), shares
 
 
 def test_a_threshold_of_holders_opens_the_sum_of_the_survivors():
-    unmasking, shares = unmasking_of(Circle(7, 7, 4), dropped=[2], silent=[5])
+    unmasking, shares = unmasking_of(circle := Circle(7, 7, 4), dropped=[2], silent=[5])
     for holder in (0, 1, 3, 4):
         assert not unmasking.complete
-        unmasking.add(holder, shares[holder])
-    assert unmasking.complete and unmasking.total()[NAME].tolist() == [1 + 2 + 4 + 5 + 7] * 2
+        unmasking.add(bytes([holder]), shares[holder])
+    assert (
+        unmasking.complete and unmasking.total()[NAME].tolist() == [sum(circle.meters[at].values for at in shares)] * 2
+    )
 
 
 def test_a_dealer_is_blamed_only_when_more_holders_than_needed_cannot_open_its_secret():
@@ -186,19 +190,19 @@ def test_a_dealer_is_blamed_only_when_more_holders_than_needed_cannot_open_its_s
     for holder, blamed in ((0, []), (1, []), (2, []), (3, [b"\4"])):
         given = list(shares[holder])
         given[circle.graph.index(holder, 4)] = bytes([holder]) * 32 + b"\7" if holder else b""
-        unmasking.add(holder, tuple(given))
+        unmasking.add(bytes([holder]), tuple(given))
         unmasking.search()
         assert unmasking.bad_dealers() == blamed
     for wrong in (shares[4][1:], (b"x", *shares[4][1:])):
         with rejected("malformed"):
-            unmasking.add(4, wrong)
+            unmasking.add(b"\4", wrong)
 
 
 def test_one_wrong_share_is_looked_past_once_there_is_a_spare():
-    unmasking, shares = unmasking_of(Circle(), dropped=[4])
+    unmasking, shares = unmasking_of(circle := Circle(), dropped=[4])
     for holder in range(4):
         unmasking.search()
-        unmasking.add(holder, shares[holder] if holder else (bytes(33),) * 5)
+        unmasking.add(bytes([holder]), shares[holder] if holder else (bytes(33),) * 5)
     assert not unmasking.complete
     unmasking.search()
-    np.testing.assert_array_equal(unmasking.total()[NAME], [10, 10])
+    np.testing.assert_array_equal(unmasking.total()[NAME], [15 - circle.meters[4].values] * 2)

@@ -1,185 +1,175 @@
 """One meter's answers through a sum, with repeats, restarts and instructions that it must refuse."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from edge_sdk.core.model import BlobRef
+from benchmarks.sum_rig import NAME, BareMeter
 from edge_sdk.core.sums import Field
-from edge_sdk.fleet.budget import Budget
-from edge_sdk.fleet.ledger import Ledger, Spending
-from edge_sdk.fleet.membership import Limits, Membership
-from edge_sdk.fleet.participation import Participation
-from edge_sdk.io.store.database import Database
+from edge_sdk.fleet import ledger
+from edge_sdk.fleet.ledger import Spending
 from edge_sdk.protocol import messages as m
-from edge_sdk.protocol.invite import Invite
 from edge_sdk.protocol.ring import Ring
-from tests.sum_bench import FLEET, IDS, NAME, ROUND, Circle, bits, rejected, request
+from tests.sum_bench import IDS, INSTALLER, ROUND, Circle, bits, call, rejected, request
 
-CALL = m.Call(ROUND, BlobRef.of(b""), (request(), replace(request(), name="unanswered")))
+CALL = replace(call(), requests=(request(), replace(request(), name="unanswered")))
 KEY, EXAMPLES = m.SumMessage(*IDS), Spending("e", (1, 2))
 RESTARTED, NOTHING = m.Decline(*IDS, "restarted"), m.Decline(ROUND, "unanswered", m.NOTHING_TO_GIVE)
+EVERYONE = m.Survivors(*IDS, bits(5))
 
 
-class Member:
-    """Stands at position 0 of a circle of five."""
+def seated(spending=EXAMPLES, floor=3):
+    """Return a circle of five, and the meter at its position 0."""
+    meters = [BareMeter(number, floor) for number in range(5)]
+    for meter in meters:
+        meter.spending = spending
+    circle = Circle(meters=meters)
+    return circle, circle.meters[0]
 
-    def __init__(self, spending=EXAMPLES, floor=3):
-        self.spending, self.circle, self.sent = spending, Circle(), []
-        self.membership = Membership(Invite("", FLEET, b"m", b"", b""), b"", Limits(floor))
-        database = Database(None, 1)
-        self.ledger, self.budget = Ledger(database, self.membership.limits), Budget(database, 8)
-        self.restart()
 
-    def restart(self):
-        trainer = SimpleNamespace(answer=self.answer)
-        self.part = Participation(self.membership, self.ledger, self.budget, trainer, self.sent.append)
+def masked(spending=EXAMPLES):
+    circle, meter = seated(spending)
+    return circle.deal().mask(), meter
 
-    def answer(self, call, open_model):
-        return {NAME: ({NAME: np.ones(open_model(call.model))}, self.spending)}
 
-    def replies(self, act, *arguments):
-        self.sent.clear()
-        act(*arguments)
-        return list(self.sent)
-
-    def told(self, message):
-        (reply,) = self.replies(self.part.instructed, message) or [None]
-        return reply
-
-    def train(self, call=CALL, open_model=lambda _: 2):
-        self.part.called(call)
-        return self.replies(self.part.train, call, open_model)
-
-    def deal(self):
-        self.circle.keys[0] = self.train()[0].keys
-        self.circle.deal(0).sealed[0] = self.told(self.circle.neighbours(0)).sealed
-        return self
-
-    def mask(self):
-        return self.deal().told(self.circle.relay(0))
+def test_a_call_is_trained_on_once_and_a_repeat_gets_the_same_keys():
+    meter = BareMeter(0)
+    assert (meter.part.waiting_call, meter.part.problem) == (None, "")
+    for _ in range(2):
+        meter.part.called(CALL)
+    assert meter.part.waiting_call == CALL and not meter.sent
+    keys, nothing = meter.replies(CALL)
+    assert (keys, nothing) == (m.Keys(*IDS, keys.keys), NOTHING) and meter.replies(CALL) == [keys, nothing]
 
 
 def test_each_instruction_gets_the_same_answer_when_it_is_repeated():
-    member = Member()
-    assert (member.part.waiting_call, member.part.problem) == (None, "")
-    assert member.replies(member.part.called, CALL) == [] == member.replies(member.part.called, CALL)
-    assert member.part.waiting_call == CALL
-    masked, circle = member.mask(), member.circle
-    assert member.replies(member.part.called, CALL) == [m.Keys(*IDS, circle.keys[0]), NOTHING]
-    assert member.told(circle.neighbours(0)) == m.Shares(*IDS, circle.sealed[0])
-    assert member.told(circle.relay(0)) == masked == m.Masked.of(*IDS, masked.data)
-    reveal = member.told(m.Survivors(*IDS, bits(5)))
-    assert member.told(m.Survivors(*IDS, bits(5))) == reveal == m.Reveal(*IDS, reveal.shares)
-    assert [*map(len, reveal.shares)] == [33] * 5 and all(circle.mask(1)[1].shares) and not member.part.problem
+    circle, meter = seated()
+    assert circle.deal().tell(0, circle.neighbours(0)) == m.Shares(*IDS, circle.sealed[0])
+    assert circle.mask().tell(0, circle.neighbours(0)) == m.Shares(*IDS, circle.sealed[0])
+    assert circle.tell(0, circle.relay(0)) == circle.masked[0] and circle.masked[0].round == ROUND
+    assert circle.confirm(bits(5)).tell(0, EVERYONE) == m.Confirm(*IDS, circle.confirmed[0])
+    reveal = circle.tell(0, circle.survivors(0, bits(5)))
+    assert circle.tell(0, circle.survivors(0, bits(5))) == reveal == m.Reveal(*IDS, reveal.shares)
+    assert [*map(len, reveal.shares)] == [33] * 5 and not meter.part.problem
 
 
-def test_shares_are_dealt_once_before_the_vector_too():
-    member = Member().deal()
-    assert member.told(member.circle.neighbours(0)).sealed == member.circle.sealed[0]
+def test_only_the_cohorts_certificates_are_kept_and_a_repeat_gets_no_answer():
+    circle, meter = seated()
+    (wanted,) = meter.replies(circle.neighbours(0))
+    assert wanted == m.CertificatesWanted(*IDS, tuple(each.id for each in circle.meters[1:]))
+    some = m.Certificates(*IDS, (BareMeter(9).certificate(), circle.certificates[wanted.meters[0]]))
+    assert meter.replies(some) == [replace(wanted, meters=wanted.meters[1:])] and meter.replies(some) == []
+    meter.restart()
+    assert meter.part._keyring.shared.keys() == {wanted.meters[0]}
+
+
+def test_agreed_keys_are_forgotten_under_another_enrolment_key_or_when_they_are_too_many(monkeypatch):
+    circle, meter = masked()
+    meter.membership = replace(meter.membership, invite=meter.membership.invite.countersigned(INSTALLER))
+    for _ in range(2):
+        meter.restart()
+        assert not meter.part._keyring.shared
+    for most, kept in ((4, 4), (3, 0), (4, 0)):
+        monkeypatch.setattr(ledger, "_MOST_PEERS", most)
+        circle.meters[1].restart()
+        assert len(circle.meters[1].part._keyring.shared) == kept
 
 
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_second_survivor_list_is_refused_even_after_a_restart(restart):
-    (member := Member()).mask()
-    reveal = member.told(m.Survivors(*IDS, bits(5)))
+    circle, meter = masked()
+    circle.confirm(bits(5))
     if restart:
-        member.restart()
+        meter.restart()
     with rejected("unsafe", "second survivor list"):
-        member.told(m.Survivors(*IDS, bits(5, 4)))
-    (decline,) = member.sent
-    assert decline == m.Decline(*IDS, decline.reason) and "second" in decline.reason and "second" in member.part.problem
-    assert member.told(m.Survivors(*IDS, bits(5))) == reveal
+        circle.tell(0, m.Survivors(*IDS, bits(5, 4)))
+    (decline,) = meter.sent
+    assert decline == m.Decline(*IDS, decline.reason) and "second" in decline.reason and "second" in meter.part.problem
+    assert all(circle.reveal(bits(5))[0])
 
 
 def test_a_meter_that_has_restarted_declines_what_it_has_no_secrets_for():
-    member = Member(Spending())
-    member.mask()
-    assert member.part.unsettled == set() and member.told(m.Survivors(*IDS, bits(5))).shares
-    member.restart()
-    assert [member.told(each) for each in (member.circle.relay(0), m.Survivors(*IDS, bits(5)))] == [RESTARTED] * 2
+    circle, meter = masked(Spending())
+    assert meter.part.unsettled == set() and circle.tell(0, EVERYONE).tags
+    meter.restart()
+    assert [circle.tell(0, each) for each in (circle.relay(0), EVERYONE)] == [RESTARTED] * 2
 
 
 def test_a_round_is_never_answered_twice_and_its_shares_outlast_the_next_call():
-    (member := Member()).mask()
-    member.restart()
-    assert member.part.unsettled == {KEY}
-    assert member.train()[0] == m.Decline(*IDS, "Refusal") and "answered that round before" in member.part.problem
-    assert isinstance(member.train(replace(CALL, round=b"next"))[0], m.Keys) and member.part.problem == ""
-    assert member.told(m.Survivors(*IDS, bits(5))).shares and member.told(member.circle.relay(0)) == RESTARTED
+    circle, meter = masked()
+    meter.restart()
+    assert meter.part.unsettled == {KEY}
+    assert meter.replies(call()) == [m.Decline(*IDS, "Refusal")] and "answered that round before" in meter.part.problem
+    assert isinstance(meter.replies(call(round_id=b"next"))[0], m.Keys) and meter.part.problem == ""
+    assert circle.tell(0, EVERYONE).tags and circle.tell(0, circle.relay(0)) == RESTARTED
 
 
 def test_shares_that_guard_no_examples_are_dropped_at_the_next_call():
-    (member := Member(Spending())).mask()
-    member.train(replace(CALL, round=b"next"))
-    assert member.told(m.Survivors(*IDS, bits(5))) == RESTARTED
+    circle, meter = masked(Spending())
+    meter.replies(call(round_id=b"next"))
+    assert circle.tell(0, EVERYONE) == RESTARTED
 
 
 @pytest.mark.parametrize(
-    ("revealed", "spent", "sent"), [(False, False, set()), (False, True, {1, 2}), (True, False, {1, 2})]
+    ("confirmed", "spent", "sent"), [(False, False, set()), (False, True, {1, 2}), (True, False, {1, 2})]
 )
-def test_an_outcome_settles_the_ledger_and_ends_the_sum(revealed, spent, sent):
-    (member := Member()).mask()
-    assert member.part.unsettled == {KEY} and member.ledger.sent("e") == {1, 2}
-    if revealed:
-        member.told(m.Survivors(*IDS, bits(5)))
-    assert [member.told(m.Outcome(*IDS, spent)) for _ in range(2)] == [None, None]
-    assert member.part.unsettled == set() and member.ledger.sent("e") == sent
-    assert [member.told(each) for each in (member.circle.relay(0), m.Survivors(*IDS, bits(5)))] == [RESTARTED] * 2
+def test_an_outcome_settles_the_ledger_and_ends_the_sum(confirmed, spent, sent):
+    circle, meter = masked()
+    assert meter.part.unsettled == {KEY} and meter.ledger.sent("e") == {1, 2}
+    if confirmed:
+        circle.tell(0, EVERYONE)
+    assert [circle.tell(0, m.Outcome(*IDS, spent)) for _ in range(2)] == [None, None]
+    assert meter.part.unsettled == set() and meter.ledger.sent("e") == sent
+    assert [circle.tell(0, each) for each in (circle.relay(0), EVERYONE)] == [RESTARTED] * 2
 
 
-def test_a_noisy_vector_is_charged_before_it_leaves():
-    (member := Member(Spending(cost=1.0))).mask()
-    assert member.budget.used == member.sent[-1].spent == 1 and member.part.unsettled == set()
-    member.told(m.Outcome(*IDS, False))
-    assert member.budget.used == 1
+def test_a_noisy_vector_is_charged_once_before_it_leaves():
+    circle, meter = masked(Spending(cost=1.0))
+    assert meter.budget.used == circle.tell(0, circle.relay(0)).spent == 1 and meter.part.unsettled == set()
+    circle.tell(0, m.Outcome(*IDS, False))
+    assert meter.budget.used == 1
 
 
 def test_a_vector_that_the_budget_no_longer_covers_stays_at_home():
-    member = Member(Spending(cost=1.0))
-    member.budget.charge(2.0)
+    circle, meter = seated(Spending(cost=1.0))
+    meter.budget.charge(2.0)
     with rejected("unsafe", "privacy budget"):
-        member.mask()
-    assert member.budget.used == 2 and isinstance(member.sent[-1], m.Decline)
+        circle.deal().tell(0, circle.relay(0))
+    assert meter.budget.used == 2 and isinstance(meter.sent[-1], m.Decline)
 
 
 def test_a_refused_instruction_ends_the_meters_part_in_that_sum():
-    member = Member(floor=6)
-    member.circle.keys[0] = member.train()[0].keys
-    with rejected("unsafe", "floor is 6"):
-        member.told(member.circle.neighbours(0))
-    assert member.told(member.circle.neighbours(0)) == RESTARTED
+    circle, _ = seated(floor=6)
+    with rejected("unsafe", "needs 6"):
+        circle.tell(0, circle.neighbours(0))
+    assert circle.tell(0, circle.neighbours(0)) == RESTARTED
 
 
 def test_a_second_unsafe_list_in_a_row_is_refused_like_the_first():
-    (member := Member()).mask()
+    circle, _ = masked()
     for _ in range(2):
         with rejected("unsafe"):
-            member.told(m.Survivors(*IDS, bits(5, 0)))
+            circle.tell(0, m.Survivors(*IDS, bits(5, 0)))
 
 
-def test_an_instruction_out_of_turn_is_refused():
-    early = Member()
-    early.train()
-    for member, message in ((early, m.Relay(*IDS, ())), (Member().deal(), m.Keys(*IDS, b""))):
-        with rejected("unexpected", "out of turn"):
-            member.told(message)
+@pytest.mark.parametrize("message", [m.Relay(*IDS, b"", ()), m.Certificates(*IDS, ()), m.Keys(*IDS, b"")])
+def test_an_instruction_out_of_turn_is_refused(message):
+    with rejected("unexpected", "out of turn"):
+        seated()[0].tell(0, message)
 
 
 def test_a_call_with_an_impossible_layout_is_refused_and_a_failing_method_declines():
-    member = Member()
+    meter = BareMeter(0)
     with rejected("malformed"):
-        member.part.called(replace(CALL, requests=(replace(request(), layout={NAME: Field((1,), 0.0)}),)))
-    assert member.train(open_model=lambda _: 3) == [
-        m.Decline(ROUND, each.name, "OutOfBounds") for each in CALL.requests
-    ]
-    assert "has shape" in member.part.problem
+        meter.part.called(call(replace(request(), layout={NAME: Field((1,), 0.0)})))
+    meter.values = np.inf
+    assert meter.replies(CALL) == [m.Decline(ROUND, each.name, "OutOfBounds") for each in CALL.requests]
+    assert "declared bound" in meter.part.problem
 
 
 def test_a_call_is_given_up_when_the_round_has_gone_on_without_the_meter():
-    part = Member().part
+    part = BareMeter(0).part
     assert part.still_called(b"any")
     part.called(CALL)
     assert part.still_called(ROUND) and part.waiting_call == CALL
@@ -189,11 +179,11 @@ def test_a_call_is_given_up_when_the_round_has_gone_on_without_the_meter():
 
 
 def test_only_chunks_within_its_own_vector_are_sent():
-    member = Member().deal()
-    assert member.replies(member.part.wanted, m.Want(b"", 0, 1)) == []
-    masked = member.told(member.circle.relay(0))
-    digest = masked.ref.digest
-    assert member.replies(member.part.wanted, m.Want(digest, 3, 5)) == [m.Chunk(digest, 3, masked.data[3:8])]
-    assert member.replies(member.part.wanted, m.Want(b"other", 3, 5)) == []
+    circle, meter = seated()
+    circle.deal()
+    assert meter.replies(m.Want(b"", 0, 1)) == []
+    sent = circle.mask().masked[0]
+    assert meter.replies(m.Want(sent.ref.digest, 3, 5)) == [m.Chunk(sent.ref.digest, 3, sent.data[3:8])]
+    assert meter.replies(m.Want(b"other", 3, 5)) == []
     with rejected("chunk"):
-        member.part.wanted(m.Want(digest, 1, Ring(request().layout, 5).size))
+        meter.part.wanted(m.Want(sent.ref.digest, 1, Ring(request().layout, 5).size))

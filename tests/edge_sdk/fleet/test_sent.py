@@ -10,7 +10,7 @@ from edge_sdk.fleet.ledger import Ledger, Spending, epoch_of
 from edge_sdk.fleet.membership import Limits
 from edge_sdk.io.store.database import Database
 from edge_sdk.protocol.graph import Graph
-from edge_sdk.protocol.masking import Holding
+from edge_sdk.protocol.holding import Holding
 from edge_sdk.protocol.messages import SumMessage
 
 HELD = Holding(Graph(3, 3, 2), 0, 3, (True,) * 3, (b"a", b"", b"c"))

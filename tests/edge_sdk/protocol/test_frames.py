@@ -126,8 +126,8 @@ def test_a_message_with_too_many_items_or_an_extension_is_refused(padding):
 
 def test_a_vector_travels_in_its_announcement_up_to_four_kilobytes():
     small, large = bytes(4096), bytes(4097)
-    assert m.Masked.of(b"r", "n", small) == m.Masked(b"r", "n", BlobRef.of(small), small)
-    assert m.Masked.of(b"r", "n", large) == m.Masked(b"r", "n", BlobRef.of(large))
+    assert m.Masked.of(b"r", "n", small, b"t") == m.Masked(b"r", "n", BlobRef.of(small), small, b"t", 0.0)
+    assert m.Masked.of(b"r", "n", large, b"t", 2.0) == m.Masked(b"r", "n", BlobRef.of(large), b"", b"t", 2.0)
 
 
 def test_a_flood_of_refusals_is_counted_and_hardly_logged(caplog):

@@ -1,30 +1,71 @@
 """The meter's half of a sum: what it refuses, and what its secrets look like from outside."""
 
+import hashlib
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from nacl import bindings as sodium
+from scipy.stats import hypergeom
 
+from benchmarks.sum_rig import NAME, BareMeter
+from edge_sdk.core.settings import from_mapping
+from edge_sdk.protocol import messages as m
 from edge_sdk.protocol import shamir
-from edge_sdk.protocol.graph import MAX_COHORT, MAX_HOLDERS, Graph
-from edge_sdk.protocol.masking import SEALED_BYTES, Holding, agree, commit
+from edge_sdk.protocol.enrolment import Keyring, agree, fingerprint
+from edge_sdk.protocol.frames import MAX_FRAME_BYTES
+from edge_sdk.protocol.graph import MAX_COHORT, MAX_HOLDERS, Graph, draw_seats
+from edge_sdk.protocol.holding import Holding
+from edge_sdk.protocol.masking import SEALED_BYTES, commit
 from edge_sdk.protocol.ring import Ring
-from tests.sum_bench import CONTEXT, NAME, Circle, bits, rejected, request
+from tests.sum_bench import CONTEXT, IDS, INSTALLER, Circle, bits, call, rejected, request
 
 
-def holding(cohort=5, holders=5, threshold=3, floor=3, dealt=None, position=0):
-    shares = tuple(bytes([index]) * 33 + bytes([100 + index]) * 33 for index in range(holders))
-    return Holding(Graph(cohort, holders, threshold), position, floor, dealt or (True,) * holders, shares)
+def holding(cohort=5, holders=5, threshold=3, dealt=None):
+    graph = Graph(cohort, holders, threshold)
+    return Holding(graph, 0, 3, dealt or (True,) * cohort, (b"",) * holders, meters=bytes(8 * cohort))
 
 
-def test_keys_and_masks_are_derived_as_the_first_release_derives_them():
+def mask_of(seed, values=2):
+    ring = Ring(request(values).layout, 3)
+    ring.add_mask(vector := ring.zeros(), seed)
+    return vector
+
+
+def test_keys_and_seats_are_derived_as_every_other_meter_derives_them():
     derived = (CONTEXT, commit(CONTEXT, b"s" * 32), agree(CONTEXT, b"a" * 32, b"b" * 32))
     assert [(len(each), each.hex()[:16]) for each in derived] == [
         (32, "da9e07f1c3155914"),
         (32, "5ef8f4d03df1346e"),
         (32, "3b4b783eb442fd1a"),
     ]
-    assert Ring(request().layout, 3).mask(b"s" * 32).tolist() == [3563351147, 4078983267, 337773013, 497368104]
+    roster = b"".join(bytes([number]) * 16 for number in range(6))
+    lots = hashlib.shake_128(CONTEXT + roster).digest(48)
+    order = sorted(range(6), key=lambda number: lots[8 * number :][:8][::-1])
+    assert draw_seats(CONTEXT, roster) == [bytes([number]) * 16 for number in order]
+    assert fingerprint(b"abc") == "ba78-16bf-8f01-cfea-4141"  # FIPS 180-2, B.1.
+
+
+def test_a_mask_is_one_chacha20_stream_however_long():
+    assert mask_of(bytes(32)).tobytes().hex() == "76b8e0ada0f13d90405d6ae55386bd28"  # RFC 8439, A.1, vector 1.
+    # That RFC's AEAD spends block 0 on its tag, and encrypts with the rest of the same stream.
+    sealed = sodium.crypto_aead_chacha20poly1305_ietf_encrypt(bytes(120_008 - 64), None, bytes(12), b"s" * 32)
+    assert mask_of(b"s" * 32, 30_000).tobytes()[64:] == sealed[:-16]
+
+
+def test_a_meter_that_certifies_anothers_public_key_does_not_share_its_key():
+    first, second, copy = (BareMeter(number) for number in range(3))
+    copy.membership = replace(copy.membership, seed=second.membership.seed)
+    keyring = first.membership.keyring()
+    (peer, key), (_, copys_key) = (keyring.learn(each.certificate()) for each in (second, copy))
+    assert (peer, key) == (second.id, second.membership.keyring().learn(first.certificate())[1]) and key != copys_key
+    assert keyring.keys([peer]) != Keyring(b"", b"", b"", b"", b"").keys([peer]), "a stranger's key can be guessed"
+
+
+def test_the_largest_cohort_fits_one_frame():
+    neighbours = m.Neighbours(IDS[0], "n" * 200, bytes(16 * MAX_COHORT), 501, (bytes(32),) * MAX_HOLDERS)
+    assert len(m.encode(neighbours)) < MAX_FRAME_BYTES - 1000
 
 
 def test_a_key_of_low_order_is_refused():
@@ -34,41 +75,39 @@ def test_a_key_of_low_order_is_refused():
 
 def test_the_two_directions_of_a_pair_use_different_key_streams():
     # Under one nonce, the XOR of the two boxes would be the XOR of their contents.
-    circle = Circle(3, 3, 2).deal()
+    circle = Circle(3, 3, 2).deal().mask()
     there, back = circle.graph.index(0, 1), circle.graph.index(1, 0)
     boxes = circle.sealed[0][there], circle.sealed[1][back]
-    contents = circle.mask(1)[1].shares[back], circle.mask(0)[1].shares[there]
+    contents = circle.holding(1).shares[back], circle.holding(0).shares[there]
     streams = [bytes(a ^ b for a, b in zip(*pair, strict=False)) for pair in zip(boxes, contents, strict=True)]
     assert [*map(len, streams)] == [66, 66] and streams[0] != streams[1]
 
 
 def test_a_meter_seals_a_share_for_each_neighbour_and_keeps_its_own():
-    circle = Circle().deal()
+    circle = Circle().deal().mask()
     assert [*map(len, circle.sealed[0])] == [SEALED_BYTES, SEALED_BYTES, 0, SEALED_BYTES, SEALED_BYTES]
-    held = {circle.graph.index(0, at): circle.mask(at)[1].shares[circle.graph.index(at, 0)] for at in (0, 1, 4)}
-    seed = shamir.combine({index: pair[:33] for index, pair in held.items()})
-    assert commit(CONTEXT, seed) == circle.keys[0][64:]
+    seed = circle.secret(0, {at: [pair[:33] for pair in circle.holding(at).shares] for at in (0, 1, 4)})
+    assert commit(CONTEXT, seed) == circle.keys[0][32:]
 
 
 def test_a_vector_stays_hidden_once_its_self_mask_is_taken_off():
-    circle, ring = Circle(3, 3, 2).deal(), Ring(request().layout, 3)
-    masked = [circle.mask(at) for at in range(3)]
+    circle, ring = Circle(3, 3, 2).deal().mask(), Ring(request().layout, 3)
+    revealed = circle.confirm(bits(3)).reveal(bits(3))
 
     def without_self_mask(at):
-        shares = {circle.graph.index(at, h): masked[h][1].shares[circle.graph.index(h, at)][:33] for h in (0, 1)}
-        return ring.unpack(masked[at][0]) - ring.mask(shamir.combine(shares))
+        return ring.unpack(circle.masked[at].data) - mask_of(circle.secret(at, revealed))
 
-    assert not (without_self_mask(0) == ring.encode({NAME: np.ones(2)})).any()
+    assert not (without_self_mask(0) == ring.encode({NAME: np.full(2, circle.meters[0].values)})).any()
     assert ring.decode(sum(map(without_self_mask, range(3))), 3)[NAME].tolist() == [6, 6]
 
 
 @pytest.mark.parametrize(("floor", "least_meters"), [(5, 0), (3, 5)])
-def test_the_higher_of_its_own_floor_and_the_requests_holds_at_both_stages(floor, least_meters):
+def test_the_higher_of_its_own_minimum_and_the_requests_holds_at_both_stages(floor, least_meters):
     asked = request(least_meters=least_meters)
-    with rejected("unsafe", "a cohort of 4; this meter's floor is 5"):
+    with rejected("unsafe", "a cohort of 4; this meter needs 5"):
         Circle(4, 4, 3, asked, floor).deal()
-    held = Circle(5, 5, 3, asked, floor).deal().mask(0)[1]
-    with rejected("unsafe", "a sum over 4 meters; this meter's floor is 5"):
+    held = Circle(5, 5, 3, asked, floor).deal().mask().holding(0)
+    with rejected("unsafe", "a sum over 4 meters; this meter needs 5"):
         held.accept(bits(5, 4))
     assert held.accept(bits(5)).survivors == bits(5)
 
@@ -76,38 +115,84 @@ def test_the_higher_of_its_own_floor_and_the_requests_holds_at_both_stages(floor
 @pytest.mark.parametrize(
     ("kind", "change"),
     [
-        ("malformed", lambda n: replace(n, position=-1)),
-        ("malformed", lambda n: replace(n, position=5)),
-        ("malformed", lambda n: replace(n, keys=(n.keys[0][:-1], *n.keys[1:]))),
+        ("malformed", lambda n: replace(n, roster=n.roster[:-1])),
+        ("unsafe", lambda n: replace(n, roster=n.roster[16:] + n.roster[:16])),
+        ("unsafe", lambda n: replace(n, roster=n.roster + n.roster[-16:-1] + b"x")),
+        ("unsafe", lambda n: replace(n, keys=(n.keys[0][:-1], *n.keys[1:]))),
         ("unsafe", lambda n: replace(n, keys=(*n.keys[1:], n.keys[0]))),
-        ("unsafe", lambda n: replace(n, keys=(n.keys[1][:32] + n.keys[0][32:], *n.keys[1:]))),
         ("unsafe", lambda n: replace(n, threshold=2)),
     ],
 )
 def test_a_wrong_list_of_neighbours_is_refused(kind, change):
     circle = Circle()
     with rejected(kind):
-        circle.maskers[0].deal(change(circle.neighbours(0)))
+        circle.tell(0, change(circle.neighbours(0)))
 
 
-def test_only_shares_that_decrypt_count_towards_hiding_a_vector():
-    circle = Circle().deal(3)
-    relay = circle.relay(0)  # From the meters 3, 4, 0, 1 and 2.
-    garbled = replace(relay, sealed=(b"", bytes(SEALED_BYTES), *relay.sealed[2:]))
-    held = circle.maskers[0].mask(garbled)[1]
-    assert held.dealt == (False, True, True, True, True) and [*map(len, held.shares)] == [0, 0, 66, 66, 66]
-    with rejected("unsafe", "too few neighbours"):
-        circle.maskers[0].mask(replace(garbled, sealed=(*garbled.sealed[:4], b"short")))
-    with rejected("malformed", "another number"):
-        circle.maskers[0].mask(replace(relay, sealed=relay.sealed[1:]))
+def test_a_neighbour_that_copies_anothers_mask_key_is_refused():
+    meters = [BareMeter(number) for number in range(5)]
+    first, second = (meter.replies(call())[0] for meter in meters[:2])
+    meters[1].part._parts[NAME].keys = replace(second, keys=first.keys)
+    circle = Circle(meters=meters)
+    with rejected("unsafe", "a key twice"):
+        circle.tell(at := circle.meters.index(meters[4]), circle.neighbours(at))
+
+
+def test_no_shares_are_dealt_to_a_cohort_with_a_stranger():
+    circle = Circle()
+    masker = circle.meters[0].part._parts[NAME].masker
+    masker.take_seat(circle.neighbours(0))
+    with rejected("unsafe", "no certificate"):
+        masker.deal()
+
+
+@pytest.mark.parametrize(
+    ("kind", "why", "change"),
+    [
+        ("forged", "same sum", lambda r: replace(r, sealed=(b"", bytes(SEALED_BYTES), *r.sealed[2:]))),
+        ("forged", "same sum", lambda r: replace(r, sealed=(*r.sealed[:4], b"short"))),
+        ("unsafe", "too few neighbours", lambda r: replace(r, dealt=bits(5, 1, 2, 3))),
+        ("unsafe", "too few neighbours", lambda r: replace(r, dealt=bits(5, 0, 3))),
+        ("malformed", "another number", lambda r: replace(r, sealed=r.sealed[1:])),
+        ("malformed", "another size", lambda r: replace(r, dealt=bits(9))),
+    ],
+)
+def test_a_vector_leaves_only_if_enough_neighbours_dealt_and_all_their_shares_decrypt(kind, why, change):
+    circle = Circle().deal(3)  # Position 0 holds shares of 3, 4, 0, 1 and 2.
+    with rejected(kind, why):
+        circle.tell(0, change(circle.relay(0)))
+    circle.tell(1, circle.relay(1, 4))
+    assert circle.holding(1).dealt == (True, True, True, False, False)
+    assert [*map(len, circle.holding(1).shares)] == [0, 66, 66, 66, 0]
+
+
+def test_a_meter_names_the_neighbours_whose_shares_it_cannot_read():
+    circle = Circle().deal()
+    relay = circle.relay(0)
+    (decline,) = circle.meters[0].replies(replace(relay, sealed=(b"", *relay.sealed[1:4], b"")))
+    assert decline.accused == (3, 2)
 
 
 def test_a_survivor_list_decides_which_share_of_each_neighbour_is_revealed():
-    bound = holding(8, 5, 3, position=1).accept(bits(8, 7, 5))  # Its neighbours are 7, 0, 1, 2 and 3.
-    assert bound.reveal() == tuple(bytes([value]) * 33 for value in (100, 1, 2, 3, 4))
-    assert bound.accept(bits(8, 7, 5)) is bound
-    with rejected("unsafe", "second survivor list"):
-        bound.accept(bits(8, 7))
+    circle, listed = Circle(8, 5, 3).deal().mask(7, 5), bits(8, 7, 5)
+    held = circle.holding(1).shares  # Its neighbours are 7, 0, 1, 2 and 3.
+    assert circle.confirm(listed).reveal(listed)[1] == (held[0][33:], *(pair[:33] for pair in held[1:]))
+
+
+@pytest.mark.parametrize(("cohort", "key", "quorum"), [(5, None, 3), (6, None, 4), (10, None, 6), (11, INSTALLER, 7)])
+def test_shares_are_revealed_from_a_quorum_on(cohort, key, quorum):
+    circle, listed = Circle(cohort, key=key).deal().mask(), bits(cohort)
+    assert not circle.confirm(listed, range(1, quorum - 1)).reveal(listed, [0])
+    told = circle.confirm(listed, [quorum - 1]).survivors(0, listed)
+    assert isinstance(circle.tell(0, replace(told, confirmations=told.confirmations + b"x")), m.Confirm)
+    assert isinstance(circle.tell(0, told), m.Reveal)
+
+
+def test_shares_that_the_last_release_stored_are_never_revealed():
+    stored = {"graph": {"cohort": 3, "holders": 3, "threshold": 2}, "position": 0, "floor": 3, "survivors": b""}
+    held = from_mapping(Holding, stored | {"dealt": [True] * 3, "shares": [bytes(66)] * 3})
+    with rejected("unsafe", "upgrade"):
+        held.accept(bits(3))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +201,7 @@ def test_a_survivor_list_decides_which_share_of_each_neighbour_is_revealed():
         (holding(), bits(9), "malformed", "another size"),
         (holding(9), bits(8), "malformed", "another size"),
         (holding(), bits(5, 0), "unsafe", "contradicts"),
-        (holding(dealt=(False, True, True, True, True)), bits(5), "unsafe", "contradicts"),
+        (holding(12, dealt=(True,) * 6 + (False,) + (True,) * 5), bits(12), "unsafe", "contradicts"),
         (holding(12), bits(12, 10, 11, 1), "unsafe", "too few masks"),
         (holding(12), bits(12, 3, 4, 8, 9), "unsafe", "too few masks"),
     ],
@@ -147,6 +232,29 @@ def test_a_graph_is_connected_when_a_search_along_its_edges_finds_everyone(cohor
     assert all(graph.around(2)[graph.index(2, holder)] == holder for holder in graph.around(2))
 
 
+@pytest.mark.parametrize(("cohort", "holders", "colluders"), [(10, 7, 1), (11, 9, 2), (11, 7, 2)])
+def test_a_list_is_accepted_only_if_it_stays_connected_without_any_colluders(cohort, holders, colluders):
+    graph, accepted = Graph(cohort, holders, holders, colluders), 0
+    for pattern in range(1, 2**cohort, 2):
+        alive = {at for at in range(cohort) if pattern >> at & 1}
+        if graph.connected(np.isin(range(cohort), list(alive))):
+            accepted += 1
+            for gone in itertools.combinations(alive, colluders):
+                assert replace(graph, colluders=0).connected(np.isin(range(cohort), list(alive - set(gone))))
+    assert accepted > cohort
+
+
+@pytest.mark.parametrize(("graph", "most"), [(Graph(9, 9, 5), 4), (Graph(50, 9, 9), 3)])
+def test_a_graph_resists_colluders_that_can_neither_open_a_secret_nor_fill_a_side(graph, most):
+    assert [n for n in range(graph.cohort) if replace(graph, colluders=n).resists_colluders] == [*range(most + 1)]
+
+
+def test_a_large_graph_resists_colluders_from_the_threshold_that_they_cannot_reach():
+    unreachable = next(n for n in range(51, 101) if 999 * hypergeom.sf(n - 1, 999, 200, 100) <= 2**-64)
+    assert Graph(1000, 101, unreachable, 200).resists_colluders
+    assert not Graph(1000, 101, unreachable - 1, 200).resists_colluders
+
+
 @pytest.mark.parametrize(
     ("safe", "unsafe"),
     [
@@ -155,7 +263,6 @@ def test_a_graph_is_connected_when_a_search_along_its_edges_finds_everyone(cohor
         ((5, 5, 3), (5, 7, 4)),
         ((5, 5, 5), (5, 5, 6)),
         ((6, 6, 4), (6, 6, 3)),
-        ((MAX_COHORT, 3, 2), (MAX_COHORT + 1, 3, 2)),
         ((2000, MAX_HOLDERS, 900), (2000, MAX_HOLDERS + 2, 900)),
     ],
 )

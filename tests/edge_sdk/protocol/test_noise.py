@@ -11,7 +11,7 @@ from scipy import stats
 from coordinator.summing.noise import cost_for, noisy_request
 from edge_sdk.core.privacy import cost_of, epsilon_of, gaussian_delta
 from edge_sdk.core.sums import Field, Noise, Request
-from edge_sdk.protocol.noise import clipped, normal, reach, with_noise
+from edge_sdk.protocol.noise import clipped, normal, own_share, reach, with_noise
 from edge_sdk.protocol.spelling import TABLE, from_votes, to_votes
 from tests.sum_bench import rejected
 
@@ -59,7 +59,7 @@ def test_an_update_is_clipped_as_one_vector(clip, expected):
     assert [sent["a"][0], sent["b"][0, 0]] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("arrays", [None, {"a": np.full((200, 100), np.nan)}, {"a": np.full((200, 100), np.inf)}])
+@pytest.mark.parametrize("arrays", [{}, {"a": np.full((200, 100), np.nan)}, {"a": np.full((200, 100), np.inf)}])
 def test_a_home_with_nothing_sound_to_say_sends_noise_like_any_other(arrays):
     request = noisy_request(PLAIN, 1.0, 1.0, 5)
     assert stats.kstest(with_noise(arrays, request)["a"].ravel() / 0.5, "norm").pvalue > 0.01
@@ -69,7 +69,17 @@ def test_a_home_with_nothing_sound_to_say_sends_noise_like_any_other(arrays):
 def test_fields_that_would_cut_the_noise_off_or_round_it_away_are_refused(change):
     request = noisy_request(PLAIN, 1.0, 1.0, 5)
     with rejected("unsafe", "do not suit its noise"):
-        with_noise(None, replace(request, layout={"a": replace(request.layout["a"], **change)}))
+        with_noise({}, replace(request, layout={"a": replace(request.layout["a"], **change)}))
+
+
+def test_a_meters_share_grows_with_the_colluders_until_no_honest_meter_need_survive():
+    request = replace(noisy_request(PLAIN, 1.0, 1.0, 10), layout={"a": Field((1,), 99.0)})
+    assert [own_share(request, n).deviation ** -2 for n in (0, 1, 2, 9)] == pytest.approx([9, 9, 8, 1])
+    assert own_share(request) == request.noise and own_share(PLAIN) is None
+    with rejected("unsafe", "all colluding"):
+        own_share(request, 10)
+    with rejected("unsafe", "do not suit"):
+        own_share(replace(request, noise=Noise(0.0, 1.0)))
 
 
 def test_names_that_many_homes_want_are_read_through_noise_and_rare_ones_are_not():

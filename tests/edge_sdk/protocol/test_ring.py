@@ -24,7 +24,7 @@ def test_a_value_takes_the_fewest_bytes_that_hold_the_cohorts_sum(bits, cohort, 
 @pytest.mark.parametrize("cohort", [1, 4, 7, 2000])
 def test_a_whole_cohort_at_its_bounds_adds_up_exactly(bits, cohort):
     ring = Ring({name: Field(field.shape, field.bound, bits) for name, field in LAYOUT.items()}, cohort)
-    mask = ring.mask(b"s" * 32)
+    ring.add_mask(mask := ring.zeros(), b"s" * 32)
     total = (ring.unpack(ring.pack(ring.encode(ARRAYS) + mask)) - mask) * ring.zeros().dtype.type(cohort)
     assert {n: a.tolist() for n, a in ring.decode(total, cohort).items()} == {
         name: (cohort * array).tolist() for name, array in ARRAYS.items()

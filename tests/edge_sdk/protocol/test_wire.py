@@ -3,7 +3,6 @@ import tracemalloc
 from dataclasses import replace
 
 import msgpack
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,7 +15,6 @@ from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.frames import Channel, Frame, Identity
 from edge_sdk.protocol.graph import Graph
 from edge_sdk.protocol.invite import Invite
-from edge_sdk.protocol.masking import Holding
 from edge_sdk.protocol.transfer import Download
 from firmware_bridge.core.errors import SettingError
 
@@ -108,20 +106,6 @@ def test_any_threshold_of_shares_opens_a_secret_and_fewer_do_not(holders, rng):
     secret, threshold = os.urandom(32), holders // 2 + 1
     chosen = rng.sample(list(enumerate(shamir.split(secret, holders, threshold))), threshold)
     assert shamir.combine(dict(chosen)) == secret != shamir.combine(dict(chosen[1:]))
-
-
-def test_a_meter_never_reveals_both_secrets_of_a_peer():
-    holding = Holding(Graph(5, 5, 3), 0, 3, (True,) * 5, (b"s" * 33 + b"k" * 33,) * 5)
-    bound = holding.accept(np.packbits([1, 1, 1, 1, 0]).tobytes())
-    assert sorted(share[:1] for share in bound.reveal()) == [b"k", b"s", b"s", b"s", b"s"]
-    with pytest.raises(Rejected, match="both secrets"):
-        bound.accept(np.packbits([1, 1, 1, 1, 1]).tobytes())
-
-
-@pytest.mark.parametrize(("alive", "why"), [([1, 1, 0, 0, 0], "floor is 3"), ([0, 1, 1, 1, 1], "contradicts")])
-def test_a_meter_checks_the_survivor_list(alive, why):
-    with pytest.raises(Rejected, match=why):
-        Holding(Graph(5, 5, 3), 0, 3, (True,) * 5, (b"",) * 5).accept(np.packbits(alive).tobytes())
 
 
 def test_a_threshold_of_half_is_refused():
