@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.data import real
 from edge_sdk import Meter, MeterStore
-from edge_sdk.app.alerts import HISTORY_MIN, KINDS, alerts, alerts_in
+from edge_sdk.ledger.alerts import HISTORY_MIN, KINDS, alerts_in
 from firmware_bridge import open_dataset
 from firmware_bridge.core.recorded import PowerSeries, PowerSet
 
@@ -45,7 +45,7 @@ def _raised(series: PowerSeries) -> Counter[str]:
     meter, first = _metered(series), int(series.start_s // 60) - HISTORY_MIN
     stop, kind_of = first + HISTORY_MIN + len(series.aggregate_w), meter.estimates.appliances().kind_of
     minutes = meter.estimates.minutes.read(first, stop)
-    watts = {name: (kind_of(name), each) for name, each in meter.appliances_w(first, stop).items()}
+    watts = {name: (kind_of(name), each) for name, each in meter.estimates.with_runs(first, stop)[1].items()}
     count, before = Counter[str](), set[tuple[str, str]]()
     for end in range(HISTORY_MIN + _DAY, len(minutes), 60):
         if minutes["seconds"][end - 1]:
@@ -75,4 +75,4 @@ def _finds(kind: str, series: PowerSeries) -> bool | None:
     for watts in submeters.values():
         watts[-4 * _DAY :] = np.nan
     faulty = replace(series, aggregate_w=total_w, appliances_w=submeters, generation_w=None, also_exported_w=None)
-    return any(each.kind == kind for each in alerts(_metered(faulty)))
+    return any(each.kind == kind for each in _metered(faulty).alerts())

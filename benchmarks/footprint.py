@@ -15,7 +15,7 @@ from benchmarks.processes import process_status, running, wait_for
 from coordinator.service.broker.addresses import invite
 from coordinator.store import FleetStore
 from edge_sdk import Meter, MeterStore, join
-from edge_sdk.nilm.records.history import History
+from edge_sdk.nilm.records.events import History
 from edge_sdk.sensing.replay import observe
 from firmware_bridge import SimulatedHome
 from firmware_bridge.simulation import simulate_cycles

@@ -10,9 +10,8 @@ from typing import Any
 
 from benchmarks.processes import process_status
 from edge_sdk import Event, Meter, MeterStore, Reading
-from edge_sdk.app.from_waveforms import WaveformPipeline
+from edge_sdk.nilm.from_waveforms import WaveformDisaggregator
 from edge_sdk.nilm.records.clock import MeterClock
-from edge_sdk.nilm.waveform.tracker import WaveformTracker
 from edge_sdk.sensing.replay import analyse
 from firmware_bridge import SimulatedHome
 
@@ -31,14 +30,12 @@ def run() -> dict[str, Any]:
     played_s, written_mb, store_mb, memory_mb = 0.0, [], [], []
     with tempfile.TemporaryDirectory(dir=".") as folder, closing(MeterStore(Path(folder))) as store:
         meter = Meter(store, MeterClock(lambda: START_S + played_s, lambda: played_s))
-        pipeline = WaveformPipeline(
-            meter, meter.recogniser, WaveformTracker(meter.recogniser, None, store.examples), meter.clock
-        )
+        nilm = WaveformDisaggregator(meter.labels, meter.recogniser, meter.clock)
         for number in range(DAYS):
             before = _written_bytes()
             for item in _thinned(day, 10 if number else 1):
                 played_s = max(played_s, time_s := item.time_s + 86_400 * number)
-                list(pipeline.take([replace(item, time_s=time_s)]))
+                list(nilm.take([replace(item, time_s=time_s)]))
             written_mb.append((_written_bytes() - before) / 1e6)
             store_mb.append(round(store.db.one("PRAGMA page_count") * store.db.one("PRAGMA page_size") / 1e6, 2))
             memory_mb.append(round(process_status(os.getpid(), "VmRSS") / 1024, 1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_sdk.app.meter import Meter
 from edge_sdk.core.observation import Observation
-from edge_sdk.ledger.flows import flows_w
+from edge_sdk.ledger.bookkeeper import flows_w
 from edge_sdk.nilm.records.clock import MeterClock
 from firmware_bridge.core.recorded import PowerSeries
 from firmware_bridge.core.samples import Block

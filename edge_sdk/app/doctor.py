@@ -1,14 +1,16 @@
-"""Checks of a meter from the clamp to the fleet, each with its mend."""
+"""`edge-sdk doctor`: checks of a meter from the clamp to the fleet, each with what to do about it.
+
+The checks of a waveform are `firmware_bridge.capture.checkup`'s. This module chooses what can be examined without
+disturbing anything: a device that the running meter holds is judged by what that meter has saved.
+"""
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from edge_sdk.app.household import Household
-from edge_sdk.app.running import LIBRARY
+from edge_sdk.app.household import LIBRARY, Household
 from edge_sdk.app.service import TRIAL
 from edge_sdk.app.status import status
 from edge_sdk.core.settings import from_mapping
@@ -52,7 +54,7 @@ def examine(
     `calendar` and `selection` say how to read a file. The meter's own file is otherwise read as the meter read it.
     """
     used, running = (folder / METER_FILE).exists(), in_use(folder)
-    with closing(MeterStore(folder if used else None)) as store:
+    with MeterStore(folder if used else None) as store:
         store.db.check()
         if used:
             yield Finding("ok", "state", f"{folder} is sound")
@@ -75,7 +77,7 @@ def _source(
     source = asked or own
     if not source:
         yield Finding("warning", "source", "no source was examined; give --source")
-    elif source == LIBRARY and running:
+    elif running and _is_the_meters(source, own, broker):
         yield from source_findings(store) or [_metered(store, own)]
     elif source == LIBRARY:
         yield Finding("warning", "source", f"{LIBRARY} last fed the meter; start it, and run this again")
@@ -83,30 +85,34 @@ def _source(
         yield Finding("ok", "source", f"{source} is simulated, so it has no clamp or device to examine")
     elif is_feed(source) and broker is not None:
         yield from examine_feed(broker, source, seconds)
-    elif is_feed(source) and running and source == own:
-        yield from source_findings(store) or [_metered(store, own)]
     elif is_feed(source):
         Feed(source)  # Refuses a name that is not understood.
-        yield Finding(
-            "warning", "source", f"{source} was not examined; give --home-broker, the broker that it reports to"
-        )
+        message = f"{source} was not examined; give --home-broker, the broker that it reports to"
+        yield Finding("warning", "source", message)
     elif not is_live(source):
         yield from _recorded(open_replay(store, source, opener))
-    elif running and is_live(own) and str(Spec.parse(own)) == str(Spec.parse(source)):
-        yield from source_findings(store) or [_metered(store, own)]
     elif not asked and Spec.parse(source).target == "-":
         yield Finding("warning", "source", "the meter last read a pipe; pipe it in here, with the same --source")
     else:
         yield from _live(store, Spec.parse(source), seconds)
 
 
+def _is_the_meters(source: str, own: str, broker: BrokerAddress | None) -> bool:
+    """Whether only the running meter, whose source is `own`, can say how a source is doing."""
+    if is_feed(source):
+        return source == own and broker is None
+    if is_live(source) and is_live(own):
+        return str(Spec.parse(own)) == str(Spec.parse(source))
+    return source == LIBRARY
+
+
 def _metered(store: MeterStore, source: str) -> Finding:
-    present = Household(store).latest
-    if not present.fresh(time.time()):
+    latest = Household(store).latest
+    if not latest.fresh(time.time()):
         return Finding("warning", "source", f"the running meter has saved no recent reading of {source}")
-    if not present.voltage_v:
-        return Finding("ok", "source", f"{present.power_w:.0f} W, as the running meter reads it")
-    readings = f"{present.voltage_v:.1f} V at {present.mains_hz:.2f} Hz, {present.power_w:.0f} W"
+    if not latest.voltage_v:
+        return Finding("ok", "source", f"{latest.power_w:.0f} W, as the running meter reads it")
+    readings = f"{latest.voltage_v:.1f} V at {latest.mains_hz:.2f} Hz, {latest.power_w:.0f} W"
     return Finding("ok", "waveform", f"{readings}, as the running meter reads it")
 
 
@@ -169,8 +175,8 @@ def _reach(address: BrokerAddress, check: str) -> Finding:
             connection.receive(0.05)
         if connection.connections:
             return Finding("ok", check, f"{address.url} lets this meter in")
-        mend = "check that it is running, and the address, the password and any firewall"
-        return Finding("fault", check, f"{connection.problem}; {mend}")
+        remedy = "check that it is running, and the address, the password and any firewall"
+        return Finding("fault", check, f"{connection.problem}; {remedy}")
 
 
 def _fleet(store: MeterStore, *, running: bool) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ from edge_sdk.methods.separator.network import DAY, shipped_vectors
 from edge_sdk.methods.separator.summary import MEAN
 from edge_sdk.methods.separator.types import OTHER, TYPES
 from edge_sdk.nilm.naming.aliases import Aliases
-from edge_sdk.nilm.naming.table import PERSON
+from edge_sdk.nilm.records.events import PERSON
 from edge_sdk.nilm.records.minutes import separable
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.names import name_key
@@ -35,14 +35,16 @@ class LoggedExamples(ExampleSource):
         self._home, self._submeters = household, household.estimates.minutes.submeters
 
     def revision(self) -> int:
+        """It changes with a person's labels, and with each new day of a smart plug."""
         labels = self._home.store.db.execute("SELECT count(*), total(id) FROM labels WHERE given_by = ?", PERSON)[0]
         return hash((*labels, (self._submeters.span() or (0, -DAY))[1] // DAY))
 
     def available(self, header: ModelHeader) -> Collection[int]:
         if header.method == METHOD:
             return [TYPES.index(kind) for kind in self._home.estimates.appliances().kinds.values() if kind != OTHER]
-        outputs, names = from_mapping(FedTPSettings, header.settings, strict=False).outputs, self._submeters.keys()
-        return [n for n, each in enumerate(outputs) if self._named(each, [*names, *self._home.history.labelled()])]
+        outputs = from_mapping(FedTPSettings, header.settings, strict=False).outputs
+        names = [*self._submeters.keys(), *self._home.history.labelled()]
+        return [at for at, output in enumerate(outputs) if self._named(output, names)]
 
     def examples(self, classifier: Classifier) -> Examples:
         if classifier.header.method == METHOD:
@@ -56,12 +58,14 @@ class LoggedExamples(ExampleSource):
             first_s, last_s = home.span() or (0, 0)
             stop = int(last_s // 60) + 1
             start = max(int(first_s // 60), stop - _YEAR)
-            plugs_w, marks, watts = self._submeters.read(start, stop), home.estimates.appliances().marks, {}
+            plugs_w, labels = self._submeters.read(start, stop), home.estimates.appliances().labels
+            watts = {}
             for output in settings.outputs:
                 if name := self._named(output, plugs_w):
                     watts[output.name] = plugs_w[name]
-                elif name := self._named(output, [mark.appliance for mark in marks]):
-                    watts[output.name] = self._near(name, [m.start for m in marks if m.appliance == name], start, stop)
+                elif name := self._named(output, [label.appliance for label in labels]):
+                    labelled = [label.start for label in labels if label.appliance == name]
+                    watts[output.name] = self._near(name, labelled, start, stop)
             total_w = separable(home.estimates.minutes.read(start, stop))[:, MEAN]
         return examples_of(PowerSeries("", 60.0 * start, 60.0, total_w, watts), settings)
 
@@ -77,6 +81,7 @@ class LoggedExamples(ExampleSource):
             raise DataError("its answers are not finite")
 
     def _named(self, output: Appliance, names: Collection[str]) -> str:
+        """Return which of the household's names a model's appliance has, if any."""
         keys = {*output.keys, *map(name_key, Aliases(self._home.store).of([output.name]))}
         return next((name for name in names if name_key(name) in keys), "")
 
@@ -84,5 +89,6 @@ class LoggedExamples(ExampleSource):
         watts = np.full(stop - start, np.nan, np.float32)
         for minute in labelled:
             if (first := max(minute - DAY, start)) < (last := min(minute + DAY, stop)):
-                watts[first - start : last - start] = self._home.appliances_w(first, last).get(name, 0.0)
+                _, booked_w = self._home.estimates.with_runs(first, last)
+                watts[first - start : last - start] = booked_w.get(name, 0.0)
         return watts

@@ -1,4 +1,11 @@
-"""The meter: readings and events in; runs named, stored and accounted."""
+"""The meter, where a sample starts on its way to a kWh. Each layer hands on to the next:
+
+    samples -> `sensing.waveform.Stream` -> readings, events -> `nilm.from_waveforms` -> watts of runs --+
+                                                                                                         v
+    readings of watts alone -> `nilm.from_watts` -> watts of appliances, by minute ---> `ledger.bookkeeper` -> kWh
+
+This module only connects a source to the first of them.
+"""
 
 import hashlib
 import threading
@@ -9,17 +16,18 @@ from itertools import takewhile
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_sdk.app.from_watts import WattsPipeline
-from edge_sdk.app.from_waveforms import WaveformPipeline
-from edge_sdk.app.household import Household
-from edge_sdk.app.running import running
+from edge_sdk.app.household import LIBRARY, Household
+from edge_sdk.core.arrays import Array
 from edge_sdk.core.observation import Labelled
+from edge_sdk.io.store.database import in_use, other_holder, sole_use
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods.classifier import Classifier
+from edge_sdk.nilm.from_watts import WattsDisaggregator
+from edge_sdk.nilm.from_waveforms import TRACKER_FACT, WaveformDisaggregator
 from edge_sdk.nilm.naming.recogniser import Recogniser
 from edge_sdk.nilm.records.clock import MeterClock
-from edge_sdk.nilm.records.latest import LatestReading, Switching
-from edge_sdk.nilm.waveform.tracker import WaveformTracker
+from edge_sdk.nilm.records.latest import LatestReading
+from edge_sdk.nilm.switching import Switching
 from edge_sdk.sensing.own_driver import Given, OwnDriver
 from edge_sdk.sensing.recorded_watts import series_parts
 from edge_sdk.sensing.replay import analyse, label_events, observe
@@ -37,7 +45,7 @@ class Meter(Household):
     """One house's meter, for waveforms or for watts alone.
 
     Calling `feed` drives it, as does iterating over `watch`, `replay`, `watch_watts` or `replay_series`. Meanwhile any
-    thread may read `present`, `history` and `ledger`, and give `labels`, and `edge-sdk status` shows it as running.
+    thread may read `latest`, `history` and `ledger`, and give `labels`, and `edge-sdk status` shows it as running.
 
     Args:
         store: Where it keeps examples, runs and energy.
@@ -57,17 +65,17 @@ class Meter(Household):
         super().__init__(store)
         self.recogniser = Recogniser(store, model=model)
         self._sample_rate = sample_rate
-        self._fed: tuple[OwnDriver, Stream, WaveformPipeline, ExitStack] | None = None
+        self._fed: tuple[OwnDriver, Stream, WaveformDisaggregator, ExitStack] | None = None
         self.clock = clock or MeterClock()
-        self.clock.resume(LatestReading.saved(store).at_s)
+        self.clock.resume(LatestReading.saved(store.db).at_s)
         self.submeters: Callable[[], Mapping[str, float]] = dict
         """Gives smart plugs' present watts by appliance, which are kept beside the total."""
-        self._pipeline: WaveformPipeline | WattsPipeline | None = None
+        self._nilm: WaveformDisaggregator | WattsDisaggregator | None = None
 
     @property
     def latest(self) -> LatestReading:
         """The latest reading, and what is on."""
-        return self._pipeline.latest if self._pipeline else LatestReading()
+        return self._nilm.latest if self._nilm else LatestReading()
 
     def now(self) -> float:
         """Return the best guess of Unix time."""
@@ -90,21 +98,22 @@ class Meter(Household):
         if self._fed is None:
             with ExitStack() as stack:
                 rate = self._given_rate()
-                stream, pipeline = Stream(rate), stack.enter_context(self._metering(self._resumed()))
+                stream = Stream(rate)
+                nilm = stack.enter_context(self._waveforms(resume=True))
                 driver = OwnDriver(self.store, rate)
                 stack.callback(driver.checks.end)
-                self._fed = driver, stream, pipeline, stack.pop_all()
+                self._fed = driver, stream, nilm, stack.pop_all()  # `flush` closes it.
             self.store.on_close.callback(self.flush)
-        driver, stream, pipeline, _ = self._fed
-        return list(pipeline.take(stream.feed(driver.block((voltage, current)))))
+        driver, stream, nilm, _ = self._fed
+        return list(nilm.take(stream.feed(driver.block((voltage, current)))))
 
     def flush(self) -> list[Switching]:
         """End the waveform that was fed, save it, and return its last events. Closing the store does so too."""
         if self._fed is None:
             return []
-        (_, stream, pipeline, stack), self._fed = self._fed, None
+        (_, stream, nilm, stack), self._fed = self._fed, None
         with stack:
-            return list(pipeline.take(stream.flush()))
+            return list(nilm.take(stream.flush()))
 
     def watch(self, source: Source | Iterable[Given], stop: threading.Event | None = None) -> Iterator[Switching]:
         """Meter a live waveform, with the checks of `feed`.
@@ -117,7 +126,7 @@ class Meter(Household):
             Each switching event, as soon as it is named.
         """
         rate = self._given_rate() if isinstance(source, Iterable) else source.sample_rate
-        with self._metering(self._resumed()) as pipeline, ExitStack() as stack:
+        with self._waveforms(resume=True) as nilm, ExitStack() as stack:
             if isinstance(source, CheckedSource):
                 blocks = source.blocks()
             else:
@@ -125,7 +134,7 @@ class Meter(Household):
                 stack.callback(driver.checks.end)
                 blocks = map(driver.block, source if isinstance(source, Iterable) else source.blocks())
             wanted = takewhile(lambda _: stop is None or not stop.is_set(), blocks)
-            yield from pipeline.take(analyse(Recording("", rate, lambda: wanted)))
+            yield from nilm.take(analyse(Recording("", rate, lambda: wanted)))
 
     def replay(self, recording: Recording, *, labels: bool = True) -> Iterator[Switching]:
         """Meter a recorded waveform, dated by the clock.
@@ -139,15 +148,11 @@ class Meter(Household):
         """
         labels = labels and bool(recording.appliance or recording.marks)
         found = []
-        with running(self.store, power_only=False):
-            try:
-                with self._metering(WaveformTracker(self.recogniser, None, self.store.examples)) as pipeline:
-                    for switching in pipeline.take(analyse(recording)):
-                        if labels:
-                            found.append(switching)
-                        yield switching
-            finally:
-                self.store.db.set(WaveformTracker.fact, None)
+        with self._waveforms(resume=False) as nilm:
+            for switching in nilm.take(analyse(recording)):
+                if labels:
+                    found.append(switching)
+                yield switching
         if any(names := label_events(recording, [each.event for each in found])):
             self._label(found, names)
         elif labels and recording.appliance:  # It may have been on from the start.
@@ -162,9 +167,9 @@ class Meter(Household):
         Yields:
             Each switching event, by the second reading that shows it.
         """
-        with running(self.store, power_only=True):
-            self._pipeline = pipeline = WattsPipeline(self)
-            yield from pipeline.watch(readings, self.clock, self.submeters)
+        with self._holding_folder(power_only=True):
+            self._nilm = nilm = WattsDisaggregator(self.labels)
+            yield from nilm.watch(readings, self.clock, self.submeters)
 
     def replay_series(
         self,
@@ -186,14 +191,16 @@ class Meter(Household):
             Each switching event.
         """
         period_s = max(series.period_s, series.spacing_s)
-        with running(self.store, power_only=True):
-            self._pipeline = pipeline = WattsPipeline(self)
+        with self._holding_folder(power_only=True):
+            self._nilm = nilm = WattsDisaggregator(self.labels)
             for readings, submeters_w in series_parts(series, part_s):
                 if not wait(part_s):
                     break
-                slots = np.rint((readings.time_s - series.start_s) / series.period_s).astype(int)
-                periods_s = period_s if series.spacings_s is None else series.spacings_s[slots].clip(period_s)
-                yield from pipeline.replay(readings, submeters_w if labels else {}, periods_s)
+                periods_s: Array | float = period_s
+                if series.spacings_s is not None:  # Its readings are further apart in some parts than in others.
+                    slots = np.rint((readings.time_s - series.start_s) / series.period_s).astype(int)
+                    periods_s = series.spacings_s[slots].clip(period_s)
+                yield from nilm.replay(readings, submeters_w if labels else {}, periods_s)
 
     def examples(self) -> list[Labelled]:
         """Return the labelled observations that it has, oldest first: for `train_head`, `vi_image` or `mtf_image`."""
@@ -210,6 +217,7 @@ class Meter(Household):
                     self.store.examples.add(example.observation, self.labels.own_name(example.appliance))
 
     def _label(self, found: Sequence[Switching], names: Sequence[str]) -> None:
+        """Make examples of a recording's events, unless it was replayed before."""
         named = [(rise, name) for rise, name in zip(found, names, strict=True) if name]
         with self.store.db.transaction():
             if self._first_time(rise.event.observation.pack() for rise, _ in named):
@@ -236,14 +244,27 @@ class Meter(Household):
             raise SettingError("the meter must know the samples' rate, as in Meter(store, sample_rate=8000)")
         return self._sample_rate
 
-    def _resumed(self) -> WaveformTracker:
-        return WaveformTracker(self.recogniser, self.store.db.get(WaveformTracker.fact), self.store.examples)
+    @contextmanager
+    def _waveforms(self, *, resume: bool) -> Iterator[WaveformDisaggregator]:
+        with self._holding_folder(power_only=False):
+            self._nilm = nilm = WaveformDisaggregator(
+                self.labels, self.recogniser, self.clock, self.submeters, resume=resume
+            )
+            try:
+                yield nilm
+            finally:
+                nilm.finish()
+                if not resume:  # What was on at a recording's end is not on in the house.
+                    self.store.db.set(TRACKER_FACT, None)
 
     @contextmanager
-    def _metering(self, tracker: WaveformTracker) -> Iterator[WaveformPipeline]:
-        with running(self.store, power_only=False):
-            self._pipeline = pipeline = WaveformPipeline(self, self.recogniser, tracker, self.clock, self.submeters)
-            try:
-                yield pipeline
-            finally:
-                pipeline.settle()
+    def _holding_folder(self, *, power_only: bool) -> Iterator[None]:
+        """Hold the state folder as `edge-sdk run` does, so that the commands know of this meter."""
+        folder = self.store.folder
+        if folder is None or (in_use(folder) and not other_holder(folder)):  # This process holds it already.
+            yield
+            return
+        with sole_use(folder):
+            self.store.db.set("service", {"source": LIBRARY, "power_only": power_only})
+            self.store.db.set("capture", None)
+            yield

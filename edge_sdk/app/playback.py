@@ -1,5 +1,6 @@
-"""A data set, played to a meter as if it were on the wire."""
+"""A data set, or a simulated home to try the meter on, played to a meter as if it were on the wire."""
 
+import itertools
 import logging
 import threading
 import time
@@ -21,6 +22,9 @@ from firmware_bridge.core.samples import Block
 log = logging.getLogger(__name__)
 
 _PACED_BLOCK_S = 0.25
+_TRIAL_TAUGHT = ("Fridge", "Laptop", "Microwave", "Vacuum")  # The others are left for the visitor to name.
+_TRIAL_APPLIANCES = ("Kettle", "Fridge", "Hairdryer", "Laptop", "Microwave", "Fan", "Vacuum")
+_TRIAL_STEP_S = 6.0
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,10 @@ class Playback:
         self._dataset, self._replay = dataset, replay
         if isinstance(dataset, PowerSet):
             houses = {series.house for series in dataset.series}
+        elif isinstance(dataset, RecordingSet):
+            houses = {recording.house for recording in dataset.recordings}
         else:
-            houses = {r.house for r in dataset.recordings} if isinstance(dataset, RecordingSet) else set(dataset.houses)
+            houses = set(dataset.houses)
         self._houses = {house for house in houses if replay.house.casefold() in ("", house.casefold())}
         if replay.house and not self._houses:
             known = ", ".join(sorted(houses - {""})) or "not named"
@@ -84,10 +90,14 @@ class Playback:
     def _series(self, dataset: PowerSet, meter: Meter, stop: threading.Event) -> Iterator[dict[str, Any]]:
         speed, before = self._replay.speed, meter.ledger.lifetime()
         series = next(series for series in dataset.series if series.house in self._houses)
-        part_s = min(max(speed * _PACED_BLOCK_S, series.period_s, 60) // 60 * 60, PART_S) if speed else PART_S
-        for switching in meter.replay_series(
-            series, labels=self._replay.labels, part_s=part_s, wait=lambda s: not stop.wait(s / speed if speed else 0)
-        ):
+        part_s = PART_S
+        if speed:  # In whole minutes.
+            part_s = min(max(speed * _PACED_BLOCK_S, series.period_s, 60) // 60 * 60, PART_S)
+
+        def wait(seconds: float) -> bool:
+            return not stop.wait(seconds / speed if speed else 0)
+
+        for switching in meter.replay_series(series, labels=self._replay.labels, part_s=part_s, wait=wait):
             yield switching.plain()
         if (after := meter.ledger.lifetime()) == before and not stop.is_set():
             log.warning("nothing was added: this state folder has metered all of those times already")
@@ -130,3 +140,18 @@ def _whole(recording: Recording, speed: float, stop: threading.Event) -> Iterato
     yield from paced(recording, speed, stop)
     if stop.is_set():
         raise _Stopped
+
+
+def trial_home(meter: Meter, speed: float, stop: threading.Event, *, labels: bool) -> Recording:
+    """Return an endless source in which one appliance after another goes on and off. With `labels`, teach some."""
+    from firmware_bridge.simulation import SimulatedHome  # Its random numbers cost a real meter memory.
+
+    home = SimulatedHome(appliances=_TRIAL_APPLIANCES)
+    if labels:
+        meter.learn(observe(RecordingSet("trial", tuple(home.lesson(name, takes=1) for name in _TRIAL_TAUGHT))))
+
+    def blocks() -> Iterator[Block]:
+        return itertools.chain.from_iterable(home.tour(_TRIAL_STEP_S).blocks() for _ in itertools.count())
+
+    endless = Recording("trial", home.sample_rate, blocks)
+    return replace(endless, blocks=partial(paced, endless, speed or 1, stop))

@@ -6,24 +6,23 @@ What only some meters need is imported where it is used, since every module cost
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edge_sdk.app.household import Household
 from edge_sdk.app.meter import Meter
 from edge_sdk.app.page import serve_page
-from edge_sdk.app.playback import Playback, Replay
+from edge_sdk.app.playback import Playback, Replay, trial_home
 from edge_sdk.core.profile import Profile
 from edge_sdk.fleet.client import FleetClient
 from edge_sdk.fleet.standing import standing
 from edge_sdk.io.mqtt import BrokerAddress
 from edge_sdk.io.store.database import sole_use
 from edge_sdk.io.store.meter import MeterStore
-from edge_sdk.io.store.zone import house_zone, keep_zone, kept_zone
+from edge_sdk.io.store.zone import keep_zone, kept_zone
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.sensing.feeds.spec import is_feed
 from edge_sdk.sensing.live_watts import TOTAL, Feeds
@@ -77,28 +76,27 @@ class MeterService:
         if is_feed(self.source) and self.outlets.broker is None:
             raise SettingError(f"{self.source} needs --home-broker, the broker that the device reports to")
         live = is_live(self.source) or is_feed(self.source) or self.source == TRIAL
-        with sole_use(self.folder), closing(MeterStore(self.folder)) as store, ExitStack() as stack:
+        with sole_use(self.folder), MeterStore(self.folder) as store, ExitStack() as stack:
             store.db.check()
             store.db.repack()
             asked = self.calendar or Calendar()
             calendar = replace(asked, timezone=asked.timezone or kept_zone(store.db))
             dataset = None if live else self._dataset(store, calendar)
-            named = dataset.series[0].timezone if isinstance(dataset, PowerSet) else ""
-            keep_zone(store.db, calendar.timezone or named)
-            zone = house_zone(store.db)
+            files_zone = dataset.series[0].timezone if isinstance(dataset, PowerSet) else ""
+            keep_zone(store.db, calendar.timezone or files_zone)
             watts_only = is_feed(self.source) or isinstance(dataset, PowerSet)
             playback = dataset and Playback(dataset, self.replay)
-            reading = {
-                "calendar": asdict(calendar),
-                "selection": asdict(self.selection or Selection()),
-            }
+            # For `status` and `doctor`, which run in other processes.
+            reading = {"calendar": asdict(calendar), "selection": asdict(self.selection or Selection())}
             store.db.set("service", {"source": self.source, "power_only": watts_only} | reading)
+
             meter = Meter(store, model=self._model(watts_only=watts_only))
-            stack.enter_context(self._open(meter))
+            self._open_outlets(meter, stack)
             stack.enter_context(meter.estimates.in_background())
             client = stack.enter_context(self._fleet(meter, watts_only or self.profile.signature == "power"))
             if playback and client:
                 client.catch_up(stop)
+            zone = meter.zone
             for line in playback.play(meter, stop) if playback else self._watch(meter, stack, stop):
                 at = {"at": datetime.fromtimestamp(line["at_s"], zone).isoformat()} if "at_s" in line else {}
                 report(line | at)
@@ -131,8 +129,6 @@ class MeterService:
         if is_feed(self.source):
             switchings = meter.watch_watts(feeds.readings(stop))
         elif self.source == TRIAL:
-            from edge_sdk.app.trial import trial_home
-
             switchings = meter.watch(trial_home(meter, self.replay.speed, stop, labels=self.replay.labels), stop)
         else:
             switchings = meter.watch(stack.enter_context(live_source(meter.store, self.source)), stop)
@@ -146,18 +142,13 @@ class MeterService:
         elif self.outlets.page != "off":
             log.info("the replay has ended, and its page with it; `edge-sdk page` shows what was metered")
 
-    @contextmanager
-    def _open(self, household: Household) -> Iterator[None]:
-        outlets = self.outlets
-        with ExitStack() as stack:
-            if outlets.broker is not None:
-                from edge_sdk.app.link import home_link
+    def _open_outlets(self, meter: Meter, stack: ExitStack) -> None:
+        if self.outlets.broker is not None:
+            from edge_sdk.app.home_broker import home_link
 
-                broker = BrokerAddress.parse(outlets.broker)
-                stack.enter_context(home_link(household, broker, outlets.plugs))
-            if outlets.page != "off":
-                stack.enter_context(serve_page(household, outlets.page))
-            yield
+            stack.enter_context(home_link(meter, BrokerAddress.parse(self.outlets.broker), self.outlets.plugs))
+        if self.outlets.page != "off":
+            stack.enter_context(serve_page(meter, self.outlets.page))
 
     @contextmanager
     def _fleet(self, meter: Meter, by_watts: bool) -> Iterator[FleetClient | None]:

@@ -1,4 +1,7 @@
-"""A series' states and energy, written as files."""
+"""`edge-sdk states`: a series' states and energy, written as files, with no state folder.
+
+Unlike the ledger, it keeps the file's own total and period, and can use a `fedtp` model in place of the separator.
+"""
 
 import csv
 from collections.abc import Sequence
@@ -9,6 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
+from edge_sdk.app.household import Household
+from edge_sdk.app.meter import PART_S
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.names import EXPORTED, REMAINDER, TOTAL
 from edge_sdk.io.store.meter import MeterStore
@@ -18,14 +23,12 @@ from edge_sdk.methods.fedtp.learner import FedTPLearner
 from edge_sdk.methods.fedtp.series import resampled
 from edge_sdk.methods.separator.types import on_watts
 from edge_sdk.nilm.watts.appliances import Appliances
-from edge_sdk.nilm.watts.estimates import Estimates
 from edge_sdk.sensing.recorded_watts import series_parts
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSeries
 from firmware_bridge.core.zones import wall_times, zone_of
 
 _ROWS_AT_ONCE = 1 << 14
 _PLOTTED = 3000
-_PART_S = 30 * 86_400.0
 OWN_GENERATION = "from own generation"
 
 
@@ -39,12 +42,12 @@ class Report:
     """As the file gives it."""
     appliances: Sequence[str]
     estimate: Estimate
-    timezone: str = ""
+    timezone: str
     """Of the times and days that are written. Empty is UTC."""
-    generation_w: Array | None = None
-    consumption_w: Array | None = None
+    generation_w: Array | None
+    consumption_w: Array | None
     """What the house used, whether bought or generated. It is known if `generation_w` is."""
-    also_exported_w: Array | None = None
+    also_exported_w: Array
     """Export in the readings that import too, which `total_w` leaves out."""
 
     @classmethod
@@ -61,7 +64,8 @@ class Report:
         too_coarse = max(series.period_s, series.spacing_s) > COARSEST_PERIOD_S
         period_s = model.settings.period_s if isinstance(model, FedTPLearner) else 60.0
         period_s = max(series.period_s, period_s) if too_coarse else period_s
-        total_w, generation_w, consumption_w = resampled(series.aggregate_w, series.period_s, period_s), None, None
+        total_w = resampled(series.aggregate_w, series.period_s, period_s)
+        generation_w = consumption_w = None
         also_exported_w = np.zeros_like(total_w)
         if series.also_exported_w is not None:
             also_exported_w = np.nan_to_num(resampled(series.also_exported_w, series.period_s, period_s))
@@ -77,17 +81,8 @@ class Report:
             appliances, estimate = model.settings.appliances, infer(model, used_w, own or {})
         else:
             appliances, estimate = _separated(series, used_w, model)
-        return cls(
-            series.start_s,
-            period_s,
-            total_w,
-            appliances,
-            estimate,
-            series.timezone,
-            generation_w,
-            consumption_w,
-            also_exported_w,
-        )
+        flows = (generation_w, consumption_w, also_exported_w)
+        return cls(series.start_s, period_s, total_w, appliances, estimate, series.timezone, *flows)
 
     def energy(self, rows: slice = slice(None)) -> dict[str, float]:
         """Return the kWh of some readings, by what used or supplied it. A gap adds nothing.
@@ -99,7 +94,7 @@ class Report:
         used_w = total_w if self.consumption_w is None else self.consumption_w[rows]
         remainder_w = (used_w - watts.sum(axis=1)).clip(0)
         curves = dict(zip(self.appliances, watts.T, strict=True)) | {REMAINDER: remainder_w, TOTAL: total_w}
-        also_exported_w = 0 if self.also_exported_w is None else self.also_exported_w[rows]
+        also_exported_w = self.also_exported_w[rows]
         curves[EXPORTED] = (-total_w).clip(0) + also_exported_w
         if self._is_net:
             curves[OWN_GENERATION] = watts.sum(axis=1) + remainder_w - total_w.clip(0)
@@ -128,7 +123,8 @@ class Report:
         """Write each day's kWh."""
         days = self._times(np.arange(len(self.total_w))).astype("datetime64[D]")
         edges = [0, *(np.flatnonzero(days[1:] != days[:-1]) + 1).tolist(), len(days)]
-        names = [*sorted(self.appliances, key=str.casefold), *list(self.energy(slice(0)))[len(self.appliances) :]]
+        of_the_house = list(self.energy(slice(0)))[len(self.appliances) :]
+        names = [*sorted(self.appliances, key=str.casefold), *of_the_house]
         with path.open("w", encoding="utf-8-sig", newline="") as file:
             writer = csv.writer(file)
             writer.writerow(["day", *(f"{inert(name)} (kWh)" for name in names)])
@@ -142,12 +138,12 @@ class Report:
         import matplotlib
         from matplotlib.figure import Figure
 
-        count, curves = (
-            len(self.total_w),
-            {"total": self.total_w} | dict(zip(self.appliances, self.estimate.watts.T, strict=True)),
-        )
+        count = len(self.total_w)
+        curves = {"total": self.total_w} | dict(zip(self.appliances, self.estimate.watts.T, strict=True))
         step = -(-count // _PLOTTED)
-        spans = [np.arange(0, count, step), np.arange(max(count - _PLOTTED, 0), count)][: 1 + (step > 1)]
+        spans = [np.arange(0, count, step)]
+        if step > 1:
+            spans.append(np.arange(count - _PLOTTED, count))
         with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "date.converter": "concise"}):
             figure = Figure((11, 1.5 * len(curves) + 0.5), layout="constrained")
             grid = figure.subplots(len(curves), len(spans), sharex="col", sharey="row", squeeze=False)
@@ -177,10 +173,10 @@ class Report:
 
 def _separated(series: PowerSeries, used_w: Array, appliances: Appliances | None) -> tuple[list[str], Estimate]:
     """Book a series as a new meter would. Its rows are taken for the minutes in which they begin."""
-    estimates, first = Estimates(MeterStore()), int(series.start_s // 60)
+    estimates, first = Household(MeterStore()).estimates, int(series.start_s // 60)
     appliances = appliances or estimates.appliances()
     on_the_minute = replace(series, start_s=60.0 * first, appliances_w={})
-    for readings, _ in series_parts(on_the_minute, _PART_S):
+    for readings, _ in series_parts(on_the_minute, PART_S):
         estimates.minutes.add(readings, max(series.period_s, series.spacing_s))
     estimates.catch_up(appliances=appliances)
     found = estimates.watts(first, first + len(used_w))

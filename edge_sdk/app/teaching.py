@@ -1,9 +1,8 @@
-"""The three ways to teach an appliance: through a running meter, from a live source, or from a recording."""
+"""`edge-sdk teach`, in its three ways: through a running meter, from a live source, or from a recording."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,7 +26,7 @@ Say = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Taught:
-    """What a lesson gave the meter."""
+    """What teaching gave the meter."""
 
     appliance: str
     """As the meter spells it."""
@@ -53,30 +52,30 @@ def _through_meter(folder: Path, appliance: str, timeout_s: float, say: Say) -> 
         service = household.store.db.get("service", {})
         if service.get("idle"):
             raise TeachingFailed("the meter's replay has ended; `edge-sdk label` names its past events")
-        lesson = Demonstration(household.labels, appliance)
-        return _hold(lesson, timeout_s, lambda: in_use(folder), say)
+        demonstration = Demonstration(household.labels, appliance)
+        return _follow(demonstration, timeout_s, lambda: in_use(folder), say)
 
 
 def _from_wire(folder: Path, appliance: str, spec: str, timeout_s: float, say: Say) -> Taught:
     stop = threading.Event()
-    with sole_use(folder), closing(MeterStore(folder)) as store, live_source(store, spec) as source:
+    with sole_use(folder), MeterStore(folder) as store, live_source(store, spec) as source:
         meter = Meter(store)
-        lesson = Demonstration(meter.labels, appliance)
+        demonstration = Demonstration(meter.labels, appliance)
         with ThreadPoolExecutor(1) as pool:
             metering = pool.submit(list, meter.watch(source, stop))
             try:
-                return _hold(lesson, timeout_s, lambda: not metering.done(), say)
+                return _follow(demonstration, timeout_s, lambda: not metering.done(), say)
             finally:
                 stop.set()
-                metering.result()  # A failed source is the cause to report, not the lesson that it spoilt.
+                metering.result()  # A failed source is the cause to report, not the demonstration that it spoilt.
 
 
-def _hold(lesson: Demonstration, timeout_s: float, alive: Callable[[], bool], say: Say) -> Taught:
-    say(f"Switch {lesson.appliance} on, wait until it is seen, and switch it off.")
-    for entry in lesson.follow(timeout_s, alive):
+def _follow(demonstration: Demonstration, timeout_s: float, alive: Callable[[], bool], say: Say) -> Taught:
+    say(f"Switch {demonstration.appliance} on, wait until it is seen, and switch it off.")
+    for entry in demonstration.follow(timeout_s, alive):
         say(f"  seen: {'on' if entry.delta_w > 0 else 'off'}, {abs(entry.delta_w):.0f} W")
-    entries = lesson.finish()
-    for name, count in lesson.set_aside.items():
+    entries = demonstration.finish()
+    for name, count in demonstration.set_aside.items():
         say(f"  it looks just like {count} example{'s' * (count > 1)} of {name}, now set aside")
     if all(entry.delta_w > 0 for entry in entries):
         say("  no switch-off was seen in time, so only the switch-on is learnt; `edge-sdk label --undo` takes it back")
@@ -100,7 +99,7 @@ def _from_recording(folder: Path, appliance: str, path: str) -> Taught:
     observations = [seen.observation for seen in observe(replace(dataset, recordings=recordings))]
     if not observations:
         raise TeachingFailed(f"nothing draws power in {path}, so {appliance} was not taught")
-    with closing(MeterStore(folder)) as store, store.db.transaction():
+    with MeterStore(folder) as store, store.db.transaction():
         name = store.examples.spelling(appliance)
         for observation in observations:
             store.examples.add(observation, name, taught=True)

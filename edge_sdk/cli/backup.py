@@ -1,4 +1,4 @@
-"""`edge-sdk backup`."""
+"""`edge-sdk backup`: a copy of the state folder, which is safe while the meter runs."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from edge_sdk.cli.options import state_option
 from edge_sdk.fleet.budget import back_up
 
 
-@click.command(short_help="Copy the meter's state, while it runs.")
+@click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @state_option
 def backup(folder: Path, state: Path) -> None:

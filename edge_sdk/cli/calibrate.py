@@ -1,7 +1,7 @@
-"""`edge-sdk calibrate`."""
+"""`edge-sdk calibrate`: a clamp's scale and phase, measured against a known load."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -19,7 +19,7 @@ from firmware_bridge.core.samples import Source
 from firmware_bridge.datasets.waveforms import audio
 
 
-@click.command(short_help="Measure gain, offset, phase and polarity against a known load.")
+@click.command()
 @click.option(
     "--source", required=True, metavar="SOURCE", help="The live source, as `run` will be given it, or an audio file."
 )
@@ -41,7 +41,7 @@ def calibrate(
     owners, wanted = [spec, *([Spec.parse(also)] if also else [])], _wanted(spec, clamp)
     if len({len(owner.layout.clamps) for owner in owners}) > 1:
         raise SettingError(f"--for must list as many clamps as --source does, which is {len(spec.layout.clamps)}")
-    with sole_use(state), closing(MeterStore(state)) as store:
+    with sole_use(state), MeterStore(state) as store:
         click.echo("Leave the load OFF while the circuit is measured.")
         saved = False
         try:

@@ -1,4 +1,4 @@
-"""`edge-sdk doctor`."""
+"""`edge-sdk doctor`: prints the findings of `app.doctor`."""
 
 import json
 import logging
@@ -16,7 +16,7 @@ from firmware_bridge.datasets import Calendar, Selection
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 
 
-@click.command(short_help="Find what is wrong, from the clamp to the fleet.")
+@click.command()
 @click.option("--source", metavar="SOURCE", help="A live source or a data set. By default, the meter's own.")
 @state_option
 @click.option(
@@ -45,9 +45,8 @@ def doctor(
     """
     logging.getLogger("edge_sdk.io.mqtt").setLevel(logging.ERROR)  # The findings say it, and nothing retries.
     faults = 0
-    for finding in examine(
-        state, source, BrokerAddress.parse(broker) if broker else None, seconds, calendar, selection
-    ):
+    address = BrokerAddress.parse(broker) if broker else None
+    for finding in examine(state, source, address, seconds, calendar, selection):
         faults += finding.level == "fault"
         level = click.style(f"{finding.level:<7}", fg=_COLOURS[finding.level])
         click.echo(json.dumps(asdict(finding)) if as_json else f"{level} {finding.check}: {finding.message}")

@@ -1,4 +1,4 @@
-"""`edge-sdk energy`."""
+"""`edge-sdk energy`: prints the ledger, or writes it as CSV."""
 
 import json
 from pathlib import Path
@@ -26,7 +26,7 @@ def energy(state: Path, table: BinaryIO | None, by: str | None, as_json: bool) -
     """Show or export the kWh of each appliance, and their cost if a tariff is set."""
     with open_household(state) as household:
         ledger = household.ledger
-        household.estimates.catch_up(changed=not in_use(state))
+        household.estimates.catch_up(changed=not in_use(state))  # A running meter books its new minutes itself.
         with household.store.db.transaction():
             today, lifetime = ledger.today(household.now()), ledger.lifetime()
             periods = ledger.by_period(by or "day") if table is not None or as_json or by else {}
@@ -47,10 +47,12 @@ def energy(state: Path, table: BinaryIO | None, by: str | None, as_json: bool) -
 def _show(today: Usage, lifetime: Usage) -> None:
     rows = [(name, today.appliances.get(name, 0.0), kwh) for name, kwh in lifetime.appliances.items()]
     rows += [(REMAINDER, today.remainder, lifetime.remainder)]
-    rows += [(f"  of which {ALWAYS_ON}", today.always_on, lifetime.always_on)] if lifetime.always_on else []
+    if lifetime.always_on:
+        rows += [(f"  of which {ALWAYS_ON}", today.always_on, lifetime.always_on)]
     rows += [(TOTAL, today.total, lifetime.total)]
-    flows = [(flow, getattr(today, flow), getattr(lifetime, flow)) for flow in (IMPORTED, GENERATED, EXPORTED, CHARGED)]
-    rows += [row for row in flows if row[2]] if lifetime.generated or lifetime.exported else []
+    if lifetime.generated or lifetime.exported:
+        flows = (IMPORTED, GENERATED, EXPORTED, CHARGED)
+        rows += [(flow, getattr(today, flow), kwh) for flow in flows if (kwh := getattr(lifetime, flow))]
     width = max(len(name) for name, *_ in rows)
     click.echo(f"{'kWh':<{width}} {'today':>11} {'in all':>11}")
     for name, kwh_today, kwh in rows:

@@ -1,4 +1,4 @@
-"""`edge-sdk events`."""
+"""`edge-sdk events`: the events in recordings, with no names and no state folder."""
 
 import json
 import logging

@@ -13,12 +13,18 @@ from firmware_bridge.core.errors import Refusal
 
 
 class Commands(click.Group):
-    """A group whose subcommands are named as `module:attribute`, so that each imports only its own needs."""
+    """A group that imports only the subcommand which is run, and none for `--help`.
+
+    Args:
+        name: The program's.
+        summary: What it is for.
+        table: For each subcommand, where it is as `module:attribute`, and its line in `--help`.
+        prepare: Is called before a subcommand is loaded.
+    """
 
     def __init__(
-        self, name: str, summary: str, table: Mapping[str, str], prepare: Callable[[], None] = lambda: None
+        self, name: str, summary: str, table: Mapping[str, tuple[str, str]], prepare: Callable[[], None] = lambda: None
     ) -> None:
-        """`prepare` is called before a subcommand is loaded."""
         super().__init__(name, help=summary, context_settings={"show_default": True, "max_content_width": 110})
         self._table, self._prepare = table, prepare
         click.version_option(package_name="edge-sdk")(self)
@@ -27,7 +33,11 @@ class Commands(click.Group):
         return list(self._table)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return pkgutil.resolve_name(self._table[cmd_name]) if cmd_name in self._table else None
+        return pkgutil.resolve_name(self._table[cmd_name][0]) if cmd_name in self._table else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in self._table.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         self._prepare()

@@ -1,4 +1,4 @@
-"""`edge-sdk image`."""
+"""`edge-sdk image`: V-I or MTF images of a data set's appliances."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ from firmware_bridge.core.errors import DataError
 from firmware_bridge.datasets import Calendar, Selection, open_dataset
 
 
-@click.command(short_help="Draw the V-I or MTF image of each appliance in a data set.")
+@click.command()
 @click.argument("dataset")
 @click.option("--kind", type=click.Choice(IMAGE_KINDS, case_sensitive=False), default="vi")
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="A .png file, or a folder.")

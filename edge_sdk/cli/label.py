@@ -1,4 +1,4 @@
-"""`edge-sdk label`."""
+"""`edge-sdk label`: lists events, and passes what a person says to `nilm.labels`."""
 
 import json
 import shlex
@@ -11,7 +11,7 @@ from dateutil.parser import isoparse
 
 from edge_sdk.app.household import Household, open_household
 from edge_sdk.cli.options import state_option
-from edge_sdk.io.store.zone import house_zone
+from edge_sdk.io.store.zone import clock_text
 from edge_sdk.nilm.labels.labels import Label
 from edge_sdk.nilm.records.events import StoredEvent
 
@@ -25,7 +25,7 @@ def _time(context: click.Context, parameter: click.Parameter, text: str | None) 
         ) from error
 
 
-@click.command(short_help="List past events, and give, correct or take back names.")
+@click.command()
 @click.argument("event", required=False)
 @click.argument("appliance", nargs=-1)
 @state_option
@@ -60,22 +60,21 @@ def label(
     if bool(words or start is not None) + bool(rename) + (forget is not None) + undo > 1:
         raise click.UsageError("label, --rename, --forget and --undo go one at a time; quote a name that has spaces")
     with open_household(state) as household:
-        labels, zone = household.labels, house_zone(household.store.db)
+        labels, zone = household.labels, household.zone
         if forget is not None:
             click.echo(f"Forgot {labels.forget(forget)} examples of {forget}. Its energy is now in the remainder.")
         elif rename:
             click.echo(f"{rename[0]} is now {labels.rename(*rename)}.")
         elif undo:
             if isinstance(undone := labels.undo(), Label):
-                click.echo(f"Took back the label {undone.appliance}, of {_when(undone.from_s, zone)}.")
+                click.echo(f"Took back the label {undone.appliance}, of {clock_text(undone.from_s, zone)}.")
             else:
                 click.echo(f"{undone.appliance} is back, with its labels and its energy.")
         elif start is not None and end is not None:
             from_s, to_s = (each.replace(tzinfo=each.tzinfo or zone).timestamp() for each in (start, end))
             given = labels.interval(from_s, to_s, " ".join(words))
-            click.echo(
-                f"{given.appliance} ran from {_when(from_s, zone)} to {_when(to_s, zone)}. {_effect(household, given)}"
-            )
+            span = f"from {clock_text(from_s, zone)} to {clock_text(to_s, zone)}"
+            click.echo(f"{given.appliance} ran {span}. {_effect(household, given)}")
         elif words:
             if not words[0].isdecimal():
                 raise click.UsageError(f"{words[0]!r} is not an event's number; `edge-sdk label` lists those")
@@ -112,8 +111,4 @@ def _list(household: Household, last: int, zone: tzinfo) -> None:
 
 
 def _row(entry: StoredEvent, zone: tzinfo) -> str:
-    return f"{entry.id:>6}  {_when(entry.at_s, zone)} {entry.delta_w:+7.0f} W  {entry.title}"
-
-
-def _when(at_s: float, zone: tzinfo) -> str:
-    return f"{datetime.fromtimestamp(at_s, zone):%Y-%m-%d %X}"
+    return f"{entry.id:>6}  {clock_text(entry.at_s, zone)} {entry.delta_w:+7.0f} W  {entry.title}"

@@ -1,4 +1,4 @@
-"""`edge-sdk page`."""
+"""`edge-sdk page`: the meter's page, with no source."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from edge_sdk.cli.signals import stop_on_signals
 from edge_sdk.io.store.zone import keep_zone
 
 
-@click.command(short_help="Serve the page of a meter that is not running.")
+@click.command()
 @state_option
 @click.option("--page", "address", metavar="HOST:PORT", help="Where to serve it.  [default: 127.0.0.1:8470]")
 @click.option("--timezone", default="", metavar="ZONE", help="Put the house in this zone, such as Europe/Berlin.")

@@ -1,4 +1,4 @@
-"""`edge-sdk plugins`."""
+"""`edge-sdk plugins`: prints the survey of `app.plugins`."""
 
 import json
 
@@ -7,7 +7,7 @@ import click
 from edge_sdk.app.plugins import survey
 
 
-@click.command(short_help="List the installed plug-ins, and check that they load.")
+@click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def plugins(as_json: bool) -> None:
     """List the methods, signatures, encoders and sources that other packages provide. Exit with 1 if any is faulty."""

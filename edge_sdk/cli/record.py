@@ -1,6 +1,5 @@
-"""`edge-sdk record`."""
+"""`edge-sdk record`: saves a live source as a data set."""
 
-from contextlib import closing
 from pathlib import Path
 
 import click
@@ -14,7 +13,7 @@ from firmware_bridge.capture.recorder import MAX_SECONDS, Recorder
 from firmware_bridge.capture.spec import Spec
 
 
-@click.command(short_help="Save a live source as a data set.")
+@click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--source", required=True, metavar="SOURCE", help="A live source.")
 @click.option("--seconds", type=float, default=60.0, help=f"How long to record, up to {MAX_SECONDS:.0f}.")
@@ -24,7 +23,7 @@ from firmware_bridge.capture.spec import Spec
 def record(folder: Path, source: str, seconds: float, appliance: str, house: str, state: Path) -> None:
     """Add a recording to the data set in FOLDER. Ctrl-C ends it early, and keeps what was recorded."""
     spec, recorder = Spec.parse(source), Recorder(folder, seconds)
-    with closing(MeterStore(state if (state / METER_FILE).exists() else None)) as store:
+    with MeterStore(state if (state / METER_FILE).exists() else None) as store:
         calibration = calibration_of(store, spec)
     with LiveSource(spec, calibration) as live:
         stop = stop_on_signals()

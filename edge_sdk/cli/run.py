@@ -1,4 +1,4 @@
-"""`edge-sdk run`."""
+"""`edge-sdk run`: starts `app.service`, and prints each event."""
 
 import json
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from edge_sdk.core.profile import SIGNATURES, Profile
 from firmware_bridge.datasets import Calendar, Selection
 
 
-@click.command(short_help="Recognise appliances and count their energy.")
+@click.command()
 @click.option("--source", required=True, metavar="SOURCE", help="A live source, or a data set to replay.")
 @state_option
 @click.option("--signature", default="blocks", help=f"What the fleet learns on: {', '.join(SIGNATURES)}, a plug-in.")
@@ -70,16 +70,8 @@ def run(
       a plug-in's    NAME:TARGET; `edge-sdk plugins` lists them
       a trial home   simulated:home
     """
-    service = MeterService(
-        state,
-        source,
-        Profile(signature, encoder, width),
-        Replay(house, not no_labels, speed, once),
-        Outlets(page, home_broker, plug),
-        calendar,
-        selection,
-        model,
-    )
+    profile, replay = Profile(signature, encoder, width), Replay(house, not no_labels, speed, once)
+    service = MeterService(state, source, profile, replay, Outlets(page, home_broker, plug), calendar, selection, model)
     service.run(lambda line: click.echo(json.dumps(line) if as_json else _worded(line)), stop_on_signals())
 
 

@@ -1,4 +1,4 @@
-"""`edge-sdk states`."""
+"""`edge-sdk states`: writes the report of `app.states_report`."""
 
 import logging
 from pathlib import Path
@@ -24,7 +24,7 @@ from firmware_bridge.datasets import Calendar, Selection, open_dataset
 _log = logging.getLogger(__name__)
 
 
-@click.command(short_help="Find appliances in a file of time and watts.")
+@click.command()
 @click.argument("dataset")
 @click.option(
     "--model",
@@ -57,7 +57,7 @@ def states(dataset: str, model: Path | None, out: Path, house: str, calendar: Ca
     click.echo(f"{'Estimated kWh' if report.appliances else 'kWh'} in {days:.1f} measured days of {series.house}:")
     for name, kwh in energy.items():
         if name != EXPORTED or kwh:
-            at_least = " (at least)" * (name == OWN_GENERATION and series.generation_w is None)
+            at_least = " (at least)" if name == OWN_GENERATION and series.generation_w is None else ""
             click.echo(f"  {name:<20} {kwh:12.3f}{at_least}")
     try:
         with naming_extras():
@@ -69,8 +69,10 @@ def states(dataset: str, model: Path | None, out: Path, house: str, calendar: Ca
 
 def _model(path: Path | None) -> tuple[FedTPLearner | Appliances | None, Arrays]:
     """A state folder gives its fleet's `fedtp` model if it has one, and otherwise its labels."""
-    if path is None or not path.is_dir():
-        return None if path is None else read_model(path), {}
+    if path is None:
+        return None, {}
+    if not path.is_dir():
+        return read_model(path), {}
     with open_household(path) as household:
         classifier = Classifier.installed(household.store)
         if classifier is None or not isinstance(classifier.learner, FedTPLearner):

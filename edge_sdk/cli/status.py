@@ -1,21 +1,19 @@
-"""`edge-sdk status`."""
+"""`edge-sdk status`: prints `app.status`."""
 
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
 import click
 
 from edge_sdk.app import status as meter
-from edge_sdk.app.alerts import alerts
 from edge_sdk.app.household import open_household
-from edge_sdk.app.page import page_url
 from edge_sdk.cli.options import state_option
 from edge_sdk.io.store.database import in_use
-from edge_sdk.io.store.zone import house_zone
+from edge_sdk.io.store.zone import clock_text
 
 _CURRENT_S = 10.0
 
@@ -26,10 +24,10 @@ _CURRENT_S = 10.0
 def status(state: Path, as_json: bool) -> None:
     """Show what is on, what the meter knows, and what it waits for."""
     with open_household(state) as household:
-        running, zone = in_use(state), house_zone(household.store.db)
-        page = page_url(household.store) if running else ""
+        running, zone = in_use(state), household.zone
+        page = meter.page_url(household.store) if running else ""
         found = meter.status(household, running=running)
-        found |= {"page": page, "alerts": [*map(asdict, alerts(household))]}
+        found |= {"page": page, "alerts": [*map(asdict, household.alerts())]}
     if as_json:
         click.echo(json.dumps(found, indent=2))
         return
@@ -52,7 +50,7 @@ def _rows(found: Mapping[str, Any], zone: tzinfo) -> Iterator[tuple[str, str]]:
             yield "Solar", f"{now['generation_w']:.0f} W, with {now['consumed_w']:.0f} W used in the house"
         yield "On", ", ".join(f"{name} {watts:.0f} W" for name, watts in now["appliances_w"].items())
     elif last:
-        yield "Last read", f"{last['power_w']:.0f} W at {datetime.fromtimestamp(last['at_s'], zone):%Y-%m-%d %H:%M}"
+        yield "Last read", f"{last['power_w']:.0f} W at {clock_text(last['at_s'], zone, '%Y-%m-%d %H:%M')}"
     yield "Energy", f"{found['today']['total']:.3f} kWh today, {found['lifetime']['total']:.3f} kWh in all"
     yield "Examples", ", ".join(f"{name} {count}" for name, count in found["examples"].items()) or "none"
     yield "Fleet", found["fleet"]["summary"]

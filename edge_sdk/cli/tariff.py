@@ -1,9 +1,7 @@
-"""`edge-sdk tariff`."""
+"""`edge-sdk tariff`: shows and changes `ledger.tariffs`."""
 
 import json
-from contextlib import closing
 from dataclasses import asdict, replace
-from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +9,7 @@ import click
 
 from edge_sdk.cli.options import state_option
 from edge_sdk.io.store.meter import MeterStore
-from edge_sdk.io.store.zone import house_zone, kept_zone
+from edge_sdk.io.store.zone import clock_text, house_zone, kept_zone
 from edge_sdk.ledger.tariffs import EXPORT, IMPORT, Rate, Tariff, Tariffs, amount, changed
 from edge_sdk.sensing.feeds.prices import PriceFeed
 from firmware_bridge.datasets import Calendar
@@ -19,7 +17,7 @@ from firmware_bridge.datasets import Calendar
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command(short_help="Show or set what electricity costs.")
+@click.command()
 @state_option
 @click.option("--price", metavar="AMOUNT", help="Of one kWh, at the times that no rate covers.")
 @click.option("--rate", "rates", nargs=2, multiple=True, metavar="WHEN AMOUNT", help="Such as 23:00-07:00 0.12.")
@@ -61,7 +59,7 @@ def tariff(
     edge-sdk tariff --from 2025-04-01 --price 0.27
     edge-sdk tariff --file prices.csv
     """
-    with closing(MeterStore(state)) as store, store.db.transaction():
+    with MeterStore(state) as store, store.db.transaction():
         tariffs = Tariffs(store.db)
         since = max((each.since for each in tariffs.all()), default="") if since is None else since
         if remove:
@@ -79,11 +77,10 @@ def tariff(
             if path:
                 from firmware_bridge.datasets.readings.prices import read_prices
 
-                found = read_prices(path, Calendar(dates or "", kept_zone(store.db)), column)
-                tariffs.add_prices(*found, flow)
-                click.echo(
-                    f"{path.name}: {len(found[2]):,} prices, {found[2].min():g} to {found[2].max():g} a kWh", err=True
-                )
+                starts_s, lengths_s, per_kwh = read_prices(path, Calendar(dates or "", kept_zone(store.db)), column)
+                tariffs.add_prices(starts_s, lengths_s, per_kwh, flow)
+                summary = f"{len(per_kwh):,} prices, {per_kwh.min():g} to {per_kwh.max():g} a kWh"
+                click.echo(f"{path.name}: {summary}", err=True)
         listed, span, zone, currency = tariffs.all(), tariffs.arrived_span(), house_zone(store.db), tariffs.currency
     if as_json:
         click.echo(json.dumps({"currency": currency, "tariffs": [*map(asdict, listed)], "prices_s": span}, indent=2))
@@ -91,16 +88,20 @@ def tariff(
     for each in listed:
         click.echo(_worded(each, currency))
     if span:
-        first, last = (f"{datetime.fromtimestamp(at_s, zone):%Y-%m-%d %H:%M}" for at_s in span)
+        first, last = (clock_text(at_s, zone, "%Y-%m-%d %H:%M") for at_s in span)
         click.echo(f"Prices from files and topics come first, from {first} to {last}.")
     elif not listed:
         click.echo("No tariff is set. Set one with `edge-sdk tariff --price 0.30`.")
 
 
 def _worded(tariff: Tariff, currency: str) -> str:
-    lines = [f"From {tariff.since or 'the start'}{f', in {currency}' * bool(currency)}:", f"{tariff.per_kwh:g} a kWh"]
+    in_currency = f", in {currency}" if currency else ""
+    lines = [f"From {tariff.since or 'the start'}{in_currency}:", f"{tariff.per_kwh:g} a kWh"]
     lines += [f"{rate.per_kwh:g} a kWh at {rate.when}" for rate in tariff.rates]
-    lines += [f"the price on {tariff.topic}, once one has come"] * bool(tariff.topic)
-    lines += [f"{tariff.standing_per_day:g} a day"] * bool(tariff.standing_per_day)
-    lines += [f"{tariff.export_per_kwh:g} for each kWh exported"] * bool(tariff.export_per_kwh)
+    if tariff.topic:
+        lines.append(f"the price on {tariff.topic}, once one has come")
+    if tariff.standing_per_day:
+        lines.append(f"{tariff.standing_per_day:g} a day")
+    if tariff.export_per_kwh:
+        lines.append(f"{tariff.export_per_kwh:g} for each kWh exported")
     return "\n  ".join(lines)

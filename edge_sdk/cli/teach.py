@@ -1,4 +1,4 @@
-"""`edge-sdk teach`."""
+"""`edge-sdk teach`: runs `app.teaching`."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from edge_sdk.app import teaching
 from edge_sdk.cli.options import state_option
 
 
-@click.command(short_help="Teach the meter an appliance by switching it on and off.")
+@click.command()
 @click.argument("appliance", nargs=-1, required=True)
 @state_option
 @click.option("--source", metavar="SOURCE", help="A live source or a recording, when no meter is running.")

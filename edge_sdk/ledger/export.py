@@ -1,4 +1,4 @@
-"""Energy as CSV."""
+"""Energy as CSV that a spreadsheet opens safely, for `edge-sdk energy` and the page alike."""
 
 import csv
 import io
@@ -8,6 +8,7 @@ from edge_sdk.core.names import ALWAYS_ON, CHARGED, EXPORTED, GENERATED, IMPORTE
 from edge_sdk.ledger.usage import Usage
 
 _HOUSE = (REMAINDER, TOTAL, EXPORTED, IMPORTED, GENERATED, CHARGED, ALWAYS_ON)
+_HOUSE_COSTS = (REMAINDER, IMPORTED, EXPORTED, "standing charge", TOTAL)
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 
@@ -15,10 +16,11 @@ def energy_csv(period: str, usages: Mapping[str, Usage]) -> bytes:
     """Return a row for each period, with a column of kWh for each appliance and then those of the whole house."""
     appliances = sorted({name for usage in usages.values() for name in usage.appliances}, key=str.casefold)
     text = io.StringIO()
-    writer = csv.writer(text)
-    priced = (*appliances, REMAINDER, IMPORTED, EXPORTED, "standing charge", TOTAL)
-    costs = [f"{inert(name)} (cost)" for name in priced] * any(usage.cost for usage in usages.values())
-    writer.writerow([period, *(f"{inert(name)} (kWh)" for name in (*appliances, *_HOUSE)), *costs])
+    header = [period, *(f"{inert(name)} (kWh)" for name in (*appliances, *_HOUSE))]
+    if any(usage.cost for usage in usages.values()):
+        header += [f"{inert(name)} (cost)" for name in (*appliances, *_HOUSE_COSTS)]
+    csv.writer(text).writerow(header)
+    row = "%s" + ",%.6f" * (len(header) - 1) + "\r\n"  # Dates and numbers need no quoting, and this is far quicker.
     for when, usage in usages.items():
         amounts = [usage.appliances.get(name, 0.0) for name in appliances]
         amounts += [usage.remainder, usage.total, usage.exported]
@@ -26,7 +28,7 @@ def energy_csv(period: str, usages: Mapping[str, Usage]) -> bytes:
         if cost := usage.cost:
             amounts += [cost.appliances.get(name, 0.0) for name in appliances]
             amounts += [cost.remainder, cost.imported, 0 - cost.exported, cost.standing, cost.total]
-        writer.writerow([when, *(f"{kwh:.6f}" for kwh in amounts)])
+        text.write(row % (when, *amounts))
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel misreads Kühlschrank.
 
 

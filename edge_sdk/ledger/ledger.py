@@ -1,12 +1,11 @@
 """Each appliance's energy, by the quarter hour and in all. It is kept for good, in UTC, and read by local periods.
 
-It has two halves, which are added when it is read. The separator's half follows from the minutes and is replaced
-whenever they are booked again. The other half is added to: by a waveform meter's runs, and by earlier releases.
+It has two halves, which are added when it is read. The separator's half follows from the minutes, and is replaced
+whenever they are booked again. The other half is added to: by a waveform meter's runs, and by earlier releases. The
+table `counters` has the sum of both for each key, and the name as it is spelt.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,10 @@ from edge_sdk.io.store.zone import house_zone
 from edge_sdk.ledger.periods import day_around, hour_starts, local_periods
 from edge_sdk.ledger.published import Published
 from edge_sdk.ledger.tariffs import Tariffs
-from edge_sdk.ledger.usage import EXPORT, IMPORT, REST, STANDBY, Cost, Usage, key_of
+from edge_sdk.ledger.usage import EXPORT, REST, STANDING_CHARGE, Usage, is_appliance, key_of
 
 _NOTHING_KWH = 1e-9
-_STANDING = "_standing"
+# An appliance takes the spelling under which it last gained energy.
 _COUNT = (
     "INSERT INTO counters VALUES (?1, ?2, ?3) ON CONFLICT (key) "
     "DO UPDATE SET kwh = kwh + ?3, appliance = CASE WHEN ?3 > 0 AND ?4 THEN ?2 ELSE appliance END"
@@ -29,15 +28,20 @@ _COUNT = (
 
 
 class Ledger:
-    """Energy is given by an appliance's name, or by one of the keys in `usage`. No name is the remainder."""
+    """Energy is given by an appliance's name, or by one of the keys in `usage`. No name is the remainder.
+
+    Attributes:
+        tariffs: What the energy is priced by.
+    """
 
     def __init__(self, database: Database) -> None:
-        self._db, self._published, self._tariffs = database, Published(database), Tariffs(database)
-        self._added, self._separated = (energy_pages(database, separated=each) for each in (False, True))
+        self._db, self._published, self.tariffs = database, Published(database), Tariffs(database)
+        self._added = energy_pages(database, separated=False)
+        self._separated = energy_pages(database, separated=True)
 
     def add(self, quarter: int, kwh: Mapping[str, Array | float], *, publish: bool = True) -> None:
-        """Add kWh, which may be negative, to the quarter hours from one on. `Published` explains `publish`."""
-        changes = _by_key({name: np.atleast_1d(values) for name, values in kwh.items()})
+        """Add kWh, which may be negative, to the quarter hours from one on. `published` explains `publish`."""
+        changes = _by_key(kwh)
         with self._db.transaction():
             stored = self.added(quarter, quarter + max(map(len, changes.values()), default=0))
             self._added.write(quarter, {key: stored.get(key, 0) + change for key, change in changes.items()})
@@ -49,41 +53,39 @@ class Ledger:
 
     def replace(self, quarter: int, kwh: Mapping[str, Array], *, publish: bool) -> None:
         """Make this the separator's half of the quarter hours from one on."""
-        wanted, count = _by_key(kwh), len(kwh[REST])
+        count = len(kwh[REST])
         with self._db.transaction():
             stored = self._separated.read(quarter, quarter + count)
-            wanted = dict.fromkeys(stored, np.zeros(count)) | wanted
+            wanted = dict.fromkeys(stored, np.zeros(count)) | _by_key(kwh)
             self._separated.write(quarter, wanted)
             self._count({key: each - stored.get(key, 0) for key, each in wanted.items()}, kwh, publish=publish)
 
     def withdraw(self, quarters: Array) -> None:
         """Return to the remainder what an earlier release gave to appliances in the hours of some quarter hours."""
         for start in np.unique(hour_starts(quarters, house_zone(self._db))).tolist():
-            if named := {key: -kwh for key, kwh in self.added(start, start + 4).items() if not key.startswith("_")}:
+            if named := {key: -kwh for key, kwh in self.added(start, start + 4).items() if is_appliance(key)}:
                 self.add(start, {**named, REST: -sum(named.values())}, publish=False)
             self._db.execute("DELETE FROM run_energy WHERE quarter BETWEEN ?1 AND ?1 + 3", start)
 
     def rename(self, old: str, new: str) -> None:
         """Put all of an appliance's energy under another name or, if `new` is empty, into the remainder."""
-        db, before, after = self._db, key_of(old), key_of(new)
-        with db.transaction():
+        before, after = key_of(old), key_of(new)
+        with self._db.transaction():
             if before != after:
-                for pages in (self._added, self._separated):
-                    pages.merge(before, after)
-                kwh = np.array(db.one("SELECT kwh FROM counters WHERE key = ?", before) or 0.0)
+                for half in (self._added, self._separated):
+                    half.merge(before, after)
+                kwh = self._counter(before)
                 self._count({after: kwh, before: -kwh}, [new], publish=False)
                 self._published.retire(before, after)
-            db.execute("UPDATE counters SET appliance = ? WHERE key = ?", new, after)
+            self._db.execute("UPDATE counters SET appliance = ? WHERE key = ?", new, after)
 
     def held(self, appliance: str) -> dict[str, Any]:
         """Return, as plain values for `give_back`, an appliance's energy that the separator cannot book again."""
         key = key_of(appliance)
-        added, separated = (
-            [page[1:] for page in half.scan() if page[0] == key] for half in (self._added, self._separated)
-        )
-        counted = self._db.one("SELECT kwh FROM counters WHERE key = ?", key) or 0.0
-        undated = counted - sum(float(kwh.sum()) for _, kwh in (*added, *separated))  # A release dropped old hours.
-        return {"pages": [(first, kwh.tobytes()) for first, kwh in added], "undated": undated}
+        added, separated = list(self._added.scan(key=key)), list(self._separated.scan(key=key))
+        dated = sum(float(kwh.sum()) for _, _, kwh in (*added, *separated))
+        undated = self._counter(key) - dated  # An earlier release dropped old hours, and kept their sum.
+        return {"pages": [(first, kwh.tobytes()) for _, first, kwh in added], "undated": undated}
 
     def give_back(self, held: Mapping[str, Any], appliance: str, holder: str) -> None:
         """Return to an appliance what it `held`, as far as the name that took it over still has that."""
@@ -92,62 +94,51 @@ class Ledger:
                 kwh = np.frombuffer(packed, "<f8")
                 kwh = np.minimum(kwh, self.added(first, first + len(kwh)).get(key_of(holder), 0.0))
                 self.add(first, {appliance: kwh, holder: -kwh}, publish=False)
-            undated = np.array(held["undated"])
+            undated = held["undated"]
             self._count({key_of(appliance): undated, key_of(holder): -undated}, [appliance], publish=False)
 
     def lifetime(self) -> Usage:
         """Return all the energy so far, as it is now named."""
-        return Usage.of(self._db.execute("SELECT key, appliance, kwh FROM counters"))
+        return Usage.of(dict(self._db.execute("SELECT key, kwh FROM counters")), self._names())
 
     def published(self, appliances: Iterable[str] = ()) -> Usage:
         """Return counters that never fall or jump: of each appliance that has energy, and of these too."""
         with self._db.transaction():
-            names = {key_of(name): name for name in appliances} | {REST: ""}
-            names |= self._db.execute("SELECT key, appliance FROM counters")
-            return Usage.of((key, name, self._published.kwh(key)) for key, name in names.items())
+            names = {key_of(name): name for name in (*appliances, "")} | self._names()
+            return Usage.of({key: self._published.kwh(key) for key in names}, names)
 
     def appliances(self) -> list[str]:
         """Return the appliances that have energy, in the order in which they first had any."""
-        counters = self._db.execute("SELECT key, appliance FROM counters ORDER BY rowid")
-        return [name for key, name in counters if not key.startswith("_")]
+        return [name for key, name in self._names().items() if is_appliance(key)]
 
     def by_period(self, period: str, since_s: float = 0.0, until_s: float = 1e11) -> dict[str, Usage]:
-        """Return the usage and cost of each of the house's hours, days or months, oldest first.
+        """Return the usage and cost of each of the house's hours, days or months that has any energy, oldest first.
 
         Args:
-            period: One of `PERIODS`, or empty for all the time as one.
+            period: `hour`, `day` or `month`, or empty for all the time as one.
             since_s: The Unix time in whose quarter hour to start.
             until_s: Only the quarter hours that have ended by then count.
         """
-        start, stop, zone = int(since_s // QUARTER_S), int(until_s // QUARTER_S), house_zone(self._db)
+        start, stop = int(since_s // QUARTER_S), int(until_s // QUARTER_S)
         with self._db.transaction():
-            names = dict(self._db.execute("SELECT key, appliance FROM counters"))
-            pages = [page for half in (self._added, self._separated) for page in half.scan(start, stop)]
-        if not pages or stop <= start:
+            names = self._names()
+            pages = [*self._added.scan(start, stop), *self._separated.scan(start, stop)]
+        pages = [page for page in pages if page[0] in names]
+        if not pages:
             return {}
-        keys, firsts, kwh = (np.array(column) for column in zip(*pages, strict=True))
-        quarters = firsts[:, None] + np.arange(kwh.shape[1])
-        first = int(day_around(QUARTER_S * float(quarters.min()), zone)[0] // QUARTER_S)
-        last = int(day_around(QUARTER_S * float(quarters.max()), zone)[1] // QUARTER_S)
-        kwh, quarters = kwh * ((quarters >= start) & (quarters < stop)), quarters - first
-        series = {
-            key: np.bincount(quarters[keys == key].ravel(), kwh[keys == key].ravel(), last - first)
-            for key in sorted(names.keys() & set(keys.tolist()))
-        }
-        titles, period_of = local_periods(period, first, last, zone)
-        rows: defaultdict[int, list[tuple[str, str, float]]] = defaultdict(list)
-        for key, values in series.items():
-            sums = np.bincount(period_of, values)
-            for at in np.flatnonzero(sums > _NOTHING_KWH).tolist():
-                rows[at].append((key, names[key], float(sums[at])))
-        usages = {at: Usage.of(rows[at]) for at in sorted(rows)}
-        if usages and self._tariffs.are_set:
-            money = {
-                key: np.bincount(period_of, each).tolist()
-                for key, each in self._money(series, first, start, stop).items()
-            }
-            usages = {at: replace(usage, cost=_cost(usage, money, at)) for at, usage in usages.items()}
-        return {titles[at]: usage for at, usage in usages.items()}
+        keys, quarters, kwh = self._whole_days(pages)
+        wanted = (quarters >= start) & (quarters < stop)
+        kwh *= wanted
+
+        titles, period_of = local_periods(period, quarters, house_zone(self._db))
+        sums = _sums(kwh, period_of)
+        costs = _sums(self._costs(keys, quarters, kwh, wanted), period_of) if self.tariffs.are_set else None
+        usages = {}
+        for at, title in enumerate(titles):
+            if used := {key: each for key, each in zip(keys, sums[at], strict=True) if each > _NOTHING_KWH}:
+                money = costs and dict(zip((*keys, STANDING_CHARGE), costs[at], strict=True))
+                usages[title] = Usage.of(used, names, money or None)
+        return usages
 
     def between(self, since_s: float, until_s: float) -> Usage:
         """Return the usage and cost between two Unix times, to the quarter hour."""
@@ -160,39 +151,53 @@ class Ledger:
     def hours_today(self, now_s: float) -> dict[int, Usage]:
         """Return today's usage by the hour on the clock."""
         hours = self.by_period("hour", *day_around(now_s, house_zone(self._db)))
-        return {int(when[11:13]): usage for when, usage in hours.items()}
+        return {int(title[11:13]): usage for title, usage in hours.items()}
 
-    def _money(self, kwh: Mapping[str, Array], first: int, start: int, stop: int) -> dict[str, Array]:
-        """Return what the quarter hours of some whole days cost, by key. A day's standing charge is spread over it."""
-        quarters = first + np.arange(len(next(iter(kwh.values()))))
-        prices = self._tariffs.prices(first, first + len(quarters))
-        day_of = local_periods("day", first, first + len(quarters), house_zone(self._db))[1]
-        is_charged = (
-            np.bincount(day_of, sum(kwh.values()))[day_of] > _NOTHING_KWH
-        )  # A day with no readings has no bill.
-        share = (is_charged & (quarters >= start) & (quarters < stop)) / np.bincount(day_of)[day_of]
-        money = {key: each * (prices.export_per_kwh if key == EXPORT else prices.per_kwh) for key, each in kwh.items()}
-        return money | {_STANDING: prices.standing_per_day * share}
+    def _whole_days(self, pages: list[tuple[str, int, Array]]) -> tuple[list[str], Array, Array]:
+        """Return the keys of pages, the quarter hours of the days that they touch, and kWh, (keys, quarters)."""
+        zone, firsts = house_zone(self._db), [first for _, first, _ in pages]
+        start = int(day_around(QUARTER_S * min(firsts), zone)[0] // QUARTER_S)
+        stop = int(day_around(QUARTER_S * (max(firsts) + len(pages[0][2])), zone)[1] // QUARTER_S)
+        keys = sorted({key for key, _, _ in pages})
+        kwh = np.zeros((len(keys), stop - start))
+        for key, first, values in pages:
+            kwh[keys.index(key), first - start : first - start + len(values)] += values
+        return keys, np.arange(start, stop), kwh
 
-    def _count(self, changes: Mapping[str, Array], names: Iterable[str], *, publish: bool) -> None:
+    def _costs(self, keys: list[str], quarters: Array, kwh: Array, wanted: Array) -> Array:
+        """Return a row of money for each key, and last one for the standing charge, which is spread over its day."""
+        prices = self.tariffs.prices(int(quarters[0]), int(quarters[-1]) + 1)
+        per_kwh = [prices.export_per_kwh if key == EXPORT else prices.per_kwh for key in keys]
+        _, day_of = local_periods("day", quarters, house_zone(self._db))
+        has_readings = np.bincount(day_of, kwh.sum(axis=0)) > _NOTHING_KWH  # A day without any has no bill.
+        share = wanted * (has_readings / np.bincount(day_of))[day_of]
+        return np.vstack([kwh * per_kwh, prices.standing_per_day * share])
+
+    def _names(self) -> dict[str, str]:
+        return dict(self._db.execute("SELECT key, appliance FROM counters ORDER BY rowid"))
+
+    def _counter(self, key: str) -> float:
+        return float(self._db.one("SELECT kwh FROM counters WHERE key = ?", key) or 0.0)
+
+    def _count(self, changes: Mapping[str, Array | float], names: Iterable[str], *, publish: bool) -> None:
+        """Bring the counters in line with changes by key. `names` gives the spellings."""
         spelling = {key_of(name): name for name in names}
-        totals = {key: float(change.sum()) for key, change in changes.items() if change.sum()}
-        self._db.execute_many(
-            _COUNT, [(key, spelling.get(key, key), kwh, key in spelling) for key, kwh in totals.items()]
-        )
-        if min(totals.values(), default=0) < 0:
+        totals = {key: kwh for key, change in changes.items() if (kwh := float(np.sum(change)))}
+        rows = [(key, spelling.get(key, key), kwh, key in spelling) for key, kwh in totals.items()]
+        self._db.execute_many(_COUNT, rows)
+        if any(kwh < 0 for kwh in totals.values()):  # A name that is left with nothing is no longer listed.
             self._db.execute("DELETE FROM counters WHERE abs(kwh) < ?", _NOTHING_KWH)
         if publish:
             self._published.follow(totals)
 
 
-def _cost(usage: Usage, money: Mapping[str, list[float]], at: int) -> Cost:
-    own = (money[key][at] if key in money else 0.0 for key in (REST, STANDBY, IMPORT, EXPORT, _STANDING))
-    return Cost({name: money[key_of(name)][at] for name in usage.appliances}, *own)
+def _sums(rows: Array, period_of: Array) -> list[list[float]]:
+    """Return for each period the sum of each row, given the period of each column."""
+    return list(np.array([np.bincount(period_of, row) for row in rows]).T.tolist())
 
 
-def _by_key(kwh: Mapping[str, Array]) -> dict[str, Array]:
+def _by_key(kwh: Mapping[str, Array | float]) -> dict[str, Array]:
     found: dict[str, Array] = {}
     for name, values in kwh.items():
-        found[key_of(name)] = found.get(key_of(name), 0) + in_grains(values)
+        found[key_of(name)] = found.get(key_of(name), 0) + in_grains(np.atleast_1d(values))
     return found

@@ -1,15 +1,15 @@
 """The counters that Home Assistant sees. They never fall, and together they rise by just what is metered.
 
 The ledger's own counters move whenever the past is booked again, and Home Assistant would take each such jump for new
-energy. So a person's label changes these only from then on. When the meter itself thinks again, the name that had too
-much *owes* that energy, and pays it out of what it is booked next.
+energy. So a person's label changes these only from then on. When the meter itself revises the past, which is what
+`publish` means, the difference is carried forward in the column `owed`. It is made up out of what is metered next.
 """
 
 from collections.abc import Mapping
 
 from edge_sdk.core.names import name_id
 from edge_sdk.io.store.database import Database
-from edge_sdk.ledger.usage import FLOWS
+from edge_sdk.ledger.usage import FLOWS, is_appliance
 
 _UPSERT = "INSERT INTO published VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET kwh = kwh + ?2, owed = owed + ?3"
 
@@ -29,14 +29,17 @@ class Published:
         owed = dict(self._db.execute("SELECT id, owed FROM published WHERE owed != 0"))
         changes = {_id(key): kwh for key, kwh in changes.items()}
         due = {counter: owed.get(counter, 0.0) + changes.get(counter, 0.0) for counter in owed.keys() | changes.keys()}
-        paid = {counter: max(due.pop(counter), 0.0) for counter in FLOWS if counter in due}
+        # Each flow stands alone. The appliances and the remainder share what is left, so that their sum is right.
+        flows = {counter: max(due.pop(counter), 0.0) for counter in FLOWS if counter in due}
+        paid = dict.fromkeys(due, 0.0)
         left = max(sum(due.values()), 0.0)
         for limits in (changes, due):  # What has just been booked comes first, and then what is owed from before.
-            wanted = {c: max(min(limits.get(c, 0.0), kwh - paid.get(c, 0.0)), 0.0) for c, kwh in due.items()}
+            wanted = {counter: max(min(limits.get(counter, 0.0), due[counter] - paid[counter]), 0.0) for counter in due}
             share = min(left / (sum(wanted.values()) or 1), 1.0)
-            paid |= {counter: paid.get(counter, 0.0) + share * kwh for counter, kwh in wanted.items()}
+            for counter, kwh in wanted.items():
+                paid[counter] += share * kwh
             left = max(left - share * sum(wanted.values()), 0.0)
-        rows = [(counter, kwh, changes.get(counter, 0.0) - kwh) for counter, kwh in paid.items()]
+        rows = [(counter, kwh, changes.get(counter, 0.0) - kwh) for counter, kwh in (flows | paid).items()]
         self._db.execute_many(_UPSERT, [row for row in rows if any(row[1:])])
 
     def retire(self, key: str, heir: str) -> None:
@@ -46,4 +49,4 @@ class Published:
 
 
 def _id(key: str) -> str:
-    return key if key.startswith("_") else name_id(key)
+    return name_id(key) if is_appliance(key) else key

@@ -17,7 +17,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.database import Database
-from edge_sdk.io.store.series import QUARTER_S, price_pages
+from edge_sdk.io.store.series import QUARTER_S, integrate, price_pages
 from edge_sdk.io.store.zone import house_zone
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.zones import wall_times
@@ -29,8 +29,8 @@ _GROUPS = {"": "mon-sun", "all": "mon-sun", "daily": "mon-sun", "weekday": "mon-
 _CLOCK = r"(\d\d?)(?:[:.h](\d\d))? ?([ap]m)?"
 _HOURS = re.compile(rf"{_CLOCK} ?(?:[-–]|to) ?{_CLOCK}")
 _LONGEST_CURRENCY = 8
-_DAY_MIN, _WEEK_MIN = 1440, 7 * 1440
-_THURSDAY_MIN = 3 * _DAY_MIN  # 1970 began on one.
+DAY_MIN, WEEK_MIN = 1440, 7 * 1440
+_THURSDAY_MIN = 3 * DAY_MIN  # 1970 began on one.
 
 
 @dataclass(frozen=True)
@@ -128,20 +128,16 @@ class Tariffs:
         """Drop the tariff that starts on a day, so that the one before it goes on."""
         with self._db.transaction():
             if since not in (dates := [each.since for each in self.all()]):
-                known = ", ".join(each or "the start" for each in dates)
-                raise SettingError(
-                    f"no tariff holds from {since or 'the start'}" + f"; they hold from {known}" * bool(known)
-                )
+                known = f"; they hold from {', '.join(each or 'the start' for each in dates)}" if dates else ""
+                raise SettingError(f"no tariff holds from {since or 'the start'}{known}")
             self._keep([each for each in self.all() if each.since != since])
 
     def add_prices(self, starts_s: Array, lengths_s: Array, per_kwh: Array, flow: str = IMPORT) -> None:
         """Keep the prices of some spans of Unix time, in order. A quarter hour gets the mean of those that cover it."""
         first, stop = int(starts_s[0] // QUARTER_S), math.ceil((starts_s[-1] + lengths_s[-1]) / QUARTER_S)
-        knots_s, edges_s = np.c_[starts_s, starts_s + lengths_s].ravel(), QUARTER_S * np.arange(first, stop + 1)
-        covered_s, sums = (
-            np.diff(np.interp(edges_s, knots_s, np.r_[0, np.cumsum(each * lengths_s)].repeat(2)[1:-1]))
-            for each in (1, per_kwh)
-        )
+        edges_s = QUARTER_S * np.arange(first, stop + 1)
+        covered_s = integrate(starts_s, lengths_s, 1.0, edges_s)
+        sums = integrate(starts_s, lengths_s, per_kwh, edges_s)
         with self._db.transaction():
             kept = self._arrived.read(first, stop).get(flow, np.nan)
             self._arrived.write(first, {flow: np.where(covered_s > 1, (sums / covered_s.clip(1)).round(8), kept)})
@@ -162,7 +158,7 @@ class Tariffs:
         """Return the mean prices in each minute or quarter hour from `start` up to `stop`, which count from 1970."""
         times_s = step_s * np.arange(start, stop, dtype=float)
         wall_s, found = wall_times(times_s, house_zone(self._db)), Prices(*np.zeros((3, stop - start)))
-        step_of_week = ((wall_s + 60 * _THURSDAY_MIN) % (60 * _WEEK_MIN) // step_s).astype(int)
+        step_of_week = ((wall_s + 60 * _THURSDAY_MIN) % (60 * WEEK_MIN) // step_s).astype(int)
         for tariff in self.all():
             since = wall_s >= _day_s(tariff.since)
             found.per_kwh[since] = _week(tariff).reshape(-1, step_s // 60).mean(axis=1)[step_of_week[since]]
@@ -200,6 +196,7 @@ def changed(tariff: Tariff | None, since: str, **typed: object) -> Tariff:
 
 
 def _day_s(since: str) -> float:
+    """Return the start of a day in seconds since 1970 on the house's clock."""
     try:
         if since and date.fromisoformat(since).isoformat() != since:
             raise ValueError(since)
@@ -211,40 +208,43 @@ def _day_s(since: str) -> float:
 @lru_cache(maxsize=16)
 def _week(tariff: Tariff) -> Array:
     """Return the price in each minute from Monday's midnight on."""
-    per_kwh = np.full(_WEEK_MIN, tariff.per_kwh)
+    per_kwh = np.full(WEEK_MIN, tariff.per_kwh)
     for rate in tariff.rates:
         per_kwh[_minutes_of_week(rate.when)] = rate.per_kwh
     return per_kwh
 
 
 def _minutes_of_week(when: str) -> Array:
+    """Return the minutes that a rate covers, counted from Monday's midnight."""
     text = " ".join(when[:200].lower().split())
-    mend = f"{when[:60]!r} is no time of the week; write it like 23:00-07:00, sat,sun or mon-fri 16:00-19:00"
-    start, end = 0, _DAY_MIN
+    refusal = f"{when[:60]!r} is no time of the week; write it like 23:00-07:00, sat,sun or mon-fri 16:00-19:00"
+    start, end = 0, DAY_MIN
     if hours := _HOURS.search(text):
         start, end = _minute(*hours.groups()[:3]), _minute(*hours.groups()[3:])
         text = f"{text[: hours.start()]} {text[hours.end() :]}".strip(" ,")
     days = list(_days(text))
-    if not when.strip() or max(start, end) > _DAY_MIN or start == end or None in days:
-        raise SettingError(mend)
-    minutes = np.arange(start, end + _DAY_MIN * (end < start))
-    return np.asarray((_DAY_MIN * np.array(days)[:, None] + minutes).ravel() % _WEEK_MIN)
+    if not when.strip() or max(start, end) > DAY_MIN or start == end or None in days:
+        raise SettingError(refusal)
+    minutes = np.arange(start, end + DAY_MIN * (end < start))
+    return np.asarray((DAY_MIN * np.array(days)[:, None] + minutes).ravel() % WEEK_MIN)
 
 
 def _minute(hour: str, minute: str | None, half: str | None) -> int:
+    """Return the minute of the day, or one beyond the day if there is no such time."""
     hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
-    return 60 * hours + int(minute or 0) if int(minute or 0) < 60 else 2 * _DAY_MIN
+    return 60 * hours + int(minute or 0) if int(minute or 0) < 60 else 2 * DAY_MIN
 
 
 def _days(text: str) -> Iterator[int | None]:
     """Yield the days of `mon-fri,sun`, from 0 for Monday, and None for a word that is no day."""
     for part in re.split(r"[, ]+", re.sub(r" ?(?:[-–]|\bto\b) ?", "-", text)):
-        ends = [
-            next((at for at, name in enumerate(_DAY_NAMES) if len(word) > 1 and name.startswith(word)), None)
-            for word in _GROUPS.get(part.removesuffix("s"), part).split("-")
-        ]
-        first, last = ends[0], ends[-1]
+        ends = _GROUPS.get(part.removesuffix("s"), part).split("-")
+        first, last = _day_of_week(ends[0]), _day_of_week(ends[-1])
         if first is None or last is None or len(ends) > 2:
             yield None
         else:
             yield from ((first + ahead) % 7 for ahead in range((last - first) % 7 + 1))
+
+
+def _day_of_week(word: str) -> int | None:
+    return next((at for at, name in enumerate(_DAY_NAMES) if len(word) > 1 and name.startswith(word)), None)

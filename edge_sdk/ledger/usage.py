@@ -1,17 +1,19 @@
 """Kilowatt-hours over some span, and the keys under which they are stored."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from firmware_bridge.core.names import name_key
 
-# No appliance's key holds an underscore. Each of these is one, and a field of `Usage`.
+# No appliance's key holds an underscore. These are the ledger's own, and are stored.
 REST, EXPORT, IMPORT = "_remainder", "_exported", "_imported"
 GENERATION, CHARGE, STANDBY = "_generated", "_charged", "_always_on"
 FLOWS = (EXPORT, IMPORT, GENERATION, CHARGE, STANDBY)
 """The keys that are no part of the total, as the remainder and the appliances are."""
+STANDING_CHARGE = "_standing"
+"""A key for money alone."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Cost:
     exported: float
     """What the export earned."""
     standing: float
+    """The standing charge."""
 
     @property
     def total(self) -> float:
@@ -54,16 +57,20 @@ class Usage:
     """None without a tariff, and for the lifetime's counters."""
 
     @classmethod
-    def of(cls, rows: Iterable[tuple[str, str, float]]) -> "Usage":
-        """Gather rows of a key, a name and kWh. Rows of one key are added up, under the first one's name."""
-        sums: dict[str, tuple[str, str, float]] = {}
-        for key, name, kwh in rows:
-            _, name, before = sums.get(key, (key, name, 0.0))
-            sums[key] = (key, name, before + kwh)
-        ranked = sorted(((key, name, max(kwh, 0.0)) for key, name, kwh in sums.values()), key=lambda row: -row[2])
-        own = {key[1:]: kwh for key, _, kwh in ranked if key.startswith("_")}
-        own["always_on"] = min(own.get("always_on", 0.0), own.get("remainder", 0.0))
-        return cls({name: kwh for key, name, kwh in ranked if not key.startswith("_")}, **own, cost=None)
+    def of(
+        cls, kwh: Mapping[str, float], names: Mapping[str, str], money: Mapping[str, float] | None = None
+    ) -> "Usage":
+        """Return it given the kWh, the name and perhaps the cost of each key."""
+        keys = sorted(filter(is_appliance, kwh), key=lambda key: -max(kwh[key], 0.0))
+        remainder, exported, imported, generated, charged, always_on = (
+            max(kwh.get(key, 0.0), 0.0) for key in (REST, *FLOWS)
+        )
+        cost = None
+        if money is not None:
+            house = (money.get(key, 0.0) for key in (REST, STANDBY, IMPORT, EXPORT, STANDING_CHARGE))
+            cost = Cost({names[key]: money[key] for key in keys}, *house)
+        appliances = {names[key]: max(kwh[key], 0.0) for key in keys}
+        return cls(appliances, remainder, exported, imported, generated, charged, min(always_on, remainder), cost)
 
     @property
     def total(self) -> float:
@@ -72,8 +79,15 @@ class Usage:
 
     def plain(self) -> dict[str, Any]:
         """Return it for JSON, with the total."""
-        fields = {name: value for name, value in asdict(self).items() if name != "cost"} | {"total": self.total}
-        return fields | ({"cost": asdict(self.cost) | {"total": self.cost.total}} if self.cost else {})
+        fields: dict[str, Any] = vars(self) | {"total": self.total}
+        if cost := fields.pop("cost"):
+            fields["cost"] = vars(cost) | {"total": cost.total}
+        return fields
+
+
+def is_appliance(key: str) -> bool:
+    """Whether a key is an appliance's, and not one of the ledger's own."""
+    return not key.startswith("_")
 
 
 def key_of(appliance: str) -> str:

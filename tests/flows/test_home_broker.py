@@ -10,9 +10,9 @@ import pytest
 from benchmarks.processes import wait_for
 from coordinator.service.broker.embedded import EmbeddedBroker, free_port
 from edge_sdk import Meter, MeterStore
-from edge_sdk.app.assistant import object_id
+from edge_sdk.app.home_assistant import object_id
+from edge_sdk.app.home_broker import home_link
 from edge_sdk.app.household import Household
-from edge_sdk.app.link import home_link
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.ledger.tariffs import Tariff, Tariffs
 from edge_sdk.nilm.labels import plugs
@@ -93,8 +93,8 @@ def test_a_name_that_is_gone_is_withdrawn_also_if_it_went_while_the_meter_was_st
 
 
 def test_a_binary_sensor_teaches_and_home_assistant_hears_of_a_use_at_the_topics_price(home, monkeypatch):
-    monkeypatch.setattr("edge_sdk.app.news._USES_EVERY_S", 0.0)
-    monkeypatch.setattr("edge_sdk.app.assistant._EVERY_S", 0.2)
+    monkeypatch.setattr("edge_sdk.app.home_assistant._USES_EVERY_S", 0.0)
+    monkeypatch.setattr("edge_sdk.app.home_assistant._EVERY_S", 0.2)
     now_s, heard, watts = [NOON_S + 86_400.0], [], sum(house().values())
     meter = Meter(MeterStore(), MeterClock(lambda: now_s[0], lambda: now_s[0]))
     tariffs = Tariffs(meter.store.db)

@@ -18,7 +18,6 @@ from coordinator.store.rounds import FAILED, RoundKey
 from edge_sdk import Meter, MeterStore
 from edge_sdk.app.household import open_household
 from edge_sdk.app.page import serve_page
-from edge_sdk.app.uses import newest_first
 from edge_sdk.io.store.zone import keep_zone
 from edge_sdk.io.web.messages import Reply, Route
 from edge_sdk.io.web.server import serve
@@ -253,10 +252,10 @@ def test_a_dropped_week_gives_appliances_and_the_cost_of_a_use_at_a_night_rate(p
         page.get_by_label("Price at those times").focus()
         save(page, "10")
         page.select_option("#uses-of", "Dishes")
-        use = next(newest_first(home, 0, 1e10, "Dishes"))
+        use = next(home.uses(0, 1e10, "Dishes"))
         first = int(use.start_s // 60)
         own_w, at = (
-            home.appliances_w(first, first + int(use.length_s // 60))["Dishes"],
+            home.estimates.with_runs(first, first + int(use.length_s // 60))[1]["Dishes"],
             first - int(start.timestamp() // 60),
         )
         cost = sum(

@@ -1,22 +1,23 @@
-"""The meter's page: what is on, where the energy went, and names to give or put right."""
+"""The meter's page: what is on, where the energy went, and names to give or put right.
+
+`_routes` lists all that it answers. The browser's half is in `static`. It asks `overview` every second, `views` for the
+past, and `changes` to change something. `dropped` reads a file of readings. docs/reference.md has the JSON keys.
+"""
 
 import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from importlib import resources
 
 from edge_sdk.app.household import Household
 from edge_sdk.app.meter import Meter
-from edge_sdk.app.page import static
-from edge_sdk.app.page.changes import Changes
-from edge_sdk.app.page.costs import Costs
+from edge_sdk.app.page import changes, static, views
 from edge_sdk.app.page.dropped import MOST_BYTES, Dropped
 from edge_sdk.app.page.overview import Overview
-from edge_sdk.app.page.past import Past
-from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.store.zone import zone_name
-from edge_sdk.io.web.addresses import LOOPBACK, is_loopback, site_url, split_address
+from edge_sdk.io.web.addresses import LOOPBACK, is_loopback, split_address
 from edge_sdk.io.web.messages import Reply, Route
 from edge_sdk.io.web.server import serve
 
@@ -59,38 +60,31 @@ def serve_page(household: Household, address: str | None = None) -> Iterator[str
         yield url
 
 
-def page_url(store: MeterStore) -> str:
-    """Return the address of a running meter's page, with its token, or nothing if it has no page.
-
-    The network address is looked up now, because a meter often starts before it has one.
-    """
-    service = store.db.get("service", {})
-    if "listening" not in service:
-        return ""
-    host, port, token = service["listening"]
-    return site_url(host, port) + (f"?token={token}" if token else "")
-
-
 def _routes(household: Household, dropped: Dropped) -> list[Route]:
-    past, changes, costs = Past(household), Changes(household), Costs(household)
     files = [file.name for file in resources.files(static).iterdir() if file.name.endswith((".css", ".js"))]
+    gets = {
+        "/api/chart": views.chart,
+        "/api/energy": views.energy,
+        "/api/uses": views.uses,
+        "/api/events": views.events,
+        "/energy.csv": views.energy_table,
+        "/vi.png": views.image,
+    }
+    posts = {
+        "/api/label": changes.label,
+        "/api/undo": changes.undo,
+        "/api/rename": changes.rename,
+        "/api/forget": changes.forget,
+        "/api/zone": changes.zone,
+        "/api/tariff": changes.tariff,
+        "/api/price": changes.tariff,
+    }
     return [
         Route.file("/", static.__name__, "index.html"),
         *(Route.file(f"/{name}", static.__name__, name) for name in files),
-        Route("/api/status", Overview(household, lambda: costs.plain() | {"file": dropped.progress()}).answer),
+        Route("/api/status", Overview(household, dropped).answer),
         Route("/api/zone", lambda _: Reply.json({"name": zone_name(household.store.db)})),
-        Route("/api/chart", past.chart),
-        Route("/api/energy", past.energy),
-        Route("/api/events", past.events),
-        Route("/energy.csv", past.energy_csv),
-        Route("/vi.png", past.image),
-        Route("/api/label", changes.label, "POST"),
-        Route("/api/undo", changes.undo, "POST"),
-        Route("/api/rename", changes.rename, "POST"),
-        Route("/api/forget", changes.forget, "POST"),
-        Route("/api/uses", costs.uses),
-        Route("/api/zone", changes.zone, "POST"),
-        Route("/api/tariff", costs.put, "POST"),
-        Route("/api/price", costs.put, "POST"),
+        *(Route(path, partial(answer, household)) for path, answer in gets.items()),
+        *(Route(path, partial(answer, household), "POST") for path, answer in posts.items()),
         Route("/api/file", dropped.take, "POST", upload_bytes=MOST_BYTES),
     ]

@@ -1,59 +1,93 @@
-"""The routes by which a person changes something: labels, names and the time zone."""
+"""The routes by which a person changes something: labels, names, tariffs and the time zone.
 
-from dataclasses import asdict
+Each takes a JSON object, and a refusal changes nothing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 from edge_sdk.app.household import Household
+from edge_sdk.app.page.views import plain_tariffs
 from edge_sdk.io.store.zone import keep_zone, zone_name
 from edge_sdk.io.web.messages import Reply, Request
+from edge_sdk.ledger.tariffs import Rate, amount, changed
 from edge_sdk.nilm.labels.labels import Label
+from edge_sdk.sensing.feeds.prices import PriceFeed
 from firmware_bridge.core.errors import SettingError
 
 _KINDS = {"NUMBER": (int,), "SECONDS": (int, float), "NAME": (str,)}
 _LARGEST = 1 << 62  # SQLite's integers have 63 bits.
 
 
-class Changes:
-    """Each route takes a JSON object. A refusal changes nothing."""
+def label(household: Household, request: Request) -> Reply:
+    """Name an `event`, or the interval `from_s` to `to_s`, as `appliance`."""
+    if "from_s" in request.body:
+        from_s, to_s, appliance = _fields(request, from_s="SECONDS", to_s="SECONDS", appliance="NAME")
+        corrects = _fields(request, corrects="NAME") if "corrects" in request.body else ()
+        return Reply.json(_answer(household, household.labels.interval(from_s, to_s, appliance, *corrects)))
+    event, appliance = _fields(request, event="NUMBER", appliance="NAME")
+    made = household.labels.event(event, appliance)
+    return Reply.json(_answer(household, made) | {"named": household.history.namesakes(event)})
 
-    def __init__(self, household: Household) -> None:
-        self._household, self._labels = household, household.labels
 
-    def label(self, request: Request) -> Reply:
-        """Name an `event`, or the stretch `from_s` to `to_s`, as `appliance`."""
-        if "from_s" in request.body:
-            from_s, to_s, appliance = _fields(request, from_s="SECONDS", to_s="SECONDS", appliance="NAME")
-            corrects = _fields(request, corrects="NAME") if "corrects" in request.body else ()
-            return Reply.json(self._answer(self._labels.interval(from_s, to_s, appliance, *corrects)))
-        event, appliance = _fields(request, event="NUMBER", appliance="NAME")
-        made = self._labels.event(event, appliance)
-        return Reply.json(self._answer(made) | {"named": self._household.history.namesakes(event)})
+def undo(household: Household, request: Request) -> Reply:
+    """Take back a `label` or a `renaming`, by default the last of either."""
+    if "renaming" in request.body:
+        return Reply.json(asdict(household.labels.renamings.undo(*_fields(request, renaming="NUMBER"))))
+    which = _fields(request, label="NUMBER") if request.body else ()
+    return Reply.json(asdict(household.labels.undo(*which)))
 
-    def undo(self, request: Request) -> Reply:
-        """Take back a `label` or a `renaming`, by default the last of either."""
-        if "renaming" in request.body:
-            return Reply.json(asdict(self._labels.renamings.undo(*_fields(request, renaming="NUMBER"))))
-        return Reply.json(asdict(self._labels.undo(*(_fields(request, label="NUMBER") if request.body else ()))))
 
-    def rename(self, request: Request) -> Reply:
-        """Give the appliance `old` the name `new`, which merges it with any of that name."""
-        return Reply.json({"appliance": self._labels.rename(*_fields(request, old="NAME", new="NAME"))})
+def rename(household: Household, request: Request) -> Reply:
+    """Give the appliance `old` the name `new`, which merges it with any of that name."""
+    return Reply.json({"appliance": household.labels.rename(*_fields(request, old="NAME", new="NAME"))})
 
-    def forget(self, request: Request) -> Reply:
-        """Forget an `appliance`."""
-        return Reply.json({"examples": self._labels.forget(*_fields(request, appliance="NAME"))})
 
-    def zone(self, request: Request) -> Reply:
-        """Put the house in another `timezone`."""
-        keep_zone(db := self._household.store.db, *_fields(request, timezone="NAME"))
-        return Reply.json({"name": zone_name(db)})
+def forget(household: Household, request: Request) -> Reply:
+    """Forget an `appliance`."""
+    return Reply.json({"examples": household.labels.forget(*_fields(request, appliance="NAME"))})
 
-    def _answer(self, made: Label) -> dict[str, Any]:
-        """`left_kwh` is what the corrected name still has, so that the page can offer to correct that too."""
-        return asdict(made) | {"left_kwh": self._household.ledger.lifetime().appliances.get(made.corrects, 0.0)}
+
+def zone(household: Household, request: Request) -> Reply:
+    """Put the house in another `timezone`."""
+    keep_zone(db := household.store.db, *_fields(request, timezone="NAME"))
+    return Reply.json({"name": zone_name(db)})
+
+
+def tariff(household: Household, request: Request) -> Reply:
+    """Set the tariff that holds `since` a day. An empty `per_kwh` drops it."""
+    body, since = request.body, _text(request.body, "since")
+    tariffs = household.ledger.tariffs
+    if "per_kwh" not in body:
+        raise SettingError('send {"per_kwh": 0.3, "currency": "EUR"}')
+    if not _text(body, "per_kwh"):
+        if since in [each.since for each in tariffs.all()]:
+            tariffs.remove(since)
+        return Reply.json(plain_tariffs(household))
+    if not isinstance(rates := body.get("rates", []), list) or not all(isinstance(each, dict) for each in rates):
+        raise SettingError('send rates as [{"when": "23:00-07:00", "per_kwh": 0.12}]')
+    amounts = {name: _text(body, name) or None for name in ("per_kwh", "standing_per_day", "export_per_kwh")}
+    new = replace(
+        changed(None, since, **amounts),
+        rates=tuple(Rate(_text(each, "when"), amount(_text(each, "per_kwh"))) for each in rates),
+        topic=_text(body, "topic") and PriceFeed(_text(body, "topic")).name,
+    )
+    tariffs.put(new, _text(body, "currency") if "currency" in body else None)
+    return Reply.json(plain_tariffs(household))
+
+
+def _answer(household: Household, made: Label) -> dict[str, Any]:
+    """`left_kwh` is what the corrected name still has, so that the page can offer to correct that too."""
+    return asdict(made) | {"left_kwh": household.ledger.lifetime().appliances.get(made.corrects, 0.0)}
+
+
+def _text(body: Mapping[str, Any], name: str) -> str:
+    return "" if body.get(name) is None else str(body[name]).strip()
 
 
 def _fields(request: Request, **kinds: str) -> list[Any]:
+    """Return some fields of the body, or refuse it with the shape that it should have."""
     values: list[Any] = [request.body.get(name) for name in kinds]
     for value, kind in zip(values, kinds.values(), strict=True):
         if type(value) not in _KINDS[kind] or (kind != "NAME" and not abs(value) < _LARGEST):

@@ -21,7 +21,7 @@ from firmware_bridge.datasets import Calendar, Selection
 
 MOST_BYTES = 50 << 20
 _PART_S = 3 * 86_400.0  # The page cannot be answered while a part is being booked.
-_BREATH_S = 0.02
+_PAUSE_S = 0.02  # Between parts, so that the page's requests get their turn.
 _log = logging.getLogger(__name__)
 
 
@@ -52,11 +52,12 @@ class Dropped:
             if not self._busy.acquire(blocking=False):
                 raise SettingError(f"{self._progress['name']} is still being read; send this file when that is done")
             stack.callback(self._busy.release)
-            if folder and in_use(folder):
-                raise SettingError("the meter is running; stop it, run `edge-sdk page`, and drop the file there")
             if folder:
+                if in_use(folder):
+                    raise SettingError("the meter is running; stop it, run `edge-sdk page`, and drop the file there")
                 stack.enter_context(sole_use(folder))
             self._progress = {"name": name, "state": "reading", "messages": []}
+            # The thread takes over the file and both locks.
             threading.Thread(target=self._work, args=(stack.pop_all(), path, calendar, selection), name="file").start()
         return Reply.json(self.progress(), HTTPStatus.ACCEPTED)
 
@@ -86,7 +87,7 @@ class Dropped:
         meter, [series] = Meter(self._store), dataset.series
         keep_zone(self._store.db, kept_zone(self._store.db) or series.timezone)
         before = meter.ledger.lifetime().total
-        for _ in meter.replay_series(series, part_s=_PART_S, wait=lambda _: not self._stop.wait(_BREATH_S)):
+        for _ in meter.replay_series(series, part_s=_PART_S, wait=lambda _: not self._stop.wait(_PAUSE_S)):
             pass
         return [*dataset.notes, f"That added {max(meter.ledger.lifetime().total - before, 0):,.3f} kWh."]
 

@@ -1,4 +1,8 @@
-"""A versioned, owner-only SQLite file that several threads and processes may open."""
+"""A versioned, owner-only SQLite file that several threads and processes may open. `meter.db` and `fleet.db` are such.
+
+It writes ahead to a log and syncs each commit, so a power cut loses nothing that was committed. Besides its owner's
+tables it has *facts*: small plain values by name. `sole_use` keeps a second service out of the same folder.
+"""
 
 import fcntl
 import os
@@ -17,7 +21,7 @@ from firmware_bridge.core.errors import StoreError
 _BUSY_S = 60.0  # An SD card can stall a writer for many seconds.
 _LOCK_TRIES = 5
 _LOG_BYTES = 4 << 20  # The log is copied into the file this often, and each copy rewrites every page in use.
-_MENDS = {
+_REMEDIES = {
     "disk is full": "free some space; nothing stored so far is lost",
     "disk I/O error": "check that the disk has space and is sound; nothing stored so far is lost",
     "malformed": "the file is damaged and has been left as it is; restore a backup",
@@ -87,6 +91,10 @@ class Database:
         rows = self.execute(sql, *parameters)
         return rows[0][0] if rows else None
 
+    def column(self, sql: str, *parameters: object) -> list[Any]:
+        """Return the first column of every row."""
+        return [row[0] for row in self.execute(sql, *parameters)]
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Make everything inside happen whole or not at all. An inner one joins the outer."""
@@ -118,10 +126,13 @@ class Database:
     def check(self) -> None:
         """Read the whole file, and refuse it if it is damaged."""
         if (verdict := self.one("PRAGMA quick_check(1)")) != "ok":
-            raise StoreError(f"{self.path}: {' '.join(verdict.split())}; {_MENDS['malformed']}")
+            raise StoreError(f"{self.path}: {' '.join(verdict.split())}; {_REMEDIES['malformed']}")
 
     def repack(self) -> None:
-        """Give a file from an earlier release today's size of page, unless it is open elsewhere or the disk is full."""
+        """Give a file from an earlier release today's size of page.
+
+        That needs twice the file's size in free space, and nobody else to have it open. Otherwise nothing changes.
+        """
         with self._lock:
             self.execute("PRAGMA busy_timeout = 0")
             if self.one("PRAGMA page_size") != self._page_bytes:
@@ -183,7 +194,7 @@ def _copy(source: sqlite3.Connection, target: Path) -> Path:
 
 
 class _Explaining:
-    """Adds the mend to SQLite's errors. As a generator it would take longer than most statements."""
+    """Adds the remedy to SQLite's errors. As a generator it would take longer than most statements."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -193,9 +204,9 @@ class _Explaining:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, sqlite3.DatabaseError):
-            for cause, mend in _MENDS.items():
+            for cause, remedy in _REMEDIES.items():
                 if cause in str(error):
-                    raise StoreError(f"{self._path}: {error}; {mend}") from error
+                    raise StoreError(f"{self._path}: {error}; {remedy}") from error
 
 
 def _prepare(path: Path, format_version: int, page_bytes: int) -> None:

@@ -1,4 +1,8 @@
-"""A meter's labelled examples, and their embeddings, each computed once."""
+"""A meter's labelled examples, and their embeddings, each computed once.
+
+An example is an observation of one appliance. If a person gives another name to one that looks just the same, the
+older is *overruled*: it is kept, but does not count for as long as the correction stands.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,7 +18,7 @@ from firmware_bridge.core.names import name_key
 KEPT_PER_APPLIANCE = 1000
 """Beyond this, an appliance's oldest examples that no person labelled make room."""
 _BATCH = 32
-_STANDING = "id NOT IN (SELECT example FROM overruled)"
+_COUNTING = "id NOT IN (SELECT example FROM overruled)"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS examples (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -92,7 +96,7 @@ class ExampleStore:
 
     def set_aside(self) -> dict[int, str]:
         """Return the appliance of each example that a correction has overruled, by id."""
-        return dict(self._db.execute(f"SELECT id, appliance FROM examples WHERE NOT {_STANDING} ORDER BY id"))
+        return dict(self._db.execute(f"SELECT id, appliance FROM examples WHERE NOT {_COUNTING} ORDER BY id"))
 
     def rename(self, old: str, new: str) -> int:
         """Give all of an appliance's examples another name or, if `new` is empty, drop them. Return how many."""
@@ -118,11 +122,11 @@ class ExampleStore:
 
     def labels(self) -> dict[int, str]:
         """Return each example's appliance by id, oldest first. Those that are overruled are left out."""
-        return dict(self._db.execute(f"SELECT id, appliance FROM examples WHERE {_STANDING} ORDER BY id"))
+        return dict(self._db.execute(f"SELECT id, appliance FROM examples WHERE {_COUNTING} ORDER BY id"))
 
     def counts(self) -> dict[str, int]:
         """Return the number of examples of each appliance, under the name as it was first spelt."""
-        sql = f"SELECT appliance, min(id), count(*) FROM examples WHERE {_STANDING} GROUP BY appliance_key ORDER BY 2"
+        sql = f"SELECT appliance, min(id), count(*) FROM examples WHERE {_COUNTING} GROUP BY appliance_key ORDER BY 2"
         return {name: count for name, _, count in self._db.execute(sql)}
 
     def spelling(self, appliance: str) -> str:
@@ -156,9 +160,9 @@ class ExampleStore:
 
     def _compute(self, examples: Sequence[int], feature_map: FeatureMap) -> dict[int, bytes | None]:
         observations = {example: self.observation(example) for example in examples}
-        usable = {n: o for n, o in observations.items() if o is not None and feature_map.accepts(o)}
+        usable = {example: seen for example, seen in observations.items() if seen and feature_map.accepts(seen)}
         rows = feature_map(list(usable.values())).astype("<f4") if usable else np.empty(0)
-        return dict.fromkeys(examples) | {n: row.tobytes() for n, row in zip(usable, rows, strict=True)}
+        return dict.fromkeys(examples) | {example: row.tobytes() for example, row in zip(usable, rows, strict=True)}
 
     def changed(self) -> None:
         """Note that the examples are no longer as they were."""

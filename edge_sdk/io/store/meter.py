@@ -1,4 +1,4 @@
-"""A meter's state folder."""
+"""A meter's state folder: `meter.db`, opened with all its tables."""
 
 from contextlib import ExitStack
 from dataclasses import asdict

@@ -1,4 +1,8 @@
-"""How a `meter.db` of an earlier format becomes one of the next."""
+"""How a `meter.db` of an earlier format becomes one of the next.
+
+The names of old tables and facts stand here as those releases wrote them. Format 2 kept energy by the hour, and its
+table `claims` held energy that rules had moved from one name to another.
+"""
 
 from collections import defaultdict
 

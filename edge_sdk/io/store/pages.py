@@ -1,6 +1,7 @@
 """Long series of numbers in `meter.db`, cut into compressed pages so that a change rewrites little."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -17,7 +18,7 @@ class Pages:
     Args:
         database: Holds them.
         family: Its name.
-        blank: One page that was never written, (slots, ...). Such a page takes no room.
+        blank: One page that was never written, (slots,). Such a page takes no room.
     """
 
     def __init__(self, database: Database, family: str, blank: Array) -> None:
@@ -26,24 +27,25 @@ class Pages:
 
     def blank(self, count: int) -> Array:
         """Return so many slots that were never written."""
-        return np.repeat(self._blank[:1], count, axis=0)
+        return np.frombuffer(bytearray(self._blank[:1].tobytes()) * count, self._blank.dtype)
 
-    def scan(self, start: int = -_FOREVER, stop: int = _FOREVER) -> Iterator[tuple[str, int, Array]]:
+    def scan(
+        self, start: int = -_FOREVER, stop: int = _FOREVER, key: str | None = None
+    ) -> Iterator[tuple[str, int, Array]]:
         """Yield the key, the first slot and the values of each page that reaches into a range, oldest first."""
-        sql = "SELECT key, page, data FROM pages WHERE family = ? AND page BETWEEN ? AND ? ORDER BY page, key"
-        for key, page, data in self._db.execute(sql, self._family, start // self._slots, (stop - 1) // self._slots):
-            values = np.frombuffer(zlib.decompress(data), self._blank.dtype).reshape(self._blank.shape)
-            yield key, page * self._slots, values
+        for found, page, data in self._select(start, stop, key):
+            yield found, page * self._slots, np.frombuffer(zlib.decompress(data), self._blank.dtype)
 
     def read(self, start: int, stop: int) -> dict[str, Array]:
         """Return the slots from `start` up to `stop` of each series that has a page there."""
-        found: dict[str, Array] = {}
-        for key, first, values in self.scan(start, stop):
-            if key not in found:
-                found[key] = self.blank(stop - start)
-            values = values[max(start - first, 0) : stop - first]
-            found[key][max(first - start, 0) :][: len(values)] = values
-        return found
+        # Whole pages are laid side by side as bytes, which is many times quicker than copying records in numpy.
+        first, lead = divmod(start, self._slots)
+        count = (stop - 1) // self._slots - first + 1
+        found: defaultdict[str, list[bytes]] = defaultdict(lambda: [self._blank_bytes] * count)
+        for key, page, data in self._select(start, stop):
+            found[key][page - first] = zlib.decompress(data)
+        joined = {key: np.frombuffer(bytearray().join(pages), self._blank.dtype) for key, pages in found.items()}
+        return {key: values[lead : lead + stop - start] for key, values in joined.items()}
 
     def write(self, start: int, series: Mapping[str, Array]) -> None:
         """Put values in place of some series' slots from `start` on. Only the pages that change are written."""
@@ -67,20 +69,24 @@ class Pages:
 
     def merge(self, key: str, into: str | None) -> None:
         """Add one series to another, or to none, and drop it."""
-        db, where = self._db, "WHERE family = ? AND key = ?"
-        with db.transaction():
-            for (page,) in db.execute(f"SELECT page FROM pages {where}", self._family, key) if into else ():
-                found = self.read(page * self._slots, (page + 1) * self._slots)
-                self.write(page * self._slots, {str(into): found[key] + found.get(str(into), 0)})
-            db.execute(f"DELETE FROM pages {where}", self._family, key)
+        with self._db.transaction():
+            if into:
+                for _, first, values in self.scan(key=key):
+                    self.write(first, {into: values + self.read(first, first + self._slots).get(into, 0)})
+            self._db.execute("DELETE FROM pages WHERE family = ? AND key = ?", self._family, key)
 
     def keys(self) -> list[str]:
         """Return the key of each series."""
-        return [key for (key,) in self._db.execute("SELECT DISTINCT key FROM pages WHERE family = ?", self._family)]
+        return self._db.column("SELECT DISTINCT key FROM pages WHERE family = ?", self._family)
 
     def span(self) -> tuple[int, int] | None:
         """Return the first slot of the first page, and the one after the last page."""
-        first, last = (
-            self._db.one(f"SELECT {end}(page) FROM pages WHERE family = ?", self._family) for end in ("min", "max")
-        )
+        # In one statement, SQLite would read every page to find the two.
+        first = self._db.one("SELECT min(page) FROM pages WHERE family = ?", self._family)
+        last = self._db.one("SELECT max(page) FROM pages WHERE family = ?", self._family)
         return None if first is None else (first * self._slots, (last + 1) * self._slots)
+
+    def _select(self, start: int, stop: int, key: str | None = None) -> list[tuple[str, int, bytes]]:
+        sql = "SELECT key, page, data FROM pages WHERE family = ? AND page BETWEEN ? AND ? AND key = coalesce(?, key)"
+        first, last = start // self._slots, (stop - 1) // self._slots
+        return self._db.execute(f"{sql} ORDER BY page, key", self._family, first, last, key)

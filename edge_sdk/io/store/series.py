@@ -8,6 +8,7 @@ from edge_sdk.io.store.pages import Pages
 
 QUARTER_S = 900
 """Every time zone's hours begin at a quarter hour, so energy that is kept by quarters suits any of them."""
+QUARTERS_A_DAY = 96
 BLOCK = 720
 """The minutes that the separator books at once."""
 
@@ -25,7 +26,10 @@ MINUTE = np.dtype(
     ]
 )
 BY_SEPARATOR, BY_RELEASE, BY_RUNS = range(3)
-"""Who books a minute. An earlier release has booked its total for good, and its appliances until a label changes."""
+"""Who books a minute: the separator, an earlier release of the meter, or a waveform meter's runs.
+
+A minute that was migrated from an earlier release keeps its total for good, and its appliances until a label changes.
+"""
 
 _GRAIN_KWH = 2.0**-34
 
@@ -33,6 +37,16 @@ _GRAIN_KWH = 2.0**-34
 def in_grains(kwh: Array) -> Array:
     """Round energy to 0.2 mJ. Such numbers add and subtract with no error, so a change can be undone exactly."""
     return np.asarray(np.rint(np.asarray(kwh, float) / _GRAIN_KWH) * _GRAIN_KWH + 0.0)  # The sum turns -0 into 0.
+
+
+def integrate(starts_s: Array, lengths_s: Array, values: Array | float, edges_s: Array) -> Array:
+    """Return the integral between each two edges of values that hold for some spans, in order. Gaps count as 0.
+
+    The running integral is linear within a span and flat between spans, so it can be interpolated at the edges.
+    """
+    knots_s = np.maximum.accumulate(np.c_[starts_s, starts_s + lengths_s].ravel())
+    so_far = np.r_[0, np.cumsum(values * lengths_s)].repeat(2)[1:-1]
+    return np.asarray(np.diff(np.interp(edges_s, knots_s, so_far)))
 
 
 def minute_pages(database: Database) -> Pages:

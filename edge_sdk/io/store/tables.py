@@ -1,4 +1,12 @@
-"""The household's tables in `meter.db`. `series` has the layout of what is in `pages`."""
+"""The household's tables in `meter.db`.
+
+events, event_groups, event_waveforms   each step in power, its group of repeats, and what switched
+runs, steps                             each run, and the run of each event
+labels, labelled                        what has been said, and of which events
+counters, run_energy, published         the ledger: kWh in all, by run, and as Home Assistant has them
+pages                                   long series, laid out as `series` says
+blocks                                  which half days the separator must read again
+"""
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS event_groups (id INTEGER PRIMARY KEY AUTOINCREMENT, fingerprint BLOB NOT NULL);

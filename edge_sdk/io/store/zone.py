@@ -1,7 +1,7 @@
 """The house's one time zone. Every time that is read, typed or shown without a zone is in it, and so is every day."""
 
 import time
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 
 from edge_sdk.io.store.database import Database
 from firmware_bridge.core.zones import machine_zone, zone_of
@@ -22,6 +22,11 @@ def house_zone(db: Database) -> tzinfo:
 def zone_name(db: Database) -> str:
     """Return the house's zone as a browser knows it: by its name or, on a machine whose zone has none, its offset."""
     return kept_zone(db) or machine_zone() or time.strftime("%z")
+
+
+def clock_text(at_s: float, zone: tzinfo, layout: str = "%Y-%m-%d %X") -> str:
+    """Return a Unix time as the house's clock shows it."""
+    return datetime.fromtimestamp(at_s, zone).strftime(layout)
 
 
 def keep_zone(db: Database, name: str = "") -> None:

@@ -90,17 +90,20 @@ class ShippedClassifier:
 
     def guess(self, observations: Sequence[Observation]) -> list[Guess]:
         """Return a guess for each observation: a waveform, or the standard columns of a feature table."""
-        guesses = [Guess("", 0.0)] * len(observations)
+        return [self._guess(*found) if found else Guess("", 0.0) for found in self.scores(observations)]
+
+    def scores(self, observations: Sequence[Observation]) -> list[tuple[Head, Array] | None]:
+        """Return each observation's head, and its score for each of `vocabulary`. None where it cannot be read."""
+        found: list[tuple[Head, Array] | None] = [None] * len(observations)
         if rows := [row for row, seen in enumerate(observations) if self.accepts(seen)]:
             features = self.feature_map([observations[row] for row in rows])
             for row, x in zip(rows, features, strict=True):
-                guesses[row] = self._guess(self.heads[supply_of(observations[row])], x)
-        return guesses
+                head = self.heads[supply_of(observations[row])]
+                if np.isfinite(scores := x @ head.weights).all():
+                    found[row] = head, scores
+        return found
 
-    def _guess(self, head: Head, x: Array) -> Guess:
-        scores = x @ head.weights
-        if not np.isfinite(scores).all():
-            return Guess("", 0.0)
+    def _guess(self, head: Head, scores: Array) -> Guess:
         named = proposed(scores)
         confidence = np.interp(sureness(scores, named), (0, head.threshold, _CERTAIN), (0, 0.5, 1))
         return Guess(self.vocabulary[named], 0.0 if head.withheld[named] else float(confidence))

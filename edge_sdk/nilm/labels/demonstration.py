@@ -1,4 +1,4 @@
-"""A lesson: someone switches one appliance on and off, and the meter takes those events as its examples."""
+"""Teaching by demonstration: someone switches one appliance on and off, and the meter labels those events."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from edge_sdk.nilm.labels.labels import Labels
 from edge_sdk.nilm.records.events import StoredEvent
 from firmware_bridge.core.errors import Refusal
 
-_QUIET_S = 10.0
+_QUIET_S = 10.0  # It ends this long after something has gone on and off.
 _OFF_S = 4.0  # Once all is off: a washing machine pauses between turns of its drum.
 _POLL_S = 0.2
 

@@ -3,6 +3,8 @@
 The scores start as those of the meter's model: the head that ships, as far as the fleet has improved it. The
 household's own examples are one more head on top. It moves the scores towards an example's name, all the way close to
 the example, and less and less further off. A name is shown if its score, plus its lead over the next, reaches 1.
+
+Distances to examples are those of `similarity`.
 """
 
 import logging
@@ -33,12 +35,13 @@ Scores = dict[str, float]
 """By the household's name for each appliance. The empty name stands for any other appliance."""
 
 _SLOTS = ("model", "student")
+# A running load with this much distortion is a power supply, whose current may move by one of these shares in a step.
 _SUPPLY_THD, _MOST_SUPPLIES = 0.6, 3
 _SUPPLY_SHARES = tuple(sign * share for sign in (1, -1) for share in (0.04, 0.08, 0.13, 0.2, 0.3, 0.4, 0.5))
 # A house that has an appliance is likely to show it again, in other states too, and unlikely to have a second of the
 # kind. So its name gains up to the first number, within about the second distance, and loses the third everywhere.
-_KIN, _KIN_REACH, _SECOND_UNIT = 0.45, 4 * SAME_UNIT, 0.15
-_STRANGERS_REACH = 1.5 * SAME_UNIT
+_OWNED_GAIN, _OWNED_REACH, _SECOND_UNIT_LOSS = 0.45, 4 * SAME_UNIT, 0.15
+_FOREIGN_REACH = 1.5 * SAME_UNIT
 
 
 @dataclass(frozen=True)
@@ -81,34 +84,39 @@ class Recogniser:
         closest = min(nearest, key=nearest.__getitem__, default="")
         if (distance := nearest.get(closest, math.inf)) <= SAME_UNIT:  # Here the home's head leaves the model no say.
             return Naming(closest, "example", 1 / (1 + (distance / SAME_UNIT) ** 2))
-        by, scores = self._opinion(observation)
+        by, scores = self._model_scores(observation)
         guess, sureness = _best(taught(scores, nearest))
-        return Naming(guess, by or "example" * bool(guess), float(np.interp(sureness, (0, 1, 3), (0, 0.5, 1))))
+        confidence = float(np.interp(sureness, (0, 1, 3), (0, 0.5, 1)))
+        return Naming(guess, by or ("example" if guess else ""), confidence)
 
     def beside(self, observation: Observation, running: Iterable[Observation]) -> Observation:
         """Return a step or, if it is like no example, what it is without a running power supply that moved too."""
         supplies = [each for each in running if harmonics(each)["thd"] > _SUPPLY_THD]
-        if not supplies or min(self.nearest(observation).values(), default=0) <= SAME_UNIT:
+        if not supplies or not SAME_UNIT < self.distance(observation) < math.inf:
             return observation
-        mended = [
+        candidates = [
             replace(observation, current=observation.current + share * supply.current)
             for supply in supplies[-_MOST_SUPPLIES:]
             for share in _SUPPLY_SHARES
         ]
-        best = min(mended, key=lambda each: min(self.nearest(each).values(), default=0))
-        return best if min(self.nearest(best).values(), default=math.inf) < SAME_UNIT else observation
+        best = min(candidates, key=self.distance)
+        return best if self.distance(best) < SAME_UNIT else observation
+
+    def distance(self, observation: Observation) -> float:
+        """Return the distance to the nearest example, or infinity if there is none."""
+        return min(self.nearest(observation).values(), default=math.inf)
 
     def nearest(self, observation: Observation) -> dict[str, float]:
         """Return the distance to each appliance's nearest example."""
         return self._known.nearest(observation)
 
-    def _opinion(self, observation: Observation) -> tuple[str, Scores]:
-        """Return the model's scores, after whose they are.
+    def _model_scores(self, observation: Observation) -> tuple[str, Scores]:
+        """Return which model speaks, and its scores.
 
         A fleet's head that began as the shipped one takes its place. Any other model's scores are on a scale of their
         own, so they cannot be added to the shipped ones: whichever is sure first is used.
         """
-        self._follow_models()
+        self._refresh_models()
         for slot, classifier in list(self._classifiers.items()):
             try:
                 (row,) = classifier.opinions([observation])
@@ -125,7 +133,7 @@ class Recogniser:
             shipped = self._shipped_scores(observation, but=classifier.vocabulary if supply else ())
             return (SHIPPED, shipped) if _best(shipped)[1] >= 1 else (slot, scores)
         shipped = self._shipped_scores(observation)
-        return SHIPPED * bool(shipped), shipped
+        return SHIPPED if shipped else "", shipped
 
     def _shipped_scores(self, observation: Observation, but: Iterable[str] = ()) -> Scores:
         """Return the shipped model's scores, with those of some names given to no name."""
@@ -138,12 +146,11 @@ class Recogniser:
             return {}
         taken = set(map(name_key, but))
         names = ["" if name_key(name) in taken else name for name in model.vocabulary[:-1]]
-        if not (any(names) and model.accepts(observation)):
+        if not (any(names) and (found := model.scores([observation])[0])):
             return {}
-        head = model.heads[supply_of(observation)]
-        row = model.feature_map([observation])[0] @ head.weights / head.threshold
+        head, scores = found
         shown = ["" if withheld else name for name, withheld in zip([*names, ""], head.withheld, strict=True)]
-        return self._by_name(shown, row.tolist()) if np.isfinite(row).all() else {}
+        return self._by_name(shown, (scores / head.threshold).tolist())
 
     def _by_name(self, names: Iterable[str], row: Iterable[float]) -> Scores:
         """A household may have renamed a model's appliance, merged two, or forgotten one."""
@@ -152,7 +159,7 @@ class Recogniser:
             scores[name] = max(score, scores.get(name, -math.inf))
         return scores
 
-    def _follow_models(self) -> None:
+    def _refresh_models(self) -> None:
         installed = [*map(self._store.installed, _SLOTS), self._store.db.get("personal_revision")]
         if self._given or installed == self._installed:
             return
@@ -175,11 +182,13 @@ def taught(scores: Scores, nearest: Mapping[str, float]) -> Scores:
     pulls = {name: min(SAME_UNIT / distance, 1) ** 4 for name, distance in nearest.items()}
     left = 1 - max(pulls.values(), default=0)
     # Just beyond an example, a name that the house does not use is most likely the model's word for that appliance.
-    strangers = 1 - min(_STRANGERS_REACH / min(nearest.values(), default=math.inf), 1) ** 4
-    moved = {name: score * (left if name in nearest or not name else strangers) for name, score in scores.items()}
+    foreign = 1 - min(_FOREIGN_REACH / min(nearest.values(), default=math.inf), 1) ** 4
+    moved = {}
+    for name, score in scores.items():
+        moved[name] = score * (left if name in nearest or not name else foreign)
     for name, distance in nearest.items():
-        kin = _KIN / (1 + (distance / _KIN_REACH) ** 2) - _SECOND_UNIT
-        moved[name] = moved.get(name, 0.0) + pulls[name] / 2 + left * kin
+        owned = _OWNED_GAIN / (1 + (distance / _OWNED_REACH) ** 2) - _SECOND_UNIT_LOSS
+        moved[name] = moved.get(name, 0.0) + pulls[name] / 2 + left * owned
     return moved
 
 

@@ -17,7 +17,12 @@ def _since_boot_s() -> float:
 
 
 class MeterClock:
-    """Runs on steadily from the start, and notices when the system's clock is set."""
+    """Runs on steadily from the start, and notices when the system's clock is set.
+
+    Args:
+        wall: Gives the system's Unix time.
+        steady: Gives seconds that never jump.
+    """
 
     def __init__(self, wall: Callable[[], float] = time.time, steady: Callable[[], float] = _since_boot_s) -> None:
         self._wall, self._steady = wall, steady

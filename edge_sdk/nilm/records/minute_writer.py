@@ -1,7 +1,11 @@
-"""A live stream's readings, dated and written as minutes."""
+"""A live stream's readings, dated and written into `minutes`.
+
+The minute in progress is written at each save, and replaced by the next. So the writer keeps that minute's readings,
+and remembers what the store held before, as after a restart within the same minute.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,14 +20,13 @@ from edge_sdk.sensing.waveform import Reading
 _WAVEFORM_SLACK_S, _WATTS_SLACK_S = 10.0, 900.0
 
 
-@dataclass(frozen=True)
-class _Dated:
-    fields: tuple[float, float, float, float | None, float]
+class _Dated(NamedTuple):
+    fields: tuple[float, float, float, float | None, float]  # A row of `Readings`, in Unix time.
     submeters_w: Mapping[str, float]
 
 
 class MinuteWriter:
-    """The stream's own time counts from the moment that this is made. The minute in progress is written as it is."""
+    """The stream's own time counts from the moment that this is made."""
 
     def __init__(self, minutes: Minutes, clock: MeterClock, booked_by: int) -> None:
         self._minutes, self._clock, self._booked_by = minutes, clock, booked_by
@@ -39,7 +42,7 @@ class MinuteWriter:
         """Take in a reading. A waveform that is replayed flat out has no room in the minutes, and is thinned."""
         late_s = self._clock.now() - (self.origin_s + reading.time_s + reading.duration_s)
         if late_s > (_WAVEFORM_SLACK_S if self._booked_by == BY_RUNS else _WATTS_SLACK_S):
-            self.origin_s += late_s
+            self.origin_s += late_s  # The stream has stalled, and goes on from now.
         elif self._booked_by == BY_RUNS and late_s < -_WAVEFORM_SLACK_S:
             self.origin_s -= reading.duration_s
             return
@@ -63,17 +66,20 @@ class MinuteWriter:
             if minute >= self._untouched and row["seconds"]:
                 self._found[minute] = row.copy()
         self._minutes.write(start, best_of(self._as_found(start, stop), rows[start - first :]))
+
         names = {name for each in self._recent for name in each.submeters_w if name}
         watts = {name: np.array([each.submeters_w.get(name, np.nan) for each in self._recent]) for name in names}
         self._minutes.add_submeters(readings, watts)
         self._open, self._untouched = stop - 1, stop
+        # The minute before the open one is kept too, since a summary's first rise is measured from it.
         self._recent = [each for each in self._recent if sum(each.fields[:2]) > 60 * (self._open - 1)]
 
-    def ahead(self) -> Array:
+    def next_minute(self) -> Array:
         """Return the summary of the minute after the last one written, if the power stays as it is."""
         rows = [each.fields for each in self._recent]
-        rows.append((self.end_s, 60 * (self._open + 2) - self.end_s, *rows[-1][2:]))
-        return np.asarray(minutes_of(Readings.of(rows), 0)[1]["summary"][-1])
+        held_s = 60 * (self._open + 2) - self.end_s
+        _, minutes = minutes_of(Readings.of([*rows, (self.end_s, held_s, *rows[-1][2:])]), 0)
+        return np.asarray(minutes["summary"][-1])
 
     def redate(self, step_s: float) -> None:
         """Move all that has been written, to the nearest minute, because the clock was wrong by so much."""

@@ -1,4 +1,17 @@
-"""The appliances that the separator looks for in one house: those that have labels, and the other types by name."""
+"""The appliances that the separator looks for in one house: those that have labels, and the other types by name.
+
+The separator is told of an appliance by a *prompt*, which is made of its type's vector and of its labels:
+
+    two times                 the use between them
+    a tapped event            the whole use that it is a part of, or else the time until its switch-off
+    a few seconds' teaching   made-up uses with the size of its step
+    a plug or a submeter      its first twelve whole uses
+    a correction              the use as the right appliance's, and as "not this" for the wrong one
+
+The separator reads whole minutes. Those cannot show a use of a few seconds, nor tell it from another in the same
+minute, which is why only the size of its step is used. A prompt costs a pass through a network, so each has a digest of
+all that it is made of, and is made again only when that changes.
+"""
 
 import hashlib
 import math
@@ -15,28 +28,26 @@ from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.separator.learner import METHOD, NETWORK, SHIFT, network_digest
 from edge_sdk.methods.separator.network import MOST_NO, Prompt, shipped_network, shipped_vectors
-from edge_sdk.methods.separator.prompts import (
-    CONTEXT,
-    Interval,
-    best_prompt,
-    found_watts,
-    lesson_intervals,
-    prompt_of,
-)
+from edge_sdk.methods.separator.prompts import CONTEXT, Interval, best_prompt, found_watts, lesson_intervals, prompt_of
 from edge_sdk.methods.separator.types import OTHER, TYPES, type_of
 from edge_sdk.nilm.naming.aliases import Aliases
-from edge_sdk.nilm.naming.table import PERSON
+from edge_sdk.nilm.records.events import PERSON
 from edge_sdk.nilm.records.minutes import Minutes, separable
 from firmware_bridge.core.names import name_key
 
 MOST_TRIED = 12
 """The most labels of an appliance that are tried against each other: a person's newest, and then a plug's."""
-_LESSON_S = 90.0
+_BRIEF_S = 90.0  # An appliance that was switched on and off within this time was only being shown to the meter.
 
-# A label on an event is about that event's run, unless it was given the times of the use that the event is a part of.
-_MARKS = """
+# The newest labels of each appliance, a person's first. A label on an event is about that event's run, unless it was
+# given the times of a whole use. The last column is the size of the step: of several events that were labelled
+# together, or in an interval of under a minute, whose start may have been typed a little late.
+_LABELS = """
 SELECT labels.appliance, corrects, coalesce(from_s, min(at_s)), coalesce(to_s, max(end_at_s)), given_by = ?1,
-    to_s IS NULL AND max(is_on), CASE WHEN to_s IS NULL AND count(event) > 1 THEN max(delta_w) END
+    to_s IS NULL AND max(is_on),
+    CASE WHEN to_s IS NULL AND count(event) > 1 THEN max(delta_w) WHEN to_s - from_s < 60 THEN (
+        SELECT max(rise.delta_w) FROM events AS rise
+        WHERE rise.at_s >= from_s - 3 AND rise.at_s < to_s AND rise.delta_w > 0) END
 FROM labels LEFT JOIN labelled ON label = labels.id LEFT JOIN steps USING (event)
     LEFT JOIN runs ON runs.id = run LEFT JOIN events ON events.id = run
 WHERE labels.id IN (SELECT id FROM (
@@ -55,8 +66,22 @@ class LabelledMinutes(NamedTuple):
     start: int
     stop: int
     """Its first minute, and the one after its last."""
-    lesson_w: float = 0.0
-    """For a lesson that was too short to be a use, the size of its step."""
+    step_w: float = 0.0
+    """If it was too brief to be a use, the size of its step."""
+
+    def overlap(self, other: "LabelledMinutes") -> float:
+        """Return the share of two labels' minutes that both have."""
+        shared = min(self.stop, other.stop) - max(self.start, other.start)
+        return max(shared, 0) / (max(self.stop, other.stop) - min(self.start, other.start))
+
+
+class _PromptInputs(NamedTuple):
+    vectors: Array
+    kind: str
+    yes: list[Interval]
+    no: list[Interval]
+    has_real_use: bool
+    digest: str
 
 
 def minutes_between(from_s: float, to_s: float) -> tuple[int, int]:
@@ -68,7 +93,12 @@ def minutes_between(from_s: float, to_s: float) -> tuple[int, int]:
 class Appliances:
     """The labels at one moment. The network is loaded only when a prompt is needed.
 
+    Args:
+        store: Holds the labels, the minutes and any vectors from a fleet.
+        earlier: Gives the prompts that have not changed since.
+
     Attributes:
+        labels: Those that count, newest first.
         kinds: The type of each appliance that has labels.
         guessed: The household's name for each other type; empty for one that it has forgotten.
         revision: Stands for all that the prompts depend on.
@@ -78,26 +108,20 @@ class Appliances:
         self._minutes, self.vectors = Minutes(store.db), shipped_vectors()
         self._installed = store.installed("model")
         same_model = earlier is not None and earlier._installed == self._installed
+        # Only guesses use the fleet's vectors. A household's own labels say more than its fleet's can.
         self._by_name: Array = earlier._by_name if earlier and same_model else self.vectors + _fleets_shift(store)
-        """The types' vectors for guesses. A household's own labels say more than its fleet's can."""
         self.vectors_digest = _digest(self._by_name.tobytes())
         self._aliases = dict(zip(TYPES[1:], Aliases(store).of(TYPES[1:]), strict=True))
-        self._newest = (self._minutes.span() or (0, 0))[1] // 60
-        self.marks: list[LabelledMinutes] = []
-        for appliance, corrects, from_s, to_s, _, is_on, taught_w in store.db.execute(_MARKS, PERSON, MOST_TRIED):
-            start, stop = minutes_between(from_s, to_s)
-            lesson_w = taught_w if taught_w and to_s - from_s < _LESSON_S else 0.0
-            mark = LabelledMinutes(appliance, corrects, start, start + 3 if is_on else stop, lesson_w)
-            if not any(later.corrects == appliance and overlap(later, mark) > 0.5 for later in self.marks):
-                self.marks.append(mark)
-        self.kinds = {name: self.kind_of(name) for name in sorted({mark.appliance for mark in self.marks})}
+        self._newest = self._minutes.newest()
+
+        self.labels = _labels_in(store)
+        self.kinds = {name: self.kind_of(name) for name in sorted({label.appliance for label in self.labels})}
         self.guessed = {kind: name for kind, name in self._aliases.items() if kind not in self.kinds.values()}
-        self._recipes = {name: self._recipe(kind, name, taught=True) for name, kind in self.kinds.items()}
-        self._guess_recipes = {kind: self._recipe(kind, name, taught=False) for kind, name in self.guessed.items()}
-        digests = {recipe.digest for recipe in (*self._recipes.values(), *self._guess_recipes.values())}
-        self._prompts: dict[str, Prompt] = {
-            d: p for d, p in (earlier._prompts if earlier else {}).items() if d in digests
-        }
+        self._taught = {name: self._inputs(kind, name, taught=True) for name, kind in self.kinds.items()}
+        self._untaught = {kind: self._inputs(kind, name, taught=False) for kind, name in self.guessed.items()}
+        digests = {inputs.digest for inputs in (*self._taught.values(), *self._untaught.values())}
+        made: dict[str, Prompt] = earlier._prompts if earlier else {}
+        self._prompts: dict[str, Prompt] = {digest: made[digest] for digest in digests & made.keys()}
         self.revision = _digest([sorted(digests), [*map(name_key, (*self.kinds, *self.guessed.values()))]])
 
     def kind_of(self, appliance: str) -> str:
@@ -107,73 +131,77 @@ class Appliances:
 
     def taught(self) -> dict[str, Prompt]:
         """Return the prompt of each appliance that has labels."""
-        return {name: self._prompt(recipe) for name, recipe in self._recipes.items()}
+        return {name: self._prompt(inputs) for name, inputs in self._taught.items()}
 
     def guesses(self, but: Iterable[str] = ()) -> dict[str, Prompt]:
-        """Return the prompt of each type that is known only by name. `but` leaves out some that are `plain`."""
-        left_out = self.plain.intersection(but)
-        return {kind: self._prompt(recipe) for kind, recipe in self._guess_recipes.items() if kind not in left_out}
+        """Return the prompt of each type that is known only by name. `but` leaves out some that are `unlabelled`."""
+        left_out = self.unlabelled.intersection(but)
+        return {kind: self._prompt(inputs) for kind, inputs in self._untaught.items() if kind not in left_out}
 
     @cached_property
-    def plain(self) -> set[str]:
-        """The types whose answer depends on no label."""
-        return {kind for kind, recipe in self._guess_recipes.items() if not recipe.no}
+    def unlabelled(self) -> set[str]:
+        """The types whose answer depends on no label, not even on a correction."""
+        return {kind for kind, inputs in self._untaught.items() if not inputs.no}
 
     def summaries(self) -> Examples:
         """Return what a fleet learns from: how each labelled appliance of a known type differs from its name alone."""
-        known = [recipe for recipe in self._recipes.values() if recipe.kind != OTHER and not recipe.is_lesson]
-        kinds = np.array([TYPES.index(recipe.kind) for recipe in known], np.int64)
-        told = np.array([self._prompt(recipe).vector - shipped_network().unmarked.vector for recipe in known])
+        known = [inputs for inputs in self._taught.values() if inputs.kind != OTHER and inputs.has_real_use]
+        kinds = np.array([TYPES.index(inputs.kind) for inputs in known], np.int64)
+        told = np.array([self._prompt(inputs).vector - shipped_network().unmarked.vector for inputs in known])
         return Examples(told.reshape(-1, self.vectors.shape[1]) - self.vectors[kinds], kinds)
 
-    def stretch(self, start: int, stop: int) -> Interval:
+    def interval(self, start: int, stop: int) -> Interval:
         """Return some minutes in their surroundings."""
         first = Interval.context_start(start, stop)
         return Interval.of(separable(self._minutes.read(first, first + CONTEXT)), start, stop)
 
     def explain(self, appliance: str, start: int, stop: int, *, marked: bool = True) -> tuple[int, Array]:
         """Return a first minute, and the watts from then on that a name would find, with or without this one label."""
-        network, stretch = shipped_network(), self.stretch(start, stop)
-        prompt = prompt_of(network, self.vectors[TYPES.index(self.kind_of(appliance))], [stretch] * marked)
-        return Interval.context_start(start, stop), found_watts(network, [prompt], [stretch])[0, 0]
+        network, interval = shipped_network(), self.interval(start, stop)
+        prompt = prompt_of(network, self.vectors[TYPES.index(self.kind_of(appliance))], [interval] if marked else [])
+        return Interval.context_start(start, stop), found_watts(network, [prompt], [interval])[0, 0]
 
-    def _recipe(self, kind: str, name: str, *, taught: bool) -> "_Recipe":
-        own = [mark for mark in self.marks if mark.appliance == name and taught][:MOST_TRIED]
-        wrong = [mark for mark in self.marks if name and name_key(mark.corrects) == name_key(name)]
-        wrong = [mark for mark in wrong if mark.appliance != name and not any(overlap(mark, each) for each in own)]
-        real = [mark for mark in own if not mark.lesson_w]
-        marks = [*real, *wrong[:MOST_NO]]
-        stretches = [self.stretch(mark.start, mark.stop) for mark in marks]
+    def _inputs(self, kind: str, name: str, *, taught: bool) -> _PromptInputs:
+        own = [label for label in self.labels if label.appliance == name and taught][:MOST_TRIED]
+        wrong = [label for label in self.labels if name and name_key(label.corrects) == name_key(name)]
+        wrong = [label for label in wrong if label.appliance != name and not any(map(label.overlap, own))]
+        real = [label for label in own if not label.step_w]
+        shown = [*real, *wrong[:MOST_NO]]
+        intervals = [self.interval(label.start, label.stop) for label in shown]
+
         # While a new label's surroundings are still coming in, each minute must not count as a change of label.
-        whole = [Interval.context_start(mark.start, mark.stop) + CONTEXT <= self._newest for mark in marks]
-        seen = [each.minutes.tobytes() * is_whole for each, is_whole in zip(stretches, whole, strict=True)]
-        digest = _digest([self.vectors_digest, kind, [mark[2:] for mark in (*own, *wrong)], len(own), seen])
-        yes = lesson_intervals(kind, own[0].lesson_w) if own and not real else stretches[: len(real)]
+        seen = []
+        for label, interval in zip(shown, intervals, strict=True):
+            is_whole = Interval.context_start(label.start, label.stop) + CONTEXT <= self._newest
+            seen.append(interval.minutes.tobytes() if is_whole else b"")
+        digest = _digest([self.vectors_digest, kind, [label[2:] for label in (*own, *wrong)], len(own), seen])
+        yes = lesson_intervals(kind, own[0].step_w) if own and not real else intervals[: len(real)]
         vectors = self.vectors if taught else self._by_name
-        return _Recipe(vectors, kind, yes, stretches[len(real) :], not real, digest)
+        return _PromptInputs(vectors, kind, yes, intervals[len(real) :], bool(real), digest)
 
-    def _prompt(self, recipe: "_Recipe") -> Prompt:
-        if recipe.digest not in self._prompts:
-            self._prompts[recipe.digest] = best_prompt(shipped_network(), *recipe[:4])
-        return self._prompts[recipe.digest]
-
-
-class _Recipe(NamedTuple):
-    vectors: Array
-    kind: str
-    yes: list[Interval]
-    no: list[Interval]
-    is_lesson: bool
-    digest: str
+    def _prompt(self, inputs: _PromptInputs) -> Prompt:
+        if inputs.digest not in self._prompts:
+            prompt = best_prompt(shipped_network(), inputs.vectors, inputs.kind, inputs.yes, inputs.no)
+            self._prompts[inputs.digest] = prompt
+        return self._prompts[inputs.digest]
 
 
-def overlap(one: LabelledMinutes, other: LabelledMinutes) -> float:
-    """Return the share of two marks' minutes that both have."""
-    shared = min(one.stop, other.stop) - max(one.start, other.start)
-    return max(shared, 0) / (max(one.stop, other.stop) - min(one.start, other.start))
+def _labels_in(store: MeterStore) -> list[LabelledMinutes]:
+    """Return the labels that no later one has corrected."""
+    labels: list[LabelledMinutes] = []
+    for appliance, corrects, from_s, to_s, _, is_on, step_w in store.db.execute(_LABELS, PERSON, MOST_TRIED):
+        start, stop = minutes_between(from_s, to_s)
+        if is_on:  # Its end is not known yet.
+            stop = start + 3
+        is_brief = step_w and to_s - from_s < _BRIEF_S
+        label = LabelledMinutes(appliance, corrects, start, stop, step_w if is_brief else 0.0)
+        if not any(later.corrects == appliance and later.overlap(label) > 0.5 for later in labels):
+            labels.append(label)
+    return labels
 
 
 def _fleets_shift(store: MeterStore) -> Array | float:
+    """Return what the fleet adds to the types' vectors, if it has learnt that for this very network."""
     installed = store.installed("model")
     if installed is None or (model := Model.unpack(store.blobs.get(installed[1]))).header.method != METHOD:
         return 0.0

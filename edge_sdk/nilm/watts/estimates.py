@@ -1,8 +1,12 @@
 """Each appliance's watts in each minute, as a function of the minutes and the labels.
 
-Time is cut into blocks of twelve hours, in UTC. The separator reads a block with six hours on either side, or the day
-up to the newest reading if there is no more yet. Its answer is stored, and the ledger is made equal to it. A block is
-booked again whenever its minutes or the labels have changed, so an undone label leaves no trace.
+Time is cut into *blocks* of twelve hours, in UTC. The separator reads a block with six hours on either side, or the day
+up to the newest reading if there is no more yet. Its answer is stored, and handed to the ledger. A block is read again
+whenever its minutes or the labels have changed. So an undone label leaves no trace, and a day's figures do not depend
+on how long the history is.
+
+The table `blocks` says of each whether its minutes have `changed`, under which `revision` of the labels it was read,
+and which types were `absent` from it. Those need not be looked for again, which saves most of the network's work.
 """
 
 import logging
@@ -14,15 +18,15 @@ from contextlib import contextmanager
 import numpy as np
 
 from edge_sdk.core.arrays import Array
+from edge_sdk.core.names import spellings
 from edge_sdk.io.store.meter import MeterStore
-from edge_sdk.io.store.series import BLOCK, BY_RELEASE, BY_SEPARATOR, QUARTER_S, watts_pages
-from edge_sdk.ledger.flows import always_on_w, flows_w
-from edge_sdk.ledger.ledger import Ledger
+from edge_sdk.io.store.series import BLOCK, BY_RELEASE, BY_RUNS, BY_SEPARATOR, watts_pages
 from edge_sdk.methods.separator.network import DAY, shipped_network
 from edge_sdk.methods.separator.separation import separate
 from edge_sdk.methods.separator.summary import MEAN
 from edge_sdk.methods.separator.types import TYPES
-from edge_sdk.nilm.records.minutes import Minutes, separable
+from edge_sdk.nilm.records.minutes import Minutes, always_on_w, separable
+from edge_sdk.nilm.records.runs import Runs
 from edge_sdk.nilm.watts.appliances import Appliances
 from edge_sdk.nilm.watts.steps import Steps
 from firmware_bridge.core.errors import Refusal
@@ -30,7 +34,7 @@ from firmware_bridge.core.names import name_key
 
 AT_ONCE = 62
 """The newest blocks, a month, are booked as a label is given. Older ones follow in the background."""
-_MARGIN, _QUARTER = (DAY - BLOCK) // 2, QUARTER_S // 60
+_MARGIN = (DAY - BLOCK) // 2
 _BATCH = 4  # Blocks to a transaction, during which a running meter cannot save.
 _LOOK_EVERY_S = 5.0
 _KEPT = "release_kept"
@@ -39,16 +43,16 @@ _log = logging.getLogger(__name__)
 
 
 class Estimates:
-    """Any process may book. It follows the store, so a label that another gives counts from the next call on."""
+    """Any process may bring them up to date. A label that another gives counts from the next call on."""
 
-    def __init__(self, store: MeterStore) -> None:
-        self._store, self._db = store, store.db
-        self.minutes, self.steps = Minutes(store.db), Steps(store)
-        self._watts, self._ledger = watts_pages(store.db), Ledger(store.db)
+    def __init__(self, store: MeterStore, runs: Runs) -> None:
+        self._store, self._db, self.runs = store, store.db, runs
+        self.minutes, self.steps = Minutes(store.db), Steps(store.db, runs)
+        self._watts, self._accounts = watts_pages(store.db), runs.accounts
         self._appliances: Appliances | None = None
 
     @property
-    def keeps_release(self) -> bool:
+    def keeps_migrated(self) -> bool:
         """Whether the hours that an earlier release booked still stand, as they do until a label changes."""
         return bool(self._db.get(_KEPT))
 
@@ -59,19 +63,28 @@ class Estimates:
             return self._appliances
 
     def watts(self, start: int, stop: int) -> dict[str, Array]:
-        """Return each appliance's mean watts in the minutes from `start` up to `stop`, as they are booked."""
-        names = {name_key(name): name for name in self._ledger.appliances()}
+        """Return the mean watts that the separator gave each appliance in the minutes from `start` up to `stop`."""
+        names = spellings(self._accounts.appliances())
         return {names[key]: watts for key, watts in self._watts.read(start, stop).items() if key in names}
+
+    def with_runs(self, start: int, stop: int) -> tuple[Array, dict[str, Array]]:
+        """Return the minutes from `start` up to `stop`, and each appliance's watts in them, from runs too."""
+        minutes, watts = self.minutes.read(start, stop), self.watts(start, stop)
+        by_runs = (minutes["booked_by"] == BY_RUNS) | (minutes["booked_by"] == BY_RELEASE) & self.keeps_migrated
+        if by_runs.any():
+            for name, runs_w in self.runs.watts(start, stop).items():
+                watts[name] = watts.get(name, 0) + runs_w * by_runs
+        return minutes, watts
 
     def relabelled(self) -> None:
         """Book the newest blocks again. From now on, the hours of an earlier release follow the labels too."""
         with self._db.transaction():
-            if self.keeps_release:
+            if self.keeps_migrated:
                 self._db.set(_KEPT, None)
                 self._db.execute("UPDATE blocks SET revision = ''")
             self.catch_up_newest()
 
-    def book_again(self) -> None:
+    def start_over(self) -> None:
         """Put every block out of date, and book the newest."""
         self._db.execute("UPDATE blocks SET revision = ''")
         self.catch_up_newest()
@@ -108,10 +121,11 @@ class Estimates:
             "SELECT block, changed, absent FROM blocks WHERE block >= ? "
             "AND CASE WHEN changed THEN ? ELSE ? AND revision != ? END ORDER BY block DESC LIMIT ?"
         )
+        # The pause lets a running meter save between two batches.
         while self._db.one("SELECT 1 FROM blocks LIMIT 1") and not (stop and stop.wait(0.05)):
             with self._db.transaction():
                 known = appliances or self.appliances()
-                if self._db.get("blocks_vectors") != known.vectors_digest:
+                if self._db.get("blocks_vectors") != known.vectors_digest:  # New vectors may find other types.
                     self._db.execute("UPDATE blocks SET absent = 0")
                     self._db.set("blocks_vectors", known.vectors_digest)
                 due = self._db.execute(sql, since, changed, relabelled, known.revision, _BATCH)
@@ -151,7 +165,7 @@ class Estimates:
         for kind, guessed_w in found.guessed_w.items():
             if name := appliances.guessed[kind]:
                 watts[name] = watts[name] + guessed_w
-        return dict(watts), absent | sum(1 << TYPES.index(kind) for kind in found.absent & appliances.plain)
+        return dict(watts), absent | sum(1 << TYPES.index(kind) for kind in found.absent & appliances.unlabelled)
 
     def keep(self, first: int, day: Array, watts: Mapping[str, Array], start: int, stop: int, *, publish: bool) -> None:
         """Store a day's answer for the minutes from `start` up to `stop`, which are whole quarter hours.
@@ -165,32 +179,23 @@ class Estimates:
             publish: Whether Home Assistant's counters are to make up the change.
         """
         rows = self.minutes.read(start, stop)
-        released = (rows["booked_by"] == BY_RELEASE) & (not self.keeps_release)
-        booked = (rows["booked_by"] == BY_SEPARATOR) & (rows["seconds"] > 0) | released
+        reopened = (rows["booked_by"] == BY_RELEASE) & (not self.keeps_migrated)
+        own = (rows["booked_by"] == BY_SEPARATOR) & (rows["seconds"] > 0) | reopened
+        rows["seconds"] *= own
         at = (np.arange(start, stop) - first).clip(0, DAY - 1)
-        own_w = {name: values[at] * booked for name, values in watts.items()}
-        measured = (rows["imported_w"], rows["exported_w"], rows["generation_w"])
-        flows = flows_w(*measured, sum(own_w.values(), np.zeros(len(rows))), always_on_w(day))
-        for key, already_w in flows_w(*measured, 0.0, always_on_w(day)).items():
-            flows[key] = flows[key] - already_w * released  # The release has booked those minutes' totals.
-        kwh = {
-            name: (values * rows["seconds"].astype(float) * booked).reshape(-1, _QUARTER).sum(axis=1) / 3.6e6
-            for name, values in (flows | own_w).items()
-        }
-        if released.any():
-            self._ledger.withdraw(np.unique((start + np.flatnonzero(released)) // _QUARTER))
-        self._ledger.replace(start // _QUARTER, kwh, publish=publish)
+        own_w = {name: values[at] * own for name, values in watts.items()}
+        self._accounts.book_minutes(start, rows, own_w, always_on_w(day), publish=publish)
         gone = dict.fromkeys(self._watts.read(start, stop), np.zeros(stop - start))
         self._watts.write(start, gone | {name_key(name): values for name, values in own_w.items()})
 
     def _book(self, block: int, appliances: Appliances, absent: int, *, publish: bool) -> None:
         start, stop = block * BLOCK, (block + 1) * BLOCK
         rows = self.minutes.read(start - DAY, stop + _MARGIN)
-        end = max(np.flatnonzero(rows["seconds"]).max(initial=0) + 1, DAY)
+        end = max(np.flatnonzero(rows["seconds"]).max(initial=0) + 1, DAY)  # The day ends with the last reading.
         first, day = start - 2 * DAY + end, rows[end - DAY : end]
         watts, absent = self.separate(separable(day), appliances, absent)
         self.keep(first, day, watts, start, stop, publish=publish)
-        kept = np.flatnonzero((rows["booked_by"][DAY : DAY + BLOCK] == BY_RELEASE) & self.keeps_release)
-        self.steps.name(first, watts, start + int(kept.max(initial=-1)) + 1, stop, appliances.kinds)
+        migrated = np.flatnonzero((rows["booked_by"][DAY : DAY + BLOCK] == BY_RELEASE) & self.keeps_migrated)
+        self.steps.name(first, watts, start + int(migrated.max(initial=-1)) + 1, stop, appliances.kinds)
         sql = "UPDATE blocks SET changed = 0, revision = ?, absent = ? WHERE block = ?"
         self._db.execute(sql, appliances.revision, absent, block)

@@ -1,4 +1,8 @@
-"""What a net meter can tell of solar panels or a battery that have no clamp of their own."""
+"""What a net meter can tell of solar panels or a battery that have no clamp of their own.
+
+Once the house has exported, the loads may draw more than the meter shows, and a smooth change in a pure sine counts as
+generation. A reversed clamp looks like export too, so the house must also have imported, or a cloud must have passed.
+"""
 
 import math
 import statistics
@@ -8,11 +12,11 @@ from typing import Any
 _EXPORT_W = 30.0
 _REMEMBERED_S = 14 * 86_400.0  # Panels can go this long in winter without an export.
 _INFERRED_S = 2 * 3600.0  # Without an export to prove it, a generator is believed in for only this long.
-_DIP_W, _DIP_S = 200.0, 900.0
-_HOURS = 24
+_DIP_W, _DIP_S = 200.0, 900.0  # After the background has sunk this far, clouds are expected for this long.
+_HOURS = 24  # Over which the background at night is estimated.
 
 
-class Sunshine:
+class HiddenGeneration:
     """Watches the metered power and the background, which is what the running loads leave of it."""
 
     def __init__(self, saved: Mapping[str, Any] | None = None) -> None:
@@ -52,7 +56,7 @@ class Sunshine:
         return max(self.base_w, self._before_dip_w if self._dip_s > 0 else 0.0)
 
     def read(self, power_w: float, background_w: float, duration_s: float) -> None:
-        """Take in a settled reading."""
+        """Take in a reading in a steady state."""
         self._since_export_s = 0.0 if power_w < -_EXPORT_W else self._since_export_s + duration_s
         self._genuine |= power_w > _EXPORT_W / 3
         self._dip_s -= duration_s

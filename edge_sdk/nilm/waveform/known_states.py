@@ -1,6 +1,11 @@
-"""The household's examples as phasors, which can be added up and compared in parts."""
+"""The household's examples as phasors.
+
+`naming` compares whole observations. Phasors can also be added up and compared in parts, which is what it takes to see
+two appliances in one step, or a motor without its heater.
+"""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -8,16 +13,16 @@ from edge_sdk.core.arrays import Array
 from edge_sdk.core.observation import Observation
 from edge_sdk.io.store.examples import ExampleStore
 from edge_sdk.nilm.naming.similarity import drifted_far
-from edge_sdk.nilm.waveform.loads import NOISE_VA, WIDTH, Load, impurity, size
+from edge_sdk.nilm.waveform.loads import NOISE_VA, WIDTH, Load, nonactive, size
 from edge_sdk.sensing.waveform.cycles import PHASORS
 from edge_sdk.sensing.waveform.events import RAMP
 from firmware_bridge.core.names import name_key
 
 _KEPT = 20  # The newest examples of each appliance.
 _LARGER_SHARE, _SMALLER_SHARE = 0.04, 0.15  # How far each of two appliances may be from its example.
-_DISTINCT = 0.25  # The impurity from which a load can be told by its reactive power and harmonics alone.
+_DISTINCT = 0.25  # The `nonactive` share from which a load can be told by its reactive power and harmonics alone.
 _ELEMENT_SHARE = 0.025  # An element's harmonics and reactive power, as a share of its watts.
-_CLOUD_ERROR_W = 700.0
+_CLOUD_ERROR_W, _CLOUD_MISMATCH = 700.0, 0.15  # The most that a cloud changes a step's watts, and the rest of it.
 
 
 class _Phasors:
@@ -39,28 +44,29 @@ class _Phasors:
         return [*va, found.get(RAMP, 0.0), drifted_far(found)]
 
 
-class Repertoire:
+class KnownStates:
     """Follows the store: a new example counts from the next question on."""
 
     def __init__(self, examples: ExampleStore) -> None:
         self._examples, self._revision = examples, -1
+        # A row for each example: its appliance, that name's key, its phasors, its ramp, and whether it drifted far.
         self._names, self._keys = list[str](), np.zeros(0, str)
         self._va, self._ramp_s, self._variable = np.zeros((0, WIDTH)), np.zeros(0), np.zeros(0, bool)
 
     def modulates(self, appliance: str) -> bool:
         """Whether an appliance was taught with a run that drifted far."""
-        self._follow()
+        self._refresh()
         return bool(appliance and self._variable[self._keys == name_key(appliance)].any())
 
     def ramps(self, but: Sequence[str]) -> list[tuple[Array, float]]:
         """Return the phasors and the length of each taught ramp, but for those of some appliances."""
-        self._follow()
+        self._refresh()
         rows = (self._ramp_s > 0) & ~np.isin(self._keys, [name_key(name) for name in but])
         return list(zip(self._va[rows], self._ramp_s[rows].tolist(), strict=True))
 
     def part_of(self, step_va: Array) -> Array | None:
         """If two appliances together explain a step far better than any one, return the smaller of them."""
-        self._follow()
+        self._refresh()
         if not len(self._va):
             return None
         sizes = np.linalg.norm(self._va, axis=1)
@@ -74,21 +80,21 @@ class Repertoire:
                 least_va, best = error_va, va
         return best
 
-    def fits(self, va: Array, doubt_va: float) -> float:
-        """Return how far a load is from the nearest example, where 1 is the most that `doubt_va` and chance allow."""
-        self._follow()
-        return float(_apart(self._va, va, doubt_va).min(initial=np.inf))
+    def fits(self, va: Array, tolerance_va: float) -> float:
+        """Return how far a load is from the nearest example, where 1 is the most that tolerance and chance allow."""
+        self._refresh()
+        return float(_apart(self._va, va, tolerance_va).min(initial=np.inf))
 
-    def nearest(self, va: Array, doubt_va: float) -> Array | None:
-        """Return the taught step that a load is, to within `doubt_va` and chance, if there is one."""
-        self._follow()
+    def nearest(self, va: Array, tolerance_va: float) -> Array | None:
+        """Return the taught step that a load is, to within `tolerance_va` and chance, if there is one."""
+        self._refresh()
         steps_va = self._va[self._ramp_s == 0]
-        apart = _apart(steps_va, va, doubt_va)
+        apart = _apart(steps_va, va, tolerance_va)
         return np.asarray(steps_va[apart.argmin()]) if apart.min(initial=np.inf) <= 1 else None
 
     def motor_of(self, va: Array) -> str:
         """Return the appliance that was taught as this motor and a heater together, if there is one."""
-        self._follow()
+        self._refresh()
         own_va = size(va[1:PHASORS])
         for name, example_va in zip(self._names, self._va, strict=True):
             rest_va = example_va - va
@@ -99,10 +105,10 @@ class Repertoire:
 
     def clear_of_clouds(self, step_va: Array, *, ramp: bool = False) -> Array | None:
         """Return a step with the watts of the example that it matches in all else, which clouds cannot move."""
-        self._follow()
-        others, best = step_va[1:PHASORS], (0.15, None)
+        self._refresh()
+        others, best = step_va[1:PHASORS], (_CLOUD_MISMATCH, None)
         for va, variable, ramp_s in zip(self._va, self._variable, self._ramp_s, strict=True):
-            if impurity(va) > _DISTINCT and (ramp or variable or not ramp_s):
+            if nonactive(va) > _DISTINCT and (ramp or variable or not ramp_s):
                 own = va[1:PHASORS]
                 scale = float(others @ own / (own @ own))
                 error = size(others - (scale if variable else 1) * own) / (size(others) + NOISE_VA)
@@ -110,7 +116,7 @@ class Repertoire:
                     best = (error, np.r_[scale * va[0], others, scale * va[PHASORS:]])
         return best[1]
 
-    def _follow(self) -> None:
+    def _refresh(self) -> None:
         if (revision := self._examples.revision) == self._revision:
             return
         names = self._examples.labels()
@@ -118,13 +124,13 @@ class Repertoire:
         newest: dict[str, list[int]] = {}
         for example, key in sorted(keys.items()):
             newest.setdefault(key, []).append(example)
-        wanted = sorted(example for own in newest.values() for example in own[-_KEPT:])
+        wanted = sorted(chain.from_iterable(own[-_KEPT:] for own in newest.values()))
         ids, rows = self._examples.embed(wanted, _Phasors.key, _Phasors())
         self._names = [names[example] for example in ids.tolist()]
         self._revision, self._keys = revision, np.array([keys[example] for example in ids.tolist()], str)
         self._va, self._ramp_s, self._variable = rows[:, :WIDTH].astype(float), rows[:, WIDTH], rows[:, -1] > 0
 
 
-def _apart(examples_va: Array, va: Array, doubt_va: float) -> Array:
-    allowed_va = NOISE_VA + doubt_va + _LARGER_SHARE * np.linalg.norm(examples_va, axis=1)
+def _apart(examples_va: Array, va: Array, tolerance_va: float) -> Array:
+    allowed_va = NOISE_VA + tolerance_va + _LARGER_SHARE * np.linalg.norm(examples_va, axis=1)
     return np.asarray(np.linalg.norm(examples_va - va, axis=1) / allowed_va)

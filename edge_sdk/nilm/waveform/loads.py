@@ -1,4 +1,8 @@
-"""The currents of things that are on. They add and subtract, since all are aligned on the voltage."""
+"""The current of something that is on, as a row of phasors in volt-amperes.
+
+A row is watts, then vars, then the odd harmonics, and last the watts on each leg of the supply. All currents are
+aligned on the voltage, so rows add and subtract as the currents do.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,6 +21,7 @@ from edge_sdk.sensing.waveform.events import LEG_SHARES, RAMP, describe
 WIDTH = PHASORS + len(LEG_SHARES)
 """The length of a row of phasors here: that of `Cycles.phasors_va`, padded with zeros to three legs."""
 NOISE_VA = 5.0
+"""A difference between two rows that means nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +32,7 @@ class Load:
     seen: Observation
     """One mean cycle."""
     seen_va: Array
+    """The phasors of that cycle. `va` moves away from them as the load drifts."""
 
     @classmethod
     def of(cls, watts: float, seen: Observation) -> "Load":
@@ -87,19 +93,19 @@ def size(va: Array) -> float:
     return math.sqrt(va @ va)
 
 
-def misfit(expected_va: Array, seen_va: Array) -> float:
+def mismatch(expected_va: Array, seen_va: Array) -> float:
     """Return the share by which two rows of phasors differ."""
     return size(expected_va - seen_va) / (max(size(expected_va), size(seen_va)) + NOISE_VA)
 
 
 def angle(one_va: Array, other_va: Array) -> float:
-    """Return how unlike two currents are in shape, whatever their sizes and signs: from 0 to 1."""
+    """Return the sine of the angle between two rows: how unlike in shape they are, whatever their sizes and signs."""
     cosine = float(one_va @ other_va) / (size(one_va) * size(other_va) + 1e-9)
     return math.sqrt(max(1 - cosine**2, 0))
 
 
-def impurity(va: Array) -> float:
-    """Return the share of a current that is no sine in phase with the voltage. Elements and inverters have little."""
+def nonactive(va: Array) -> float:
+    """Return the share of a current that is reactive or harmonic. Heating elements and inverters have little."""
     return size(va[1:PHASORS]) / (size(va[:PHASORS]) + 1e-9)
 
 

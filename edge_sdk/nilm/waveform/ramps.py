@@ -1,4 +1,8 @@
-"""Whose a ramp is: a new appliance's, a running one's own drift, or a cloud's."""
+"""Whose a ramp is: a new appliance's, a running one's own drift, or a cloud's.
+
+`sensing` reports a slow change as one event, when it has ended. By then `drift` has shared it out as it came. If the
+ramp turns out to be an appliance starting or stopping, or all one load's doing, the tracker takes that back.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,22 +10,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_sdk.core.arrays import Array
-from edge_sdk.nilm.waveform.drift import BACKGROUND, FASTEST_DRIFT, INVERTED, Followed, Follower
-from edge_sdk.nilm.waveform.generation import Sunshine
-from edge_sdk.nilm.waveform.known_states import Repertoire
-from edge_sdk.nilm.waveform.loads import NOISE_VA, angle, impurity, misfit, size
+from edge_sdk.nilm.waveform.drift import BACKGROUND, FASTEST_DRIFT, PURE_SINE, DriftModel, RunningLoad
+from edge_sdk.nilm.waveform.generation import HiddenGeneration
+from edge_sdk.nilm.waveform.known_states import KnownStates
+from edge_sdk.nilm.waveform.loads import NOISE_VA, angle, mismatch, nonactive, size
 from edge_sdk.nilm.waveform.pairing import MATCH
 from edge_sdk.sensing.waveform import Event
 from edge_sdk.sensing.waveform.cycles import PHASORS
 
-_DISTINCT = 0.4  # A taught ramp this impure is known by its shape, at any size.
-_SAME_RAMP = 0.08  # The misfit within which a ramp is a taught one.
-_SINE, _SAME_SHAPE, _RESHAPED = 0.04, 0.2, 0.6  # Angles between currents.
+_DISTINCT = 0.4  # A taught ramp with this `nonactive` share is known by its shape, at any size.
+_SAME_RAMP = 0.08  # The mismatch within which a ramp is a taught one.
+_SINE, _SAME_SHAPE, _RESHAPED = 0.04, 0.2, 0.6  # Angles: within a sine's noise, one load's, and one inverter's.
 _SOFT_START_S = 5.0  # A ramp that begins this soon after a step is the rest of that start.
 _SLOWEST_START_W_S = 25.0  # A pure sine that rises faster is a charger starting, and no drift of an element.
 _LONGEST_CLOUD_EDGE_S = 25.0
 _FOLLOWED = 0.97  # A load that was given this share of its own ramp needs no correction.
-_ABOVE_CEILING_W = 400.0
+_ABOVE_CEILING_W = 400.0  # A ramp must go this far beyond what the sun can explain to be a load's.
 
 
 @dataclass(frozen=True)
@@ -35,19 +39,20 @@ class RampCause:
 
 
 @dataclass(frozen=True)
-class Slopes:
+class RampJudge:
     """Judges a ramp by the loads as they were when it began."""
 
-    follower: Follower
-    repertoire: Repertoire
-    sunshine: Sunshine
+    drift: DriftModel
+    known: KnownStates
+    generation: HiddenGeneration
 
     def judge(self, event: Event, ramp_va: Array) -> RampCause:
         """Return whose a ramp is. `ramp_va` is its size, positive for a fall too."""
-        given = self.follower.given_since(event.time_s)
-        then = {each: each.load.va - given[each.run] for each in self.follower.on}
-        background_w = float(self.follower.background_va[0] - given[BACKGROUND][0])
-        cloudy = self.sunshine.clouds and impurity(ramp_va) < INVERTED
+        given = self.drift.given_since(event.time_s)
+        # Each load's phasors, and the background's watts, as they were when the ramp began.
+        then = {each: each.load.va - given[each.run] for each in self.drift.on}
+        background_w = float(self.drift.background_va[0] - given[BACKGROUND][0])
+        cloudy = self.generation.clouds and nonactive(ramp_va) < PURE_SINE
         if event.delta_w > 0:
             switched_va = self._started(event, ramp_va, background_w, cloudy)
         else:
@@ -60,93 +65,98 @@ class Slopes:
             return own
         if event.delta_w > 0:
             return RampCause(ramp_va)
-        if any(misfit(va, ramp_va) < MATCH and _is_like(va, ramp_va) for each, va in then.items() if not each.rigid):
+        may_fade = [va for each, va in then.items() if not each.resistive]
+        if any(mismatch(va, ramp_va) < MATCH and _is_like(va, ramp_va) for va in may_fade):
             return RampCause(ramp_va)
-        return self._cloud(event, ramp_va, background_w) if impurity(ramp_va) < INVERTED else RampCause()
+        return self._cloud(event, ramp_va, background_w) if nonactive(ramp_va) < PURE_SINE else RampCause()
 
     def _started(self, event: Event, ramp_va: Array, background_w: float, cloudy: bool) -> Array | None:
         """Return the taught appliance that a rise is the start of, or one that is too large for any cloud."""
-        on = self.follower.on
-        taught = self.repertoire.ramps(but=[each.appliance for each in on])
+        on = self.drift.on
+        taught = self.known.ramps(but=[each.appliance for each in on])
         for va, length_s in taught:
-            alike = misfit(va, ramp_va) < _SAME_RAMP or (impurity(va) > _DISTINCT and angle(va, ramp_va) < _SAME_RAMP)
+            by_shape = nonactive(va) > _DISTINCT and angle(va, ramp_va) < _SAME_RAMP
+            alike = by_shape or mismatch(va, ramp_va) < _SAME_RAMP
             if alike and (not cloudy or 0.7 < event.ramp_s / length_s < 1.4):
                 return ramp_va
-        if not cloudy or background_w + event.delta_w < self.sunshine.ceiling_w + _ABOVE_CEILING_W:
+        if not cloudy or background_w + event.delta_w < self.generation.ceiling_w + _ABOVE_CEILING_W:
             return None
         # Clouds that passed meanwhile have added to the ramp, or cut it short.
-        doubt_w = self.sunshine.most_w + _SAME_RAMP * event.delta_w
-        sines = [va for va, _ in taught if impurity(va) < INVERTED and abs(va[0] - event.delta_w) < doubt_w + va[0] / 2]
+        tolerance_w = self.generation.most_w + _SAME_RAMP * event.delta_w
+        sines = [va for va, _ in taught if nonactive(va) < PURE_SINE]
+        sines = [va for va in sines if abs(va[0] - event.delta_w) < tolerance_w + va[0] / 2]
         if sines:
             return min(sines, key=lambda va: abs(va[0] - event.delta_w))
-        return None if any(each.ramped and impurity(each.load.va) < INVERTED for each in on) else ramp_va
+        return None if any(each.ramped and nonactive(each.load.va) < PURE_SINE for each in on) else ramp_va
 
     def _stopped(
         self, event: Event, ramp_va: Array, loads_va: Sequence[Array], background_w: float, cloudy: bool
     ) -> Array | None:
         """Return the load that a fall has taken all the way to nothing."""
-        beyond_sun = background_w + event.delta_w < -self.sunshine.most_w - _ABOVE_CEILING_W
-        for each, va in zip(self.follower.on, loads_va, strict=True):
+        beyond_sun = background_w + event.delta_w < -self.generation.most_w - _ABOVE_CEILING_W
+        for each, va in zip(self.drift.on, loads_va, strict=True):
             no_cloud = not cloudy or (each.ramped and (beyond_sun or event.ramp_s > _LONGEST_CLOUD_EDGE_S))
-            if no_cloud and not each.rigid and _is_like(va, ramp_va) and misfit(va, ramp_va) < _SAME_RAMP:
+            if no_cloud and not each.resistive and _is_like(va, ramp_va) and mismatch(va, ramp_va) < _SAME_RAMP:
                 return ramp_va
         return None
 
     def _cloud(self, event: Event, ramp_va: Array, background_w: float) -> RampCause:
-        known = self.sunshine.clouds
+        expected = self.generation.clouds  # Then the background has had it already.
         if event.delta_w < 0:
-            self.sunshine.brighten(background_w, background_w + event.delta_w)
-        return RampCause() if known else RampCause(owner=BACKGROUND)
+            self.generation.brighten(background_w, background_w + event.delta_w)
+        return RampCause() if expected else RampCause(owner=BACKGROUND)
 
-    def _own_drift(self, event: Event, ramp_va: Array, then: dict[Followed, Array]) -> RampCause | None:
+    def _own_drift(self, event: Event, ramp_va: Array, then: dict[RunningLoad, Array]) -> RampCause | None:
+        """Return how the running loads explain a ramp, if they do."""
         rate_w_s = abs(event.delta_w) / event.ramp_s
-        moving = [
-            each
-            for each, va in then.items()
-            if each.modulates or self._is_starting(each, event) or (not each.rigid and rate_w_s < FASTEST_DRIFT * va[0])
-            if va[0] + event.delta_w > -MATCH * va[0]
-        ]
-        shapes = [then[each] for each in moving if each.modulates or impurity(ramp_va) > INVERTED]
+        moving = []  # The loads that could have moved so fast, and so far.
+        for each, va in then.items():
+            may_drift = not each.resistive and rate_w_s < FASTEST_DRIFT * va[0]
+            large_enough = va[0] + event.delta_w > -MATCH * va[0]
+            if (each.modulates or self._is_starting(each, event) or may_drift) and large_enough:
+                moving.append(each)
+        shapes = [then[each] for each in moving if each.modulates or nonactive(ramp_va) > PURE_SINE]
 
-        def doubt(each: Followed) -> float:
+        def penalty(each: RunningLoad) -> float:
             plain = each.known and not each.modulates
             return angle(then[each], ramp_va) + _SAME_RAMP * (plain + (plain and then[each][0] < ramp_va[0]))
 
-        closest = min(moving, key=doubt, default=None)
-        elements = [each for each, va in then.items() if each.rigid and angle(va, ramp_va) < _SAME_RAMP]
+        closest = min(moving, key=penalty, default=None)
+        elements = [each for each, va in then.items() if each.resistive and angle(va, ramp_va) < _SAME_RAMP]
         slow_element = elements[0] if elements and rate_w_s < _SLOWEST_START_W_S else None
-        if slow_element and (closest is None or doubt(slow_element) < doubt(closest)):
+        if slow_element and (closest is None or penalty(slow_element) < penalty(closest)):
             return RampCause(owner=slow_element.run)  # An inverter can be as pure as an element.
         if closest and (_is_like(then[closest], ramp_va) or self._reshapes(closest, then[closest], ramp_va, rate_w_s)):
             followed = (closest.load.watts - then[closest][0]) / event.delta_w > _FOLLOWED
             return (
                 RampCause()
-                if closest.modulates and (followed or self.sunshine.clouds)
+                if closest.modulates and (followed or self.generation.clouds)
                 else RampCause(owner=closest.run)
             )
-        sines = list(np.eye(len(ramp_va))[[0, *range(PHASORS, len(ramp_va))]]) if self.sunshine.clouds else []
+
+        # Several loads may have drifted together, and a cloud with them.
+        sines = list(np.eye(len(ramp_va))[[0, *range(PHASORS, len(ramp_va))]]) if self.generation.clouds else []
         if shapes and _left_over(ramp_va, shapes + sines) < _SAME_SHAPE / 2 * size(ramp_va) + NOISE_VA:
             return RampCause()
         return None
 
-    def _reshapes(self, each: Followed, va: Array, ramp_va: Array, rate_w_s: float) -> bool:
+    def _reshapes(self, each: RunningLoad, va: Array, ramp_va: Array, rate_w_s: float) -> bool:
         """Whether a slow drift may be an inverter's, whose waveform changes with its power."""
-        if self.sunshine.clouds or each.rigid or rate_w_s > _SLOWEST_START_W_S or angle(va, ramp_va) > _RESHAPED:
+        if self.generation.clouds or each.resistive or rate_w_s > _SLOWEST_START_W_S or angle(va, ramp_va) > _RESHAPED:
             return False
         return each.modulates or not each.known or size(va) > size(ramp_va) / 2
 
-    def _is_starting(self, each: Followed, ramp: Event) -> bool:
+    def _is_starting(self, each: RunningLoad, ramp: Event) -> bool:
         """Whether a ramp may be the rest of a load's start, as when a charger steps to its least power first."""
         if abs(ramp.time_s - each.start_s) > _SOFT_START_S:
             return False
-        repertoire = self.repertoire
-        has_ramp = len(repertoire.ramps(but=[each.appliance])) < len(repertoire.ramps(but=[]))
-        return not each.rigid or (ramp.delta_w > 0 and has_ramp)
+        has_ramp = len(self.known.ramps(but=[each.appliance])) < len(self.known.ramps(but=[]))
+        return not each.resistive or (ramp.delta_w > 0 and has_ramp)
 
 
 def _is_like(load_va: Array, ramp_va: Array) -> bool:
     """Whether a ramp has a load's shape, and is not clearly more like an inverter's sine."""
-    return angle(load_va, ramp_va) < min(_SAME_SHAPE, 2 * impurity(ramp_va) + _SINE)
+    return angle(load_va, ramp_va) < min(_SAME_SHAPE, 2 * nonactive(ramp_va) + _SINE)
 
 
 def _left_over(va: Array, shapes: Sequence[Array]) -> float:

@@ -1,9 +1,14 @@
-"""Runs from events that come with a waveform."""
+"""Runs from events that come with a waveform: the entrance to this package.
+
+For each event `from_waveforms` calls `corrected`, and then `rise` or `fall`. For each reading it calls `share`. The
+tracker stores nothing and numbers nothing. It reports what it has learnt of the past through `transfers` and
+`revisions`. Its times are the stream's.
+"""
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +18,13 @@ from edge_sdk.core.observation import Observation
 from edge_sdk.io.store.examples import ExampleStore
 from edge_sdk.nilm.naming.recogniser import Recogniser
 from edge_sdk.nilm.naming.similarity import HIGHEST, LOWEST, SAME_UNIT
-from edge_sdk.nilm.waveform.corrections import Mender
-from edge_sdk.nilm.waveform.drift import BACKGROUND, INVERTED, Followed, Follower
-from edge_sdk.nilm.waveform.generation import Sunshine
-from edge_sdk.nilm.waveform.known_states import Repertoire
-from edge_sdk.nilm.waveform.loads import NOISE_VA, WIDTH, Load, impurity, resized, size
-from edge_sdk.nilm.waveform.outcomes import Fall, Transfer
-from edge_sdk.nilm.waveform.pairing import Pairing
-from edge_sdk.nilm.waveform.ramps import Slopes
+from edge_sdk.nilm.waveform.corrections import StepCorrector
+from edge_sdk.nilm.waveform.drift import BACKGROUND, PURE_SINE, DriftModel, RunningLoad
+from edge_sdk.nilm.waveform.generation import HiddenGeneration
+from edge_sdk.nilm.waveform.known_states import KnownStates
+from edge_sdk.nilm.waveform.loads import NOISE_VA, WIDTH, Load, nonactive, resized, size
+from edge_sdk.nilm.waveform.pairing import Pairing, cheapest
+from edge_sdk.nilm.waveform.ramps import RampJudge
 from edge_sdk.sensing.waveform import Event, Reading
 
 _MOST_LOADS = 32
@@ -34,6 +38,33 @@ _PAUSE_S = 30.0  # A drum rests for up to this long between its turns.
 _REMEMBERED = 4  # Of a load's parts that went off, and of runs that may have been two.
 
 
+@dataclass(frozen=True)
+class Transfer:
+    """Energy that has been booked, and turns out to be another run's. Run 0 is the energy that belongs to none."""
+
+    run: int
+    giver: int
+    joules: float
+    from_s: float
+    to_s: float
+    """The span over which it was drawn evenly."""
+
+
+@dataclass(frozen=True)
+class Fall:
+    """What a fall in power was."""
+
+    ended: Sequence[int] = ()
+    """The runs that it ends."""
+    run: int = 0
+    """The run that it is a step of, or 0 if that run's start was not seen."""
+    left: tuple[float, Observation] | None = None
+    """If `run` was two appliances that started together: the watts and the observation of the one that stays on.
+    The fall then ends a new run, which takes its share of the energy so far."""
+    missed: Sequence[Transfer] = ()
+    """If its start was hidden in another's: the energy that is due to it. The caller fills in their `run`."""
+
+
 class WaveformTracker:
     """Pairs a fall with the loads whose current it undoes, and follows each load between events.
 
@@ -43,97 +74,96 @@ class WaveformTracker:
         examples: The household's examples, for taking apart what is more than one appliance.
     """
 
-    fact = "running"
-    """The name under which the meter keeps what `saved` returns."""
-
     def __init__(self, recogniser: Recogniser, saved: Mapping[str, Any] | None, examples: ExampleStore) -> None:
         saved = saved or {}
-        background_va = np.array(saved.get("background_va") or [saved.get("base_w", 0.0)] + [0.0] * (WIDTH - 1))
-        on = [Followed.restored(each, background_va) for each in saved.get("loads", ())]
-        self._recogniser, self._repertoire = recogniser, Repertoire(examples)
-        self._follower, self._sunshine = Follower(on, background_va), Sunshine(saved.get("sunshine"))
+        watts_alone = [saved.get("base_w", 0.0)] + [0.0] * (WIDTH - 1)  # As the first release saved it.
+        background_va = np.array(saved.get("background_va") or watts_alone)
+        on = [RunningLoad.restored(each, background_va) for each in saved.get("loads", ())]
+        self._recogniser, self._known = recogniser, KnownStates(examples)
+        self._drift, self._generation = DriftModel(on, background_va), HiddenGeneration(saved.get("sunshine"))
         self._now_s = -math.inf
-        self._blind = True
-        """Whether appliances may have switched unseen since the last settled reading."""
+        self._after_gap = True
+        """Whether appliances may have switched unseen since the last reading in a steady state."""
         self._owed: dict[int, float] = {}
         """The joules that each run has been booked out of the ramp which is about to become a run."""
         self._transfers: list[Transfer] = []
         self._revised: dict[int, Observation] = {}
-        self._stopped: dict[str, tuple[Followed, float]] = {}
+        self._stopped: dict[str, tuple[RunningLoad, float]] = {}
         """Each appliance's last run, and when it stopped."""
-        self._doubled: deque[tuple[Followed, float]] = deque(maxlen=_REMEMBERED)
+        self._doubled: deque[tuple[RunningLoad, float]] = deque(maxlen=_REMEMBERED)
         """The last runs that started in two jumps and were never taken apart, and when each stopped."""
 
-    def prepare(self, item: Reading | Event) -> Iterable[Reading | Event]:
-        """Drop a ramp that is only a drift, mend a step that other loads have moved, and split one that is two."""
-        if isinstance(item, Reading):
-            return (item,)
-        seen_va = Load.of(item.delta_w, item.observation).va
-        if item.ramp_s and (item.ramp_s >= _SHORTEST_RAMP_S or impurity(seen_va) < INVERTED):
-            return self._ramp(item, seen_va)
-        events = Mender(self._pairing(), self._repertoire).mend(item, seen_va)
-        if item.delta_w > 0:
-            self._follower.feel(item.voltage_ratio)
+    def corrected(self, event: Event) -> Sequence[Event]:
+        """Drop a ramp that is only a drift, correct a step that other loads have moved, and split one that is two."""
+        seen_va = Load.of(event.delta_w, event.observation).va
+        if event.ramp_s and (event.ramp_s >= _SHORTEST_RAMP_S or nonactive(seen_va) < PURE_SINE):
+            return self._ramp(event, seen_va)
+        events = StepCorrector(self._pairing(), self._known).corrected(event, seen_va)
+        if event.delta_w > 0:
+            self._drift.scale_voltage(event.voltage_ratio)
         return events
 
     def alone(self, observation: Observation) -> Observation:
         """Return a step without what the running loads have added to it."""
-        return self._recogniser.beside(observation, (each.load.observation for each in self._follower.on))
+        return self._recogniser.beside(observation, (each.load.observation for each in self._drift.on))
 
     def state_of(self, event: Event) -> str:
         """Return the taught appliance of which an event that matches no example is a part, if any."""
-        return self._repertoire.motor_of(Load.of(event.delta_w, event.observation).va)
+        return self._known.motor_of(Load.of(event.delta_w, event.observation).va)
 
     def rise(self, run: int, event: Event, appliance: str) -> int:
         """Start a run under its first name. Return the run of which it is a further state, or 0."""
-        follower, load = self._follower, Load.of(event.delta_w, event.observation)
+        drift, load = self._drift, Load.of(event.delta_w, event.observation)
         ramped = event.ramp_s >= _SHORTEST_RAMP_S
         owner = None if ramped else self._pairing().stepped_up_by(load, self._paused(event.time_s))
         first = owner.run if owner and owner.appliance not in ("", appliance) else 0
         appliance = owner.appliance if owner and first else appliance
-        modulates = self._repertoire.modulates(appliance)
-        started = Followed(run, appliance, load, follower.background_va, event.time_s, ramped, modulates)
-        started.doubled, started.known = event.jumps > 1, bool(owner) or self._distance(event.observation) <= SAME_UNIT
-        started.looks, started.looked_w = event.observation, load.watts
-        follower.on.append(started)
+        modulates = self._known.modulates(appliance)
+        started = RunningLoad(run, appliance, load, drift.background_va, event.time_s, ramped, modulates)
+        started.doubled = event.jumps > 1
+        started.known = bool(owner) or self._recogniser.distance(event.observation) <= SAME_UNIT
+        started.signature, started.signature_w = event.observation, load.watts
+        drift.on.append(started)
         if ramped:
             self._backdate(run, event)
-        if len(follower.on) > _MOST_LOADS:
-            self._end(follower.on[:1])
+        if len(drift.on) > _MOST_LOADS:
+            self._end(drift.on[:1])
         return first
 
     def fall(self, event: Event, appliance: str) -> Fall:
-        """Explain a fall, given the name that its looks suggest."""
-        follower, fall = self._follower, Load.of(event.delta_w, event.observation)
+        """Explain a fall, given the name that its signature suggests."""
+        drift, fall = self._drift, Load.of(event.delta_w, event.observation)
         found = self._pairing().explain(fall, appliance)
-        if found is None:
+        if found is None:  # It was a part of the background.
             missed = self._missed(fall, event.time_s) if appliance else []
-            follower.give({BACKGROUND: -fall.va})
-            self._sunshine.fall_from_nowhere(fall.watts)
+            drift.give({BACKGROUND: -fall.va})
+            self._generation.fall_from_nowhere(fall.watts)
             return Fall(missed=missed)
         largest = max(found.loads, key=lambda each: each.load.watts)
-        if found.left is None:
-            follower.end(found.loads, fall.va)
+        if found.left is None:  # Those loads are off.
+            drift.end(found.loads, fall.va)
             if len(found.loads) == 1:
-                self._settle_up(largest, fall, event.time_s)
+                self._trim_motor_energy(largest, fall, event.time_s)
             self._stopped[largest.appliance] = (largest, event.time_s)
             if largest.doubled:
                 self._doubled.append((largest, event.time_s))
             self._end(vanished := self._pairing().vanished())
             return Fall([each.run for each in (*found.loads, *vanished)], largest.run)
+
+        # A part stays on, under the oldest of the runs.
         kept, *others = sorted(found.loads, key=lambda each: each.run)
-        follower.on = [each for each in follower.on if each not in others]
+        drift.on = [each for each in drift.on if each not in others]
         kept.step_to(found.left)
-        kept.doubled, kept.looks = False, None
+        kept.doubled, kept.signature = False, None
         if found.two:
             return Fall((), kept.run, (found.left.watts, found.left.observation))
-        kept.shed = [*kept.shed, fall.va][-_REMEMBERED:]
+        kept.parts_off = [*kept.parts_off, fall.va][-_REMEMBERED:]
         return Fall([each.run for each in others], largest.run)
 
-    def _settle_up(self, ended: Followed, fall: Load, now_s: float) -> None:
+    def _trim_motor_energy(self, ended: RunningLoad, fall: Load, now_s: float) -> None:
         """A motor's two steps measure it better than following does, beside a load that is many times larger."""
         length_s = now_s - ended.start_s
-        if ended.passive and not (ended.rigid or ended.shed) and _WARM_S < length_s < math.inf:
+        if ended.passive and not (ended.resistive or ended.parts_off) and _WARM_S < length_s < math.inf:
             excess_j = ended.joules - length_s * (fall.watts + _COLD_SHARE * (ended.usual.watts - fall.watts))
             if _MISBOOKED[0] * ended.joules < excess_j < _MISBOOKED[1] * ended.joules:
                 self._transfers.append(Transfer(BACKGROUND, ended.run, excess_j, ended.start_s, now_s))
@@ -141,10 +171,8 @@ class WaveformTracker:
     def _missed(self, fall: Load, now_s: float) -> list[Transfer]:
         """A lamp that went on with the kettle is lost in it, and is left in the background when the kettle stops."""
         for each, stop_s in reversed(self._doubled):
-            if (
-                fall.watts < each.load.watts
-                and self._follower.background_va[0] - each.background_va[0] > fall.watts / 3
-            ):
+            risen_w = self._drift.background_va[0] - each.background_va[0]
+            if fall.watts < each.load.watts and risen_w > fall.watts / 3:
                 self._doubled.remove((each, stop_s))
                 spans = ((each.run, each.start_s, stop_s), (BACKGROUND, stop_s, now_s))
                 return [Transfer(0, giver, fall.watts * (to_s - from_s), from_s, to_s) for giver, from_s, to_s in spans]
@@ -152,28 +180,30 @@ class WaveformTracker:
 
     def share(self, reading: Reading) -> list[tuple[int, float]]:
         """Return the watts of each run that is on. They exceed what was metered only where the house generates."""
-        follower, sunshine = self._follower, self._sunshine
+        drift, generation = self._drift, self._generation
         power_w = reading.power_w + (reading.generation_w or 0.0)
-        self._blind |= reading.time_s - self._now_s > _GAP_S or not reading.mains_hz
+        self._after_gap |= reading.time_s - self._now_s > _GAP_S or not reading.mains_hz
         self._now_s = reading.time_s + reading.duration_s
         if reading.phasors_va is not None:
-            if self._blind:
-                self._catch_up(reading.phasors_va)
-            follower.follow(reading.time_s, reading.phasors_va, reading.voltage_v, clouds=sunshine.clouds)
-            sunshine.read(float(reading.phasors_va[0]), float(follower.background_va[0]), reading.duration_s)
+            if self._after_gap:
+                self._resynchronise(reading.phasors_va)
+            drift.update(reading.time_s, reading.phasors_va, reading.voltage_v, clouds=generation.clouds)
+            generation.read(float(reading.phasors_va[0]), float(drift.background_va[0]), reading.duration_s)
             self._review()
-        for each in follower.on:
+        for each in drift.on:
             each.joules += each.load.watts * reading.duration_s
-        shares = [(each.run, max(each.load.watts, 0.0)) for each in follower.on]
+        shares = [(each.run, max(each.load.watts, 0.0)) for each in drift.on]
         total_w = sum(watts for _, watts in shares)
-        if sunshine.generates and reading.mains_hz:
-            hidden = sunshine.base_w > 0 > follower.background_va[0]  # Generation covers the standby too.
-            return [*shares, (BACKGROUND, sunshine.base_w)] if hidden else shares
-        return shares if total_w <= power_w else [(run, w * max(power_w, 0.0) / (total_w or 1)) for run, w in shares]
+        if generation.generates and reading.mains_hz:
+            hidden = generation.base_w > 0 > drift.background_va[0]  # Generation covers the standby too.
+            return [*shares, (BACKGROUND, generation.base_w)] if hidden else shares
+        if total_w <= power_w:
+            return shares
+        return [(run, watts * max(power_w, 0.0) / (total_w or 1)) for run, watts in shares]
 
     def rename(self, names: Mapping[int, str]) -> None:
         """Learn the names that the runs which are on now have."""
-        for each in self._follower.on:
+        for each in self._drift.on:
             each.appliance = names.get(each.run, each.appliance)
 
     def transfers(self) -> Sequence[Transfer]:
@@ -189,35 +219,36 @@ class WaveformTracker:
     def saved(self) -> dict[str, Any]:
         """Return plain values from which a new tracker can go on."""
         return {
-            "loads": [each.saved() for each in self._follower.on],
-            "background_va": self._follower.background_va.round().tolist(),
-            "sunshine": self._sunshine.saved(),
+            "loads": [each.saved() for each in self._drift.on],
+            "background_va": self._drift.background_va.round().tolist(),
+            "sunshine": self._generation.saved(),
         }
 
     def _pairing(self) -> Pairing:
-        return Pairing(self._recogniser.nearest, self._follower.on, self._follower.background_va, self._sunshine.clouds)
+        return Pairing(self._recogniser.nearest, self._drift.on, self._drift.background_va, self._generation.clouds)
 
-    def _paused(self, now_s: float) -> list[Followed]:
+    def _paused(self, now_s: float) -> list[RunningLoad]:
         """Return the motors that stopped a moment ago, as a drum does between its turns."""
         self._stopped = {name: last for name, last in self._stopped.items() if name and now_s - last[1] < _PAUSE_S}
-        on = {each.appliance for each in self._follower.on}
-        return [each for each, _ in self._stopped.values() if not each.rigid and each.appliance not in on]
+        on = {each.appliance for each in self._drift.on}
+        return [each for each, _ in self._stopped.values() if not each.resistive and each.appliance not in on]
 
     def _ramp(self, event: Event, seen_va: Array) -> Sequence[Event]:
-        follower = self._follower
-        verdict = Slopes(follower, self._repertoire, self._sunshine).judge(event, seen_va)
-        if verdict.switched_va is None and verdict.owner is None:
+        """Return a ramp as an event if a load went on or off in it. Otherwise give it to its owner, if it has one."""
+        drift = self._drift
+        cause = RampJudge(drift, self._known, self._generation).judge(event, seen_va)
+        if cause.switched_va is None and cause.owner is None:
             return ()
-        self._owed = follower.take_back(event.time_s, self._now_s)
-        if verdict.switched_va is not None:
-            va = verdict.switched_va
-            if self._sunshine.clouds and (cleared_va := self._repertoire.clear_of_clouds(va, ramp=True)) is not None:
+        self._owed = drift.take_back(event.time_s, self._now_s)
+        if cause.switched_va is not None:
+            va = cause.switched_va
+            if self._generation.clouds and (cleared_va := self._known.clear_of_clouds(va, ramp=True)) is not None:
                 va = cleared_va
             return (resized(event, seen_va, va),)
-        owner = verdict.owner or BACKGROUND
-        follower.give({owner: math.copysign(1, event.delta_w) * seen_va})
+        owner = cause.owner or BACKGROUND
+        drift.give({owner: math.copysign(1, event.delta_w) * seen_va})
         self._backdate(owner, event)
-        for each in follower.on:
+        for each in drift.on:
             if each.run == owner:
                 each.note_span(sure=True)
         return ()
@@ -225,7 +256,7 @@ class WaveformTracker:
     def _backdate(self, run: int, ramp: Event) -> None:
         """Give a run the energy of a ramp, which went to others while it was not known whose it was."""
         joules = ramp.delta_w * max(self._now_s - ramp.time_s - ramp.ramp_s / 2, 0.0)
-        if not self._sunshine.clouds and joules and 0.5 < (measured := sum(self._owed.values())) / joules < 2:
+        if not self._generation.clouds and joules and 0.5 < (measured := sum(self._owed.values())) / joules < 2:
             joules = measured  # A ramp need not be straight.
         owed = {other: each for other, each in self._owed.items() if other != BACKGROUND}
         owed[BACKGROUND] = joules - sum(owed.values())
@@ -235,29 +266,29 @@ class WaveformTracker:
                 self._transfers.append(Transfer(taker, giver, abs(moved), ramp.time_s, self._now_s))
         self._owed = {}
 
-    def _catch_up(self, phasors_va: Array) -> None:
+    def _resynchronise(self, phasors_va: Array) -> None:
         """After a restart or a gap, end what the power shows to have gone off meanwhile."""
-        follower, self._blind = self._follower, False
-        lost_va = -follower.unexplained(phasors_va)
-        follower.give({BACKGROUND: -lost_va})
+        drift, self._after_gap = self._drift, False
+        lost_va = -drift.unexplained(phasors_va)
+        drift.give({BACKGROUND: -lost_va})
         if lost_va[0] > NOISE_VA:
-            found = min(self._pairing().endings(lost_va), key=lambda option: option.cost, default=None)
+            found = cheapest(self._pairing().endings(lost_va))
             self._end(found.loads if found else [])
-        while follower.on and (best := self._likeliest_gone()):
+        while drift.on and (best := self._likeliest_gone()):
             self._end([best])
-        for each in follower.on:
-            each.background_va = follower.background_va
+        for each in drift.on:
+            each.background_va = drift.background_va
 
-    def _likeliest_gone(self) -> Followed | None:
+    def _likeliest_gone(self) -> RunningLoad | None:
         """Return the load that best accounts for a background which no generator could have made."""
-        background_va = self._follower.background_va
-        best = min(self._follower.on, key=lambda each: size(background_va + each.load.va))
-        floor_w = -self._sunshine.most_w if self._sunshine.generates else 0.0
-        return best if background_va[0] < floor_w - max(best.load.watts / 2, NOISE_VA) else None
+        background_va = self._drift.background_va
+        best = min(self._drift.on, key=lambda each: size(background_va + each.load.va))
+        least_w = -self._generation.most_w if self._generation.generates else 0.0
+        return best if background_va[0] < least_w - max(best.load.watts / 2, NOISE_VA) else None
 
     def _review(self) -> None:
         """End the loads that have faded away, and look again at those that have drifted."""
-        for each in list(self._follower.on):
+        for each in list(self._drift.on):
             watts = each.load.watts
             if watts <= max(_FADED_SHARE * each.span_w[1], NOISE_VA / 2):
                 each.faded_s = min(each.faded_s, self._now_s)
@@ -265,22 +296,21 @@ class WaveformTracker:
                     self._end([each])
                 continue
             each.faded_s = math.inf
-            if each.looks and each.modulates and abs(watts - each.looked_w) > _LOOK_AGAIN * each.looked_w:
-                self._look_again(each, each.looks)
+            if each.signature and each.modulates and abs(watts - each.signature_w) > _LOOK_AGAIN * each.signature_w:
+                self._look_again(each, each.signature)
 
-    def _look_again(self, each: Followed, looks: Observation) -> None:
+    def _look_again(self, each: RunningLoad, signature: Observation) -> None:
         """An inverter's waveform changes with its power, so a run is named by the moment most like an example."""
-        span, now = {LOWEST: each.span_w[0], HIGHEST: each.span_w[1]}, each.load.observation
-        now = replace(looks, current=np.broadcast_to(now.current, looks.current.shape), quantities=now.quantities)
-        options = [replace(seen, quantities={**seen.quantities, **span}) for seen in (looks, now)]
-        self._revised[each.run] = each.looks = min(options, key=self._distance)
-        each.looked_w = each.load.watts
+        span = {LOWEST: each.span_w[0], HIGHEST: each.span_w[1]}
+        cycle = each.load.observation
+        current = np.broadcast_to(cycle.current, signature.current.shape)
+        now = replace(signature, current=current, quantities=cycle.quantities)
+        options = [replace(seen, quantities={**seen.quantities, **span}) for seen in (signature, now)]
+        self._revised[each.run] = each.signature = min(options, key=self._recogniser.distance)
+        each.signature_w = each.load.watts
 
-    def _distance(self, seen: Observation) -> float:
-        return min(self._recogniser.nearest(seen).values(), default=math.inf)
-
-    def _end(self, ended: Sequence[Followed]) -> None:
+    def _end(self, ended: Sequence[RunningLoad]) -> None:
         """Whatever they still hold goes to the background."""
         for each in list(ended):
-            self._follower.on.remove(each)
-            self._follower.give({BACKGROUND: each.load.va})
+            self._drift.on.remove(each)
+            self._drift.give({BACKGROUND: each.load.va})

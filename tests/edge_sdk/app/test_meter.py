@@ -33,6 +33,7 @@ def overlaid(recordings, delay_s=5.0):
     return Recording("sum", 6400.0, lambda: iter([block])), [r.on_s + n * delay_s for n, r in enumerate(recordings)]
 
 
+@pytest.mark.slow
 def test_overlapping_real_appliances_are_named_after_one_take(data):
     takes = {}
     for recording in open_dataset(data / "switching").recordings:

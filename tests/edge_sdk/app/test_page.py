@@ -8,7 +8,8 @@ import pytest
 
 from edge_sdk import Meter, MeterStore
 from edge_sdk.app.household import open_household
-from edge_sdk.app.page import page_url, serve_page
+from edge_sdk.app.page import serve_page
+from edge_sdk.app.status import page_url
 from tests.home_bench import NOON_S, kwh, series
 
 DAY = ((2000, 600, 900), (500, 1500, 2100), (2000, 3450, 3750))

@@ -2,12 +2,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from tests.home_bench import KETTLE, Circuit
 
 UNUSED = ("numpy.random", "torch", "edge_sdk.methods.fedtp", "firmware_bridge.datasets.opening")
 
 
+@pytest.mark.slow
 def test_a_live_meter_loads_nothing_that_only_other_meters_use(tmp_path):
     circuit = Circuit(8, (KETTLE, 2, 5))
     samples = np.concatenate([np.c_[block.voltage / 400, block.current / 100] for block in circuit.blocks()])

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 from edge_sdk import Meter, MeterStore
-from edge_sdk.app.alerts import HISTORY_MIN, alerts_in
-from edge_sdk.app.uses import newest_first
 from edge_sdk.io.store.series import MINUTE
 from edge_sdk.io.store.zone import keep_zone
+from edge_sdk.ledger.alerts import HISTORY_MIN, alerts_in
 from edge_sdk.ledger.tariffs import Rate, Tariff, Tariffs
 from firmware_bridge.core.errors import SettingError
 from tests.fleet_bench import cli
@@ -153,10 +152,10 @@ def meter():
 
 def test_a_use_costs_each_minute_at_its_price(meter):
     Tariffs(meter.store.db).put(Tariff(0.3, rates=(Rate("00:00-09:30", 0.1),)))
-    second, first = newest_first(meter, 0, 1e10, "dishwasher")
+    second, first = meter.uses(0, 1e10, "dishwasher")
     for use in (first, second):
         minute = int(use.start_s // 60)
-        watts = meter.appliances_w(minute, minute + int(use.length_s // 60))["Dishwasher"]
+        watts = meter.estimates.with_runs(minute, minute + int(use.length_s // 60))[1]["Dishwasher"]
         prices = [0.1 if (t.hour, t.minute) < (9, 30) else 0.3 for t in local(use.start_s, len(watts), 60)]
         assert use.kwh == pytest.approx(1.26, rel=0.2) and use.cost == pytest.approx(watts @ prices / 60_000)
         assert use.cheapest_cost == pytest.approx(0.1 * use.kwh)

@@ -53,6 +53,7 @@ def test_an_example_outranks_a_guess(microwave):
     assert said(taught(microwave, "Oven"), microwave) == ("Oven", "example")
 
 
+@pytest.mark.slow
 def test_a_fleet_outranks_a_guess(units, microwave):
     renamed = [Labelled(e.observation, e.appliance.replace("Microwave", "Magnetron")) for e in units]
     store = MeterStore()
@@ -77,7 +78,7 @@ def test_a_guess_goes_to_the_households_spelling_of_its_name(microwave):
     assert said(taught(scaled(microwave, 1.55), "microwave"), microwave) == ("microwave", "shipped")
 
 
-def test_a_guess_does_not_keep_a_step_from_being_mended_into_a_taught_one(units, microwave):
+def test_a_guess_does_not_keep_a_step_from_being_corrected_into_a_taught_one(units, microwave):
     laptop = next(each.observation for each in units if each.appliance == "Laptop")
     supply = scaled(laptop, 0.8 * microwave.current.std() / laptop.current.std())
     own = replace(microwave, current=microwave.current + 0.5 * supply.current)

@@ -101,24 +101,24 @@ def test_old_events_make_room_and_their_labels_stay(store, home, history, monkey
     assert history.appliances() == {"fridge": 1}
 
 
-def test_a_lesson_leaves_out_the_fridge_that_started_meanwhile(home, history):
+def test_a_demonstration_leaves_out_the_fridge_that_started_meanwhile(home, history):
     switch(history, LAPTOP)
-    lesson = Demonstration(home.labels, "kettle")
+    demonstration = Demonstration(home.labels, "kettle")
     on = switch(history, KETTLE)
     switch(history, FRIDGE)
     switch(history, KETTLE, ends=on)
-    lesson.finish()
+    demonstration.finish()
     assert named(history) == ["", "kettle", "", "kettle"]
 
 
-def test_a_lesson_that_cannot_tell_teaches_nothing(home, history):
-    lesson = Demonstration(home.labels, "kettle")
+def test_a_demonstration_that_cannot_tell_teaches_nothing(home, history):
+    demonstration = Demonstration(home.labels, "kettle")
     with pytest.raises(TeachingFailed, match="nothing switched on"):
-        lesson.finish()
+        demonstration.finish()
     switch(history, KETTLE)
     switch(history, FRIDGE)
     with pytest.raises(TeachingFailed, match=r"1 \(\+2000 W\), 2 \(\+120 W\)"):
-        lesson.finish()
+        demonstration.finish()
     assert not history.appliances()
 
 
@@ -128,7 +128,7 @@ def test_a_plug_labels_the_step_that_it_saw_too(home, history):
     switch(history, FRIDGE, at_s=104)
     switch(history, KETTLE, at_s=106)
     plug.report(1950, 105)
-    plug.settle(200)
+    plug.label_due(200)
     assert [(entry.appliance, entry.by) for entry in history.after(0)] == [("", ""), ("kettle", "plug")]
 
 
@@ -138,7 +138,7 @@ def test_a_plug_labels_nothing_when_two_events_fit(home, history):
     switch(history, KETTLE, at_s=104)
     switch(history, Appliance(1900), at_s=107)
     plug.report(1950, 110)
-    plug.settle(200)
+    plug.label_due(200)
     assert not history.appliances()
 
 
@@ -147,5 +147,5 @@ def test_a_plug_never_overrules_a_person(home, history):
     plug.report(0, 100)
     home.labels.event(switch(history, KETTLE, at_s=104), "oven")
     plug.report(2000, 105)
-    plug.settle(200)
+    plug.label_due(200)
     assert history.appliances() == {"oven": 1}

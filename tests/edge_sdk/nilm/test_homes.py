@@ -46,7 +46,7 @@ class Moving:
 CAR = (Moving(WIRE, (3, 33), (0, 3000)), 3, 45)
 
 
-def lesson(name, circuit, on_s, off_s):
+def demonstration(name, circuit, on_s, off_s):
     return Recording(name, 2000.0, circuit.blocks, marks=(Mark(on_s, name, True), Mark(off_s, name, False)))
 
 
@@ -111,7 +111,7 @@ def test_clouds_of_a_kettles_size_are_no_events_and_the_kettle_is_booked_while_e
 
 def test_a_motor_that_was_taught_with_its_heater_is_known_without_it():
     store, heater = knowing(kettle=Appliance(2200)), Appliance(2000)
-    list(Meter(store).replay(lesson("dryer", Circuit(12, (DRUM, 3, 8), (heater, 3, 8)), 3, 8)))
+    list(Meter(store).replay(demonstration("dryer", Circuit(12, (DRUM, 3, 8), (heater, 3, 8)), 3, 8)))
     used, _, _ = metered(store, Circuit(30, (DRUM, 3, 26), (heater, 8, 20)))
     assert used == pytest.approx({"dryer": kwh(250, 23) + kwh(2000, 12)}, rel=0.03)
 
@@ -126,7 +126,7 @@ def test_a_reversed_clamp_is_not_taken_for_solar_panels():
 
 def test_a_dryer_taught_in_one_step_keeps_its_cycling_heater():
     store, heater = knowing(kettle=KETTLE), Appliance(1800)
-    list(Meter(store).replay(lesson("dryer", Circuit(12, (DRUM, 3, 8), (heater, 3, 8)), 3, 8)))
+    list(Meter(store).replay(demonstration("dryer", Circuit(12, (DRUM, 3, 8), (heater, 3, 8)), 3, 8)))
     cycling = [(heater, at_s, at_s + 12) for at_s in (3, 23, 43)]
     used, _, _ = metered(store, Circuit(65, (DRUM, 3, 60), *cycling, (KETTLE, 9, 38)))
     assert used == pytest.approx({"dryer": kwh(250, 57) + kwh(1800, 36), "kettle": kwh(2000, 29)}, rel=0.03)
@@ -134,7 +134,7 @@ def test_a_dryer_taught_in_one_step_keeps_its_cycling_heater():
 
 def test_two_marks_teach_every_state_between_them():
     store, heater = knowing(kettle=Appliance(2200)), Appliance(2000)
-    list(Meter(store).replay(lesson("washer", Circuit(25, (DRUM, 3, 20), (heater, 8, 14)), 3, 20)))
+    list(Meter(store).replay(demonstration("washer", Circuit(25, (DRUM, 3, 20), (heater, 8, 14)), 3, 20)))
     used, _, _ = metered(store, Circuit(30, (heater, 3, 23)))
     assert used["washer"] == pytest.approx(kwh(2000, 20), rel=0.03)
 

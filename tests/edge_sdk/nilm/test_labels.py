@@ -124,7 +124,7 @@ def test_undo_goes_back_label_by_label(meter):
         (lambda labels: labels.forget("Ketle"), {"Iron": 2 * IRON_KWH}),
     ],
 )
-def test_a_typo_is_seen_nowhere_once_it_is_mended(meter, mend, left):
+def test_a_typo_is_seen_nowhere_once_it_is_corrected(meter, mend, left):
     meter.labels.event(1, "Ketle")
     meter.labels.event(3, "Iron")
     day(meter.store, 1)
@@ -157,7 +157,7 @@ def test_a_plug_follows_a_rename(meter):
     assert meter.history.entries([5])[0].by == "plug" and "kettle" not in seen_anywhere(meter)
 
 
-def test_a_stretch_leaves_out_what_ran_beside_the_appliance():
+def test_an_interval_leaves_out_what_ran_beside_the_appliance():
     circuit = Circuit(600, (FRIDGE, 30, 560), (Appliance(3000), 130, 430), (LAPTOP, 200, 290))
     list((meter := meter_on(MeterStore(), circuit)).watch(circuit))
     meter.labels.interval(NOON_S + 120, NOON_S + 440, "oven")
@@ -242,6 +242,7 @@ ACTS = st.one_of(
 
 @settings(max_examples=15)
 @given(USES, st.lists(ACTS, max_size=10))
+@pytest.mark.slow
 def test_whatever_is_labelled_every_hour_adds_up_and_no_published_counter_falls(uses, acts):
     meter, start_s, imported, exported = Meter(MeterStore()), NOON_S, 0.0, 0.0
     for act, *arguments in (("meter", uses), *acts):

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from benchmarks.household import fleet_model
 from edge_sdk import MeterStore
@@ -7,6 +8,7 @@ from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation.houses import simulate_cycles
 
 
+@pytest.mark.slow
 def test_the_fleet_calls_a_kind_that_it_has_never_seen_unknown():
     units = [each for each in observe(simulate_cycles(45, seed=1)) if each.appliance != "Microwave"]
     store = MeterStore()

@@ -8,8 +8,7 @@ from edge_sdk import MeterStore
 from edge_sdk.app.household import Household
 from edge_sdk.io.store.database import sole_use
 from edge_sdk.nilm.records.clock import MeterClock
-from edge_sdk.nilm.records.latest import LatestReading
-from edge_sdk.nilm.records.saving import is_due
+from edge_sdk.nilm.records.latest import LatestReading, save_is_due
 from tests.home_bench import NOON_S, Circuit, kwh, meter_on
 
 
@@ -33,7 +32,7 @@ def test_another_process_gets_a_running_meter_to_save(tmp_path):
 
     def meter():
         deadline_s = time.monotonic() + 30
-        while not is_due(store.db, 20, 9999) and time.monotonic() < deadline_s:
+        while not save_is_due(store.db, 20, 9999) and time.monotonic() < deadline_s:
             time.sleep(0.02)
         store.db.set("present", asdict(LatestReading(time.time(), 200.0)))
 

@@ -40,7 +40,7 @@ def booked(meter):
 
 
 def everything(meter):
-    minutes = meter.appliances_w(int(NOON_S // 60), int(NOON_S // 60) + 2880)
+    minutes = meter.estimates.with_runs(int(NOON_S // 60), int(NOON_S // 60) + 2880)[1]
     series = {name: watts.tolist() for name, watts in minutes.items()}
     return meter.ledger.lifetime(), meter.ledger.by_period("hour"), series, meter.history.after(0)
 
@@ -82,7 +82,7 @@ def meter():
     ],
     ids=["inrush", "half readings", "one reading", "ramp", "drift"],
 )
-def test_a_change_is_one_step_of_its_settled_size(period_s, watts, expected):
+def test_a_change_is_one_step_of_its_steady_size(period_s, watts, expected):
     readings = Readings.of([(n * period_s, period_s, each, None, 0) for n, each in enumerate(watts)])
     assert [round(event.delta_w) for event in StepDetector().detect(readings)] == expected
 
@@ -163,6 +163,7 @@ def test_a_renamed_guess_goes_on_under_its_new_name_and_a_forgotten_one_stays_in
     assert booked(meter) == pytest.approx(expected, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_days_figures_do_not_depend_on_how_much_history_there_is():
     long_w = sum(house(5).values())
     meters = metered(as_series(long_w[8640:-8640], start_s=NOON_S)), metered(as_series(long_w, start_s=NOON_S - 86_400))
@@ -233,16 +234,32 @@ def test_live_a_taught_appliance_is_on_within_two_readings_and_its_figure_settle
     assert booked(meter)["Urn"] - before == pytest.approx(kwh(2400, 180), rel=0.15)
 
 
-def test_a_lesson_of_a_few_seconds_teaches_a_new_meter():
+def test_a_demonstration_of_a_few_seconds_teaches_a_new_meter():
     live = Live(MeterStore(), NOON_S, 2)
-    lesson = Demonstration(live.meter.labels, "Iron")
+    demonstration = Demonstration(live.meter.labels, "Iron")
     live.play(pulses(60, (1300, 20, 34), period_s=2))
-    lesson.finish()
+    demonstration.finish()
     live.now_s += 600
     live.play(pulses(200, (1300, 100, 160), period_s=2))
     assert "Iron" in live.on[-49] and "Iron" not in live.on[-1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("offset_s", [0, 30])
+def test_intervals_of_a_few_seconds_that_share_a_minute_are_told_apart_by_their_steps(offset_s):
+    live, sizes_w = Live(MeterStore(), NOON_S + offset_s, 4), {"Urn": 2000, "Iron": 900, "Kiln": 1400, "Grill": 500}
+    live.play([100] * 3)
+    for name, watts in sizes_w.items():
+        from_s = live.now_s + 4
+        live.play([100] + [100 + watts] * 3 + [100] * 2)
+        assert not live.meter.labels.interval(from_s, from_s + 12, name).corrects
+    assert {each.appliance: each.step_w for each in live.meter.estimates.appliances().labels} == sizes_w
+    live.now_s += 600
+    live.play([100] * 3 + [2100] * 4)
+    assert live.on[-1] == {"Urn"}
+
+
+@pytest.mark.slow
 def test_a_smart_plug_teaches_a_live_meter_once_a_use_is_over():
     live, kiln_w = Live(MeterStore(), NOON_S, 60), pulses(1800, (640, 300, 780), (640, 1500, 1800), period_s=60) - 100
     live.meter.submeters = lambda: {"Kiln": kiln_w[int(live.now_s - NOON_S) // 60 - 1]}
@@ -276,7 +293,7 @@ def test_labels_become_examples_for_a_fedtp_fleet_without_a_plug(meter):
     assert np.isnan(watts[2100:]).all() and np.isnan(examples.y[:, settings.appliances.index("fridge")]).all()
 
 
-def test_a_stretch_is_labelled_from_the_command_line_on_the_files_own_clock(tmp_path, monkeypatch):
+def test_an_interval_is_labelled_from_the_command_line_on_the_files_own_clock(tmp_path, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     state = ("--state", tmp_path / "meter")
 

@@ -9,25 +9,25 @@ from typing import Literal
 
 import numpy as np
 
-from edge_sdk.app.household import Household
-from edge_sdk.app.uses import DAY_MIN
 from edge_sdk.core.arrays import Array
-from edge_sdk.ledger.flows import always_on_w
-from edge_sdk.ledger.tariffs import Tariffs
+from edge_sdk.ledger.tariffs import DAY_MIN, WEEK_MIN, Tariffs
 from edge_sdk.methods.separator.summary import MEAN
 from edge_sdk.methods.separator.types import on_watts, pause_minutes, uses
+from edge_sdk.nilm.records.minutes import always_on_w
+from edge_sdk.nilm.watts.estimates import Estimates
 
 Kind = Literal["left_on", "fridge_stopped", "always_on_rose"]
 KINDS: tuple[Kind, ...] = ("left_on", "fridge_stopped", "always_on_rose")
 HISTORY_MIN = 28 * DAY_MIN
 
-_FEWEST_USES = 8
+_FEWEST_USES = 8  # With fewer, an appliance has no usual length.
 _LEAST_LEFT_ON_MIN, _TIMES_THE_LONGEST = 120, 3
 _LEAST_LEFT_ON_W = 300.0
 _STOPPED_MIN, _STOPPED_SHARE = 600, 0.25
 """A stopped fridge runs under this share of its usual, in so many minutes. Other loads pass for a few cycles."""
-_MEASURED_SHARE = 0.9
-_RAISED_DAYS, _USUAL_DAYS, _SHOWN_DAYS = 3, 7, 14
+_MEASURED_SHARE = 0.9  # Of a day, for its always-on load to count.
+_USUAL_DAYS = 7  # The least history that shows what is usual.
+_RAISED_DAYS, _SHOWN_DAYS = 3, 14  # A rise is told once it has lasted the first, and until the second.
 _LEAST_RISE_W, _LEAST_RISE_SHARE = 30.0, 0.05
 _KWH_A_YEAR_PER_W = 8.766
 
@@ -44,15 +44,15 @@ class Alert:
     """A sentence for the household."""
 
 
-def alerts(household: Household) -> list[Alert]:
+def alerts(estimates: Estimates, tariffs: Tariffs) -> list[Alert]:
     """Return what is worth knowing at the house's newest reading."""
-    if not (span := household.span()):
+    if not (stop := estimates.minutes.newest()):
         return []
-    stop, tariffs = int(span[1] // 60), Tariffs(household.store.db)
-    start, kind_of = stop - HISTORY_MIN, household.estimates.appliances().kind_of
-    series = {name: (kind_of(name), watts) for name, watts in household.appliances_w(start, stop).items()}
-    per_kwh = float(tariffs.prices(stop - 7 * DAY_MIN, stop, 60).per_kwh.mean())
-    return list(alerts_in(start, household.estimates.minutes.read(start, stop), series, per_kwh, tariffs.currency))
+    start, kind_of = stop - HISTORY_MIN, estimates.appliances().kind_of
+    minutes, appliances_w = estimates.with_runs(start, stop)
+    series = {name: (kind_of(name), watts) for name, watts in appliances_w.items()}
+    per_kwh = float(tariffs.prices(stop - WEEK_MIN, stop, 60).per_kwh.mean())
+    return list(alerts_in(start, minutes, series, per_kwh, tariffs.currency))
 
 
 def alerts_in(
@@ -67,30 +67,32 @@ def alerts_in(
         per_kwh: The mean price, or 0 if there is none.
         currency: For the message.
     """
-    measured, end_s = minutes["seconds"] > 0, 60.0 * (first + len(minutes))
+    end_s = 60.0 * (first + len(minutes))
     today = (first + len(minutes)) % DAY_MIN  # Days that slid with the newest reading would make an alert come and go.
     days_before = minutes[DAY_MIN - today : len(minutes) - today].reshape(-1, DAY_MIN)
-    daily_w = np.array([always_on_w(day) if _is_measured(day["seconds"] > 0) else np.nan for day in days_before])
+    is_measured = (days_before["seconds"] > 0).mean(axis=1) >= _MEASURED_SHARE
+    daily_w = np.where(is_measured, [always_on_w(day) for day in days_before], np.nan)
+
     left_on = {name: length for name, (kind, watts) in series.items() if (length := _left_on(watts, kind))}
     for name, length in left_on.items():
-        yield Alert(
-            "left_on", name, end_s - 60 * length, f"{name} has been on for {_worded(length)}, far longer than usual."
-        )
+        message = f"{name} has been on for {_worded(length)}, far longer than usual."
+        yield Alert("left_on", name, end_s - 60 * length, message)
     if not left_on and (load := _load_left_on(minutes, daily_w)):
         length, load_w = load
-        name = next((name for name, (_, watts) in series.items() if watts[-length:][:5].max() > load_w / 2), "")
+        started_with_it = (name for name, (_, watts) in series.items() if watts[-length:][:5].max() > load_w / 2)
+        name = next(started_with_it, "")
         message = f"{name or 'Something'} has drawn {load_w:,.0f} W for {_worded(length)}, far longer than usual."
         yield Alert("left_on", name, end_s - 60 * length, message)
     for name, (kind, watts) in series.items():
-        if kind == "fridge" and _has_stopped((watts > on_watts(kind))[measured]):
+        if kind == "fridge" and _has_stopped((watts > on_watts(kind))[minutes["seconds"] > 0]):
             message = f"{name} has hardly run for {_worded(_STOPPED_MIN)}. Check that it has power."
             yield Alert("fridge_stopped", name, end_s - 60 * _STOPPED_MIN, message)
     if rise := _rise(daily_w):
         days, before_w, after_w = rise
         kwh = (after_w - before_w) * _KWH_A_YEAR_PER_W
-        cost = f", or {f'{kwh * per_kwh:,.0f} {currency}'.strip()}," * (per_kwh > 0)
-        message = f"What is always on has risen from {before_w:,.0f} W to {after_w:,.0f} W."
-        message += f" That is {kwh:,.0f} kWh{cost} a year."
+        money = f"{kwh * per_kwh:,.0f} {currency}".strip()
+        amount = f"{kwh:,.0f} kWh, or {money}," if per_kwh > 0 else f"{kwh:,.0f} kWh"
+        message = f"What is always on has risen from {before_w:,.0f} W to {after_w:,.0f} W. That is {amount} a year."
         yield Alert("always_on_rose", "", end_s - 60 * (today + DAY_MIN * days), message)
 
 
@@ -113,7 +115,8 @@ def _load_left_on(minutes: Array, daily_w: Array) -> tuple[int, float] | None:
     above_w = np.nan_to_num(minutes["summary"][:, MEAN]) - np.nanmedian(daily_w)
     if (load_w := float(above_w[-_LEAST_LEFT_ON_MIN:].min())) < _LEAST_LEFT_ON_W:
         return None
-    *earlier, length = np.diff(np.flatnonzero(np.diff(np.r_[False, above_w > 0.8 * load_w, False])))[::2].tolist()
+    edges = np.flatnonzero(np.diff(np.r_[False, above_w > 0.8 * load_w, False]))
+    *earlier, length = (edges[1::2] - edges[::2]).tolist()
     return (length, load_w) if length > 2 * max([_LEAST_LEFT_ON_MIN, *earlier]) else None
 
 
@@ -135,10 +138,6 @@ def _rise(daily_w: Array) -> tuple[int, float, float] | None:
             if since.min() > high_w + max(_LEAST_RISE_W, _LEAST_RISE_SHARE * high_w):
                 return days, float(np.median(before)), float(np.median(since))
     return None
-
-
-def _is_measured(measured: Array) -> bool:
-    return bool(measured.mean() >= _MEASURED_SHARE)
 
 
 def _worded(minutes: float) -> str:
