@@ -1,7 +1,7 @@
 // Putting names right: rename, merge, forget, and the labels that can be undone.
 
 import { onSubmit, open, send, toast } from "./actions.js";
-import { moment, stretch } from "./clock.js";
+import { moment, interval } from "./clock.js";
 import { colour, dot, kwh, looks, meter, nameKey } from "./figures.js";
 import { undoButton } from "./naming.js";
 import { $, draw, el } from "./page.js";
@@ -24,7 +24,7 @@ export function showAppliances() {
     el("p", { className: "help soft" }, into ? `${appliance} was merged into ${into}.` : `${appliance} was forgotten.`, bringBack(appliance, { renaming: id }))));
   draw("labels", meter.labels, (labels) => labels.map((made) =>
     el("li", {}, el("div", { className: "row" },
-      titled(made.appliance, made.event ? moment(made.from_s) : stretch(made.from_s, made.to_s))), undoButton(made))));
+      titled(made.appliance, made.event ? moment(made.from_s) : interval(made.from_s, made.to_s))), undoButton(made))));
 }
 
 function bringBack(name, which = {}) {

@@ -58,7 +58,7 @@ for (const button of $("chart-spans").children) {
 $("chart-back").onclick = () => turn(-1);
 $("chart-on").onclick = () => turn(1);
 $("chart-date").onchange = ({ target }) => target.value && target.validity.valid && go(sameTimeOn(target.value));
-$("type-stretch").onclick = () => {
+$("type-interval").onclick = () => {
   const end = Math.floor((held ?? meter.last_s) / 60) * 60;
   nameStretch(end - 1800, end);
   $("from").focus();

@@ -48,7 +48,7 @@ export function moment(seconds) {
   return `${dayName(isoDay(seconds))}, ${timeOfDay(seconds)}`;
 }
 
-export const stretch = (from, to) => `${moment(from)} – ${isoDay(from) === isoDay(to) ? timeOfDay(to) : moment(to)}`;
+export const interval = (from, to) => `${moment(from)} – ${isoDay(from) === isoDay(to) ? timeOfDay(to) : moment(to)}`;
 
 // A board that was never told where it is runs on UTC, and then its days start at the wrong hour.
 export const hoursAhead = () => offsetAt(Date.now() / 1000) / 3600 + new Date().getTimezoneOffset() / 60;

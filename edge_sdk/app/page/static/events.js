@@ -1,7 +1,7 @@
 // The lists of events: unknown ones that want a name, and all of them, back to the first.
 
 import { toast } from "./actions.js";
-import { addDays, isoDay, midnight, moment, stretch } from "./clock.js";
+import { addDays, isoDay, midnight, moment, interval } from "./clock.js";
 import { colour, count, kwh, meter, watts } from "./figures.js";
 import { label, nameEvent, nameStretch } from "./naming.js";
 import { $, ask, draw, duration, el, pill } from "./page.js";
@@ -56,7 +56,7 @@ function questionRow({ appliance, from_s, to_s, kwh: amount }) {
   return el("li", {},
     el("button", { className: "row", value: appliance, onclick: () => nameStretch(from_s, to_s, appliance) },
       el("span", { className: "tile", ariaHidden: "true", style: { background: colour(appliance) } }, "?"),
-      el("span", { className: "name" }, lead, el("span", { className: "soft" }, stretch(from_s, to_s)))),
+      el("span", { className: "name" }, lead, el("span", { className: "soft" }, interval(from_s, to_s)))),
     el("button", {
       className: "pill confirm", ariaLabel: `Yes, that was ${appliance}`, onclick: () => label({ from_s, to_s }, appliance),
     }, "✓ Yes"));
@@ -73,7 +73,7 @@ export function showEvents() {
   const { unknown, events } = meter;
   $("asking").hidden = !meter.questions.length;
   draw("questions", [meter.questions.slice(0, MOST_QUESTIONS), meter.appliances], ([asked]) => asked.map(questionRow));
-  $("strangers").hidden = !unknown.length;
+  $("unknown-groups").hidden = !unknown.length;
   draw("unknown", [allUnknown ? unknown : unknown.slice(0, FIRST_UNKNOWN)], ([groups]) => groups.map(unknownRow));
   $("all-unknown").hidden = unknown.length <= FIRST_UNKNOWN;
   $("all-unknown").textContent = allUnknown ? "Show fewer" : `Show all ${unknown.length}`;

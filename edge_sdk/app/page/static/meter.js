@@ -1,4 +1,4 @@
-// The meter's page: follows the meter's status, draws the present and the day, and keeps the other cards current.
+// The meter's page: follows the meter's status, draws what is on now and the day, and keeps the other cards current.
 
 import { send } from "./actions.js";
 import { showAppliances } from "./appliances.js";
@@ -17,7 +17,7 @@ const STATUS_EVERY_MS = 1000;
 const HISTORY_EVERY_MS = 5000;
 const CURRENT_S = 10; // An older reading shows its age, as that of a device that reports once a minute does.
 const REPLAYED_S = 3600; // Readings that arrive with dates this old come from a file.
-const MOST_STRANGERS = 3;
+const MOST_UNKNOWN = 3;
 let history = { atMs: -Infinity };
 
 function showNow() {
@@ -47,10 +47,10 @@ function showOn() {
   const parts = now ? [...largestFirst(now.appliances_w), [REMAINDER, now.remainder_w]] : [];
   draw("split", [parts, looks()], () => shares(parts));
   const rows = parts.map(([name, power]) => [power, namedRow, name, meter.on.find((event) => event.appliance === name && isGuess(event))]);
-  const strangers = (now?.on ?? []).filter((load) => !load.appliance).sort((a, b) => b.watts - a.watts).slice(0, MOST_STRANGERS);
-  for (const load of strangers) rows.push([load.watts, strangerRow, meter.on.find(({ id }) => id === load.event)]);
+  const unnamed = (now?.on ?? []).filter((load) => !load.appliance).sort((a, b) => b.watts - a.watts).slice(0, MOST_UNKNOWN);
+  for (const load of unnamed) rows.push([load.watts, unknownRow, meter.on.find(({ id }) => id === load.event)]);
   if (now?.always_on_w > 0) {
-    const left = strangers.reduce((rest, load) => rest - load.watts, now.remainder_w);
+    const left = unnamed.reduce((rest, load) => rest - load.watts, now.remainder_w);
     rows.push([Math.max(Math.min(now.always_on_w, left), 0), partRow, "always on", "", "–"]);
   }
   // The rows stay while only their watts change, so that a button is not replaced under a finger.
@@ -59,7 +59,7 @@ function showOn() {
 }
 
 const namedRow = (name, guess) => amountRow(name, guess ? el("span", { className: "soft" }, "(a guess) ", confirmButton(guess)) : "", "–");
-const strangerRow = (event) =>
+const unknownRow = (event) =>
   partRow("unknown", event ? el("button", { className: "pill confirm", onclick: () => nameEvent(event) }, "Name it") : "", "–");
 
 function showDay() {

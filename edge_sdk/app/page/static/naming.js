@@ -1,7 +1,7 @@
-// Naming an event or a stretch of time, and taking a label back.
+// Naming an event or an interval of time, and taking a label back.
 
 import { onSubmit, open, send, toast } from "./actions.js";
-import { fromIsoTime, isoTime, moment, stretch } from "./clock.js";
+import { fromIsoTime, isoTime, moment, interval } from "./clock.js";
 import { count, kwh, meter, nameKey, watts } from "./figures.js";
 import { $, draw, el } from "./page.js";
 import { Plot } from "./plot.js";
@@ -27,7 +27,7 @@ export function nameStretch(from, to, guess = "") {
 
 function choose(from, to) {
   subject = { from_s: from, to_s: to };
-  $("question").textContent = `What was running? ${stretch(from, to)}`;
+  $("question").textContent = `What was running? ${interval(from, to)}`;
   $("times").hidden = $("times").disabled = false;
   [$("from").value, $("to").value] = [from, to].map(isoTime);
   preview.mark(from, to);
@@ -80,7 +80,7 @@ for (const [field, key] of [["from", "from_s"], ["to", "to_s"]]) {
     subject[key] = $(field).value ? fromIsoTime($(field).value) : null;
     const { from_s: from, to_s: to } = subject;
     if (!(from > 0 && to > from)) return;
-    $("question").textContent = `What was running? ${stretch(from, to)}`;
+    $("question").textContent = `What was running? ${interval(from, to)}`;
     look(from, to);
   };
 }

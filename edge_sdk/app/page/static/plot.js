@@ -1,6 +1,6 @@
-// Power over time, stacked by appliance. A stretch is selected by dragging, or with Shift and the arrow keys.
+// Power over time, stacked by appliance. An interval is selected by dragging, or with Shift and the arrow keys.
 
-import { moment, spell, stretch, wall } from "./clock.js";
+import { moment, spell, interval, wall } from "./clock.js";
 import { REMAINDER, amountRow, colour, inOrder, largestFirst, meter, watts } from "./figures.js";
 import { ask, el, number } from "./page.js";
 import { Stack } from "./stack.js";
@@ -21,7 +21,7 @@ export class Plot {
   #cursor;
   #marked;
 
-  // `onSelect` is called with the Unix times of a stretch that the person has chosen.
+  // `onSelect` is called with the Unix times of an interval that the person has chosen.
   constructor(box, onSelect) {
     this.#box = Object.assign(box, { tabIndex: 0, role: "application", ariaLabel: "Chart of power" });
     this.#onSelect = onSelect;
@@ -51,7 +51,7 @@ export class Plot {
     this.mark();
   }
 
-  // Keep a stretch highlighted.
+  // Keep an interval highlighted.
   mark(...ends) {
     this.#marked = ends.length ? ends : undefined;
     this.#rest();
@@ -136,7 +136,7 @@ export class Plot {
 
   #point(seconds) {
     this.#cursor = Math.min(Math.max(seconds, this.#data.from), this.#data.to);
-    this.#tip.replaceChildren(...(this.#selection ? [el("b", {}, stretch(...this.#selection))] : this.#reading()));
+    this.#tip.replaceChildren(...(this.#selection ? [el("b", {}, interval(...this.#selection))] : this.#reading()));
     this.#tip.hidden = false;
     const [x, wide] = [this.#x(this.#cursor), this.#tip.offsetWidth];
     this.#tip.style.left = `${x + wide + 12 < this.#box.clientWidth ? x + 12 : Math.max(x - wide - 12, 0)}px`;
