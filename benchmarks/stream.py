@@ -14,7 +14,8 @@ RATE, BLOCK_SAMPLES, EVENT_EVERY_S, REPEATS = 30_000, 3000, 10.0, 9
 def run() -> dict[str, Any]:
     """`ratio` is for one phase, and `three_phase_ratio` for three voltages and three currents."""
     one, three = _measure(1), _measure(3)
-    return {**one, "target": 1000.0} | {f"three_phase_{name}": value for name, value in three.items()}
+    one["target"], three["target"] = 1500.0, 600.0
+    return one | {f"three_phase_{name}": value for name, value in three.items()}
 
 
 def _measure(legs: int) -> dict[str, float]:

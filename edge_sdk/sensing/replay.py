@@ -31,7 +31,17 @@ def analyse(source: Source) -> Iterator[Reading | Event]:
 
 
 def observe(dataset: Dataset) -> list[Labelled]:
-    """Return an observation for each switch-on, record of cycles or row. Some may have no appliance."""
+    """Return what a meter would observe in a data set.
+
+    Args:
+        dataset: Waveforms, cycles or a table of features, as `open_dataset` returns them.
+
+    Returns:
+        An observation for each switch-on, record of cycles or row. Some may have no appliance.
+
+    Raises:
+        DataError: The data set holds only watts, or its records are shorter than a cycle.
+    """
     if isinstance(dataset, RecordingSet):
         return [seen for recording in dataset.recordings for seen in _observe_recording(recording)]
     if isinstance(dataset, CycleSet):

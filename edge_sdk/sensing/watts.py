@@ -1,4 +1,4 @@
-"""Readings of watts alone, and the steps in them.
+"""Readings of watts alone, and the steps in them. `live_watts` and `recorded_watts` supply the readings.
 
 A step is something for a person to tap, and the cue for a live meter to ask the separator. It decides no energy.
 """
@@ -109,6 +109,7 @@ class StepDetector:
         return back and time_s - first_s >= _INRUSH_S and not self._agree(self._last_w, watts)
 
     def _has_settled(self) -> bool:
+        """Whether the last held reading is the new level. `mean_slope_w` is the change a reading before it."""
         held = self._held
         if len(held) < 2:
             return False
@@ -121,7 +122,9 @@ class StepDetector:
         climbing = mean_slope_w != 0 and (now_w - before_w) / mean_slope_w > 0.7
         if len(held) == 2 and now_w - self._level_w >= self._least_w:
             # An inrush has passed, or a slow meter's first reading held only a part of the step.
-            brief = now_s - before_s < _INRUSH_S
-            if now_w < before_w if brief else not climbing or now_w - before_w > 1.4 * mean_slope_w:
+            is_brief = now_s - before_s < _INRUSH_S
+            if is_brief and now_w < before_w:
+                return True
+            if not is_brief and (not climbing or now_w - before_w > 1.4 * mean_slope_w):
                 return True
         return self._agree(before_w, now_w) and not climbing

@@ -1,4 +1,4 @@
-"""What a source of your own provides."""
+"""The base class for a source of your own. `plugin` makes a `Device` of it, and docs/extending.md has an example."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

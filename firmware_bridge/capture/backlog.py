@@ -1,4 +1,4 @@
-"""The bounded buffer between the thread that reads a device and the one that uses its samples."""
+"""The bounded buffer between `live`'s thread, which reads a device, and the one that uses its samples."""
 
 import threading
 from collections import deque

@@ -1,4 +1,4 @@
-"""Interleaved binary samples, as sound cards and Linux IIO lay them out."""
+"""Interleaved binary samples, as `pcm`, `iio` and `serial_port` receive them. A *scan* is a sample of each channel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

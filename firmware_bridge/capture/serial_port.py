@@ -1,4 +1,4 @@
-"""A microcontroller that sends frames over USB serial or a UART."""
+"""A microcontroller that sends `frames` over USB serial or a UART. Their sequence numbers show what was lost."""
 
 import errno
 import time

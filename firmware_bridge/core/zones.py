@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge.core.errors import SettingError
+from firmware_bridge.core.samples import true_runs
 
 _Seconds = NDArray[np.float64]
 _Flags = NDArray[np.bool_]
@@ -114,14 +115,14 @@ def _offsets(wall_s: _Seconds, zone: tzinfo) -> tuple[_Seconds, _Seconds]:
 def _second_pass(wall_s: _Seconds, twice: _Flags) -> _Flags:
     """Return which rows of the hours that come `twice` are of the later one. Several series may share the rows."""
     again = np.zeros(len(wall_s), bool)
-    rows = np.flatnonzero(twice)
-    for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else ():
-        around = wall_s[max(run[0] - 1, 0) : run[-1] + 2]
+    for start, stop in true_runs(twice):
+        run = np.arange(start, stop)
+        around = wall_s[max(start - 1, 0) : stop + 1]
         oldest_first = run if around[-1] >= around[0] else run[::-1]
         if ((steps := np.diff(wall_s[oldest_first])) < 0).any():
             again[oldest_first[int(steps.argmin()) + 1 :]] = True
         else:  # The clock never goes back where each time is followed by its own repeat, as hourly readings are.
-            usual = np.count_nonzero(wall_s == wall_s[run[0] - 1]) if run[0] else 1
+            usual = np.count_nonzero(wall_s == wall_s[start - 1]) if start else 1
             for same in np.split(oldest_first, np.flatnonzero(steps) + 1):
                 in_first_pass = max(usual, len(same) // 2, 1)
                 again[same[in_first_pass:]] = True

@@ -1,4 +1,4 @@
-"""A simulated home in daily use, with the truth that a meter tries to recover."""
+"""A simulated home in daily use, with the truth that a meter tries to recover. It joins `usage` to `wiring`."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

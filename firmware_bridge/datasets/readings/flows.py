@@ -59,10 +59,9 @@ def balance(metered: Metered, total: TotalSeries, period_s: float, *, named: boo
         supplied_w = _with_battery(generation_w, metered.battery_w, flow_w, at_the_grid=is_net)
         generation_w = generation_w if supplied_w is None else supplied_w
     exported_w = returned_w if total.taken else metered.exported_w
-    if not (is_net or generation_w is None or exported_w is None) and _covers_own_use(
-        drawn_w, exported_w, generation_w
-    ):
-        imported_w = drawn_w - np.nan_to_num(generation_w) + np.abs(exported_w)
+    own_w = None if is_net else generation_w  # A total at the grid is never all that the house used.
+    if own_w is not None and exported_w is not None and _covers_own_use(drawn_w, exported_w, own_w):
+        imported_w = drawn_w - np.nan_to_num(own_w) + np.abs(exported_w)
         also_exported_w = _net_flow(imported_w, exported_w, keep_import=True)[1]
     elif total.added and total.taken:
         is_brief = period_s <= _LONGEST_NETTING_S and not said.says_use

@@ -40,7 +40,8 @@ class TimeReader:
     """Reads a column chunk by chunk. Both orders of day and month stay open until a date rules one out."""
 
     def __init__(self, dates: str, zone: tzinfo) -> None:
-        self._zone, self._offsets_s = zone, dict[str | None, float | None]({None: 0.0, "Z": 0.0, "z": 0.0})
+        self._zone = zone
+        self._offsets_s: dict[str | None, float | None] = {None: 0.0, "Z": 0.0, "z": 0.0}
         self._orders = {order: list[Numbers]() for order in _ORDERS if dates in ("", order)}
         self._naive: list[_Flags] = []
         self._days: dict[str, tuple[float, float]] = {}

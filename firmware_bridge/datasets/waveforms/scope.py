@@ -1,4 +1,4 @@
-"""What oscilloscopes and loggers say of their samples: each channel's unit, and the time between two samples."""
+"""What oscilloscopes and loggers say of their samples: each column's unit, and the rate. `samples` reads them."""
 
 import re
 from dataclasses import dataclass
