@@ -7,6 +7,7 @@ round. The sum that the coordinator opens is compared with the sum of what the m
 import logging
 import math
 import os
+import resource
 import tempfile
 import threading
 import time
@@ -68,6 +69,7 @@ def run(meters: int = 10_000, cohort: int = 1000, rest_s: float = _REST_S) -> di
         AssertionError: The round failed, or its sum was not exact.
     """
     logging.getLogger("coordinator").setLevel(logging.ERROR)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)  # For the nodes.
     rules, tables = Rules(start_meters=cohort), {"fedavg": {"rounds": 1, "exact_sums": True}}
     settings = FleetSettings(
         "fedavg", vocabulary=APPLIANCES[:11], fleet=rules, tables=tables, distill=DistillSettings(every_s=math.inf)
@@ -78,7 +80,7 @@ def run(meters: int = 10_000, cohort: int = 1000, rest_s: float = _REST_S) -> di
             files = write_cluster(store, folder / "nats", ["127.0.0.1"], port, "127.0.0.1")
             enrolled = [(_enrolled(store), number < cohort) for number in range(meters)]
             urls = BrokerRecord.load(store).url
-        pipes = stack.enter_context(workers(_work, enrolled))  # First, as it raises the limit on open files.
+        pipes = stack.enter_context(workers(_work, enrolled))
         ports = range(port, port + NODES * PORTS_A_NODE, PORTS_A_NODE)
         nodes = {each: stack.enter_context(nats_node(file, each)) for each, file in zip(ports, files, strict=True)}
         trial, stop = _Trial(meters, cohort, rest_s, nodes, pipes), threading.Event()

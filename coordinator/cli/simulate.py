@@ -12,7 +12,7 @@ from edge_sdk.cli.signals import stop_on_signals
 @click.option("--source", default="simulated", metavar="DATASET", help="Its houses are dealt out to the meters.")
 @click.option("--signature", default="blocks", metavar="S[,S...]", help="Dealt out in turn.")
 @click.option("--encoder", default="", help="By default the fleet chooses.")
-@click.option("--processes", type=click.IntRange(1, 1024), default=1, help="At least; one holds up to 1,000 meters.")
+@click.option("--processes", type=click.IntRange(1, 1024), default=1, help="At least; one holds up to 300 meters.")
 def simulate(invites: TextIO, source: str, signature: str, encoder: str, processes: int) -> None:
     """Run a meter for each line of INVITES, a file from `fedcoord invite --count N` or -, until Ctrl-C.
 

@@ -1,4 +1,9 @@
-"""The log of rounds, and the journal of sums that spend examples."""
+"""The log of rounds, and the journal of exact sums, which use up their meters' examples.
+
+Both keep the last `KEPT_ROUNDS` rounds. A meter that was away asks whether it was counted in the sum that it left,
+however long ago that was, since sending the same examples twice would reveal them. So of older sums each meter's
+last is remembered, in `last_sums`, which grows with the fleet and not with time.
+"""
 
 import logging
 import time
@@ -26,7 +31,10 @@ CREATE TABLE IF NOT EXISTS rounds (
     counted INTEGER NOT NULL DEFAULT 0, seconds REAL, outcome TEXT NOT NULL, detail TEXT NOT NULL DEFAULT '');
 CREATE TABLE IF NOT EXISTS spending (
     round BLOB NOT NULL, name TEXT NOT NULL, number INTEGER NOT NULL, method TEXT NOT NULL, epoch TEXT NOT NULL,
-    survivors BLOB NOT NULL, journal BLOB, total BLOB, PRIMARY KEY (round, name))
+    survivors BLOB NOT NULL, journal BLOB, total BLOB, PRIMARY KEY (round, name));
+CREATE INDEX IF NOT EXISTS spending_by_number ON spending (number);
+CREATE TABLE IF NOT EXISTS last_sums (
+    meter BLOB NOT NULL, name TEXT NOT NULL, round BLOB NOT NULL, number INTEGER NOT NULL, PRIMARY KEY (meter, name))
 """
 
 _log = logging.getLogger("coordinator.rounds")
@@ -67,8 +75,9 @@ class RoundLog:
     def begin(self, method: str, called: int) -> int:
         """Log the start of a round, and return its number."""
         sql = "INSERT INTO rounds (method, started_s, called, outcome) VALUES (?, ?, ?, ?)"
-        number = self._db.insert(sql, method, time.time(), called, RUNNING)
-        self._db.execute("DELETE FROM rounds WHERE number <= ?", number - KEPT_ROUNDS)
+        with self._db.transaction():
+            number = self._db.insert(sql, method, time.time(), called, RUNNING)
+            self._forget_up_to(number - KEPT_ROUNDS)
         return number
 
     def close(self, key: RoundKey, outcome: str, counted: int, detail: str, kept: Mapping[str, Total]) -> None:
@@ -132,7 +141,8 @@ class RoundLog:
     def spent(self, round_id: bytes, name: str, meter: bytes) -> bool:
         """Whether a meter was on the survivor list of a sum."""
         ids = self._db.one("SELECT survivors FROM spending WHERE round = ? AND name = ?", round_id, name) or b""
-        return any(ids[at : at + ID_BYTES] == meter for at in range(0, len(ids), ID_BYTES))
+        last = self._db.one("SELECT round FROM last_sums WHERE meter = ? AND name = ?", meter, name)
+        return meter in _split_ids(ids) or last == round_id
 
     def explain(self, number: int, detail: str) -> None:
         """Say in the log what later became of a round."""
@@ -147,3 +157,19 @@ class RoundLog:
         if rows:
             self.explain(number, why)
         return (RoundKey(*rows[0][:4]), totals) if rows else None
+
+    def _forget_up_to(self, number: int) -> None:
+        """Drop old rounds, but no sum that is still being opened, and no total that the operator may still drop."""
+        self._db.execute("DELETE FROM rounds WHERE number <= ?", number)
+        old = "FROM spending WHERE number <= ? AND journal IS NULL AND total IS NULL"
+        remember = (
+            "INSERT INTO last_sums VALUES (?1, ?2, ?3, ?4) "
+            "ON CONFLICT (meter, name) DO UPDATE SET round = ?3, number = ?4 WHERE number < ?4"
+        )
+        for ids, *key in self._db.execute(f"SELECT survivors, name, round, number {old}", number):
+            self._db.execute_many(remember, [(meter, *key) for meter in _split_ids(ids)])
+        self._db.execute(f"DELETE {old}", number)
+
+
+def _split_ids(ids: bytes) -> list[bytes]:
+    return [ids[at : at + ID_BYTES] for at in range(0, len(ids), ID_BYTES)]

@@ -1,12 +1,16 @@
-"""Frozen dataclasses from untrusted plain values, checked once at the edge."""
+"""Frozen dataclasses from untrusted plain values: settings files, stored facts and messages.
+
+msgspec checks every type, in one call. Each dataclass checks its own ranges in `__post_init__`, so that they also hold
+when a program builds it. What is left here is what msgspec cannot do for a dataclass: refuse a misspelt name or a NaN,
+and tell a person which value is wrong.
+"""
 
 import dataclasses
 import difflib
 import functools
-import itertools
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from types import NoneType
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
@@ -17,16 +21,27 @@ from firmware_bridge.core.errors import SettingError
 T = TypeVar("T")
 _WORDS = {"int": "a whole number", "float": "a number", "str": "text", "bool": "true or false"}
 _WORDS |= {"array": "a list", "object": "a table"}
-_hints: Callable[[Any], dict[str, Any]] = functools.cache(get_type_hints)
 
 
 def from_mapping(cls: type[T], values: Mapping[str, Any], *, strict: bool = True) -> T:
-    """Build the dataclass `cls`, checking each value against its field's type.
+    """Build a dataclass from plain values.
 
-    Ranges are the class's own business, in `__post_init__`. With `strict` off, unknown names are passed
-    over, so that a later release can add a field to a message.
+    Args:
+        cls: The dataclass.
+        values: Its fields by name, as TOML or msgpack gives them.
+        strict: True for what people write. False passes over unknown names, so that a later release can add a field
+            to a message, and spends no time on the wording of a refusal.
+
+    Raises:
+        SettingError: A name is unknown, or a value has the wrong type or range.
     """
-    return cast(T, _convert(cls, values, strict))
+    parts = list(_parts(cls, values, "")) if strict else []
+    try:
+        return cast(T, _convert(cls, values, ""))
+    except SettingError:
+        for part in parts:  # The innermost part that fails by itself is the place to name.
+            _convert(*part)
+        raise
 
 
 def require_range(name: str, value: float, low: float, high: float = math.inf) -> None:
@@ -36,42 +51,47 @@ def require_range(name: str, value: float, low: float, high: float = math.inf) -
         raise SettingError(f"{name} must be {valid}, not {value:g}")
 
 
-def _convert(hint: Any, value: Any, strict: bool) -> Any:
-    """When strict, try each part first: msgspec knows no typos, and shows neither a wrong value nor a table's key."""
-    if get_args(hint)[1:] == (NoneType,) and value is not None:
-        hint = get_args(hint)[0]
-    for place, part_hint, part in _parts(hint, value) if strict else ():
-        try:
-            _convert(part_hint, part, strict)
-        except SettingError as error:
-            raise SettingError(f"{place}: {error}") from None
+def _convert(hint: Any, value: Any, place: str) -> Any:
     try:
         built = msgspec.convert(value, hint, builtin_types=(bytes,))  # Otherwise it would read text as base64.
-    except msgspec.ValidationError as error:
-        raise SettingError(_worded(str(error), hint, value)) from None
+    except (msgspec.ValidationError, SettingError) as error:
+        raise SettingError(place + _worded(str(error), hint, value)) from None
     if _holds_nan(built):
-        raise SettingError("expected a number, not nan")
+        raise SettingError(f"{place}expected a number, not nan")
     return built
 
 
-def _parts(hint: Any, value: Any) -> list[tuple[str, Any, Any]]:
-    """Return the place, type and value of each entry of a table or a list."""
-    if dataclasses.is_dataclass(hint) and isinstance(value, Mapping):
-        hints, names = _hints(hint), [field.name for field in dataclasses.fields(hint)]
-        if unknown := [name for name in value if name not in names]:
-            close = difflib.get_close_matches(str(unknown[0]), names, n=1)
-            mend = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(names)}"
-            raise SettingError(f"unknown setting {unknown[0]!r}; {mend}")
-        return [(name, hints[name], part) for name, part in value.items()]
-    if get_origin(hint) in (dict, Mapping) and isinstance(value, Mapping) and get_args(hint)[1] is not Any:
-        return [(name, get_args(hint)[1], part) for name, part in value.items()]
-    if get_origin(hint) is tuple and isinstance(value, list | tuple):
-        kinds = get_args(hint)[:1] * len(value) if ... in get_args(hint) else get_args(hint)
-        return [(f"item {number}", *pair) for number, pair in enumerate(zip(kinds, value, strict=False), 1)]
-    return []
+def _parts(hint: Any, value: Any, place: str) -> Iterator[tuple[Any, Any, str]]:
+    """Yield the type, value and place of every part, the innermost first, and refuse a name that is no field."""
+    if value is not None and get_args(hint)[1:] == (NoneType,):
+        hint = get_args(hint)[0]
+    kinds, inner = get_args(hint), []
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(value, Mapping):
+        fields = _field_types(hint)
+        for name in value:
+            if name not in fields:
+                close = difflib.get_close_matches(str(name), fields, n=1)
+                advice = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(fields)}"
+                raise SettingError(f"{place}unknown setting {name!r}; {advice}")
+            inner.append((fields[name], value[name], name))
+    elif get_origin(hint) in (dict, Mapping) and isinstance(value, Mapping):
+        inner = [(kinds[1], part, name) for name, part in value.items()]
+    elif get_origin(hint) is tuple and isinstance(value, list | tuple):
+        kinds = kinds[:1] * len(value) if ... in kinds else kinds
+        inner = [(kind, value[at], f"item {at + 1}") for at, kind in enumerate(kinds[: len(value)])]
+    for kind, part, name in inner:
+        yield from _parts(kind, part, f"{place}{name}: ")
+    yield hint, value, place
+
+
+@functools.cache
+def _field_types(cls: Any) -> dict[str, Any]:
+    hints = get_type_hints(cls)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
 def _worded(message: str, hint: Any, value: Any) -> str:
+    """Return msgspec's message in a settings file's terms, with the value that it leaves out."""
     shown = repr(value)[:60] if isinstance(value, str | float | int) else type(value).__name__
     if get_origin(hint) is Literal:
         return f"expected one of {', '.join(map(str, get_args(hint)))}, not {shown}"
@@ -80,21 +100,12 @@ def _worded(message: str, hint: Any, value: Any) -> str:
 
 
 def _holds_nan(value: Any) -> bool:
-    if isinstance(value, bytes):  # Most of a message is keys and shares.
+    """A NaN passes every comparison that is written as a refusal, so none is let in."""
+    if isinstance(value, bytes | str | int):  # Most of a message is keys and shares.
         return False
-    if isinstance(value, dict):  # Plain values in a table are checked only where they are given a type.
-        return any(map(_holds_nan, filter(dataclasses.is_dataclass, value.values())))
     if isinstance(value, float):
         return math.isnan(value)
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return any(map(_holds_nan, value))
-    if not (fields := getattr(value, "__dict__", None)):
-        return False
-    tables = (fields[name].values() for name in _tables_of_numbers(value.__class__))
-    return any(map(_holds_nan, itertools.chain(fields.values(), *tables)))
-
-
-@functools.cache
-def _tables_of_numbers(cls: Any) -> list[str]:
-    names = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    return [name for name in names if _hints(cls)[name] in (dict[str, float], Mapping[str, float])]
+    entries = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return any(map(_holds_nan, entries.values()))

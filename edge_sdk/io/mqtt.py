@@ -1,18 +1,21 @@
-"""A connection to an MQTT broker that keeps itself up, and hands messages to the caller's thread."""
+"""A connection to an MQTT broker that keeps itself up, and hands messages to the caller's thread.
+
+paho speaks the protocol and runs the network loop. `Connection` adds what paho leaves to its user: moving between a
+cluster's nodes, subscribing again, a bounded inbox, and saying in words why it is not connected. Meters, the
+coordinator and the links to Home Assistant all use it.
+"""
 
 import logging
 import os
 import queue
 import random
 import re
-import selectors
 import socket
 import ssl
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -28,13 +31,11 @@ KEEPALIVE_S = 60
 SPREAD_S = 2.0
 _LONGEST_SPREAD_S = 30.0
 _GOODBYE_S = 5.0
-_LEAST_WAIT_S = 0.5
 MAX_PAYLOAD_BYTES = 128 * 1024
 _INBOX_BYTES = 32 << 20
-_MESSAGE_OVERHEAD_BYTES = 512
+_READ_AT_ONCE = 4096
 _OUTBOX_MESSAGES = 8192
-# select() cannot watch a socket numbered above 1,023, and epoll takes a file number of its own.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
 _log = logging.getLogger(__name__)
 
 
@@ -116,12 +117,15 @@ def split_urls(text: str) -> list[str]:
 
 @lru_cache(maxsize=4)
 def _trusting(authority: str) -> ssl.SSLContext:
-    """A process of simulated meters has a thousand connections under one authority."""
-    return ssl.create_default_context(cadata=authority)
+    """With no authority, it trusts the system's. A process of simulated meters shares one for all its connections."""
+    return ssl.create_default_context(cadata=authority or None)
 
 
 class Connection:
-    """Use it as a context manager. The network has its own thread, so slow callers never miss a keepalive.
+    """Use it as a context manager. paho's loop runs in a thread of its own, so slow callers never miss a keepalive.
+
+    That loop uses select(), which cannot watch a file numbered above 1,023. A connection takes three, so one process
+    holds about 300 connections.
 
     Args:
         address: The broker. A cluster's first node is tried first, and the others in random order.
@@ -129,11 +133,22 @@ class Connection:
         will: A topic and a payload that the broker publishes, retained, if the connection breaks.
         farewell: Given `link`, returns a will for that connection alone. It is not retained, and is also published on
             leaving.
-        keepalive_s: A broker that has fallen silent is given up after about twice this.
+        keepalive_s: A broker that has fallen silent is given up after about twice this. One whose process has died
+            is given up at once.
         wake: Called from the network's thread when there is something to receive.
         qos: For what is published and subscribed to. 0 suits callers that repeat lost messages themselves.
         spread_s: A lost connection is made again at a random moment within this many seconds, so that a fleet
             does not return all at once. Each time that every node fails it doubles, up to 30 s.
+
+    Attributes:
+        connected: Whether the connection is made and its subscriptions stand.
+        connections: How often that has come about.
+        problem: Why it is not connected.
+        link: Eight random bytes that name the present connection.
+        refused: The subscriptions that the broker turned down. Mosquitto grants them all, and then sends nothing.
+        dropped: Messages thrown away unread: too large, or arriving faster than they are taken.
+        spread_s: It may be changed, and counts from the next time that the connection is lost.
+        linger_s: Seconds for which arriving messages may gather. Reading many at once costs far less CPU for each.
     """
 
     def __init__(
@@ -148,45 +163,35 @@ class Connection:
         qos: int = 1,
         spread_s: float = SPREAD_S,
     ) -> None:
-        self.address = address
+        self.address, self.spread_s, self.linger_s = address, spread_s, 0.0
+        self.connected, self.connections, self.dropped = False, 0, 0
+        self.problem = f"no answer yet from the broker at {address.urls}"
+        self.link = b""
+        self.refused: tuple[str, ...] = ()
         first, *others = address.nodes
         self._nodes = deque([first, *random.sample(others, len(others))])
-        self._wake, self._will, self._qos = wake, will, qos
-        self._farewell = farewell
-        self.link = b""
-        """Eight random bytes that name the present connection."""
-        self.spread_s = spread_s
-        """It may be changed, and counts from the next time that the connection is lost."""
-        self.linger_s = 0.0
-        """Seconds for which arriving messages may gather. Reading many at once costs far less CPU for each."""
-        self.connected = False
-        self.connections = 0
-        """Rises each time the connection is made and its subscriptions stand."""
-        self.problem = f"no answer yet from the broker at {address.urls}"
-        """Why it is not connected."""
-        self.refused: tuple[str, ...] = ()
-        """The subscriptions that the broker turned down. Mosquitto grants them all, and then sends nothing."""
-        self.dropped = 0
-        """Messages thrown away unread: too large, or arriving faster than they are taken."""
-        self._subscriptions, self._keepalive_s = list(subscriptions), keepalive_s
+        self._subscriptions, self._keepalive_s, self._qos = list(subscriptions), keepalive_s, qos
+        self._will, self._farewell, self._wake = will, farewell, wake
         self._inbox: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
-        self._bytes_in = self._bytes_taken = self._unacknowledged_bytes = 0
-        self._unacknowledged: deque[tuple[MQTTMessageInfo, int]] = deque()
-        self._clients: dict[bool, Client] = {}
-        self._client = self._client_for(first)
-        self._failure, self._rung = "", False
+        self._bytes_in = self._bytes_taken = self._unsent_bytes = 0  # Each is written by one thread alone.
+        self._unsent: deque[tuple[MQTTMessageInfo, int]] = deque()
+        self._counted_link = b""
+        self._client: Client | None = None
+        self._failure = ""
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
 
     def __enter__(self) -> "Connection":
-        self._bell, self._button = socket.socketpair()
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.connected = False
         self._stop.set()
-        self._ring()
+        if client := self._client:
+            if self._farewell:  # A broker discards the will of a client that says goodbye.
+                client.publish(*self._farewell(self.link))
+            client.disconnect()
         self._thread.join(_GOODBYE_S)
 
     @property
@@ -196,20 +201,22 @@ class Connection:
 
     def publish(self, topic: str, payload: bytes | str, *, retain: bool = False) -> None:
         """Send without waiting. While the broker is away the message is dropped, not queued."""
-        if self.connected:
-            sent = self._client.publish(topic, payload, self._qos, retain=retain)
+        self.unsent_bytes()
+        if (client := self._client) and self.connected:
+            sent = client.publish(topic, payload, self._qos, retain=retain)
             if not sent.rc:
-                self._unacknowledged.append((sent, len(payload)))
-                self._unacknowledged_bytes += len(payload)
-                self.unsent_bytes()
-                self._ring()
+                self._unsent.append((sent, len(payload)))
+                self._unsent_bytes += len(payload)
 
     def unsent_bytes(self) -> int:
-        """Return how much has been published that the broker has not yet taken."""
-        waiting = self._unacknowledged
+        """Return how much has been published on this connection that the broker has not yet taken."""
+        waiting = self._unsent
+        if self._counted_link != self.link:
+            waiting.clear()
+            self._counted_link, self._unsent_bytes = self.link, 0
         while waiting and (waiting[0][0].rc or waiting[0][0].is_published() or len(waiting) > _OUTBOX_MESSAGES):
-            self._unacknowledged_bytes -= waiting.popleft()[1]
-        return self._unacknowledged_bytes
+            self._unsent_bytes -= waiting.popleft()[1]
+        return self._unsent_bytes
 
     def receive(self, timeout: float) -> tuple[str, bytes] | None:
         """Return the next topic and payload; None after `timeout` seconds, or when a connection is made."""
@@ -218,7 +225,7 @@ class Connection:
         except queue.Empty:
             return None
         if message is not None:
-            self._bytes_taken += len(message[0]) + len(message[1]) + _MESSAGE_OVERHEAD_BYTES
+            self._bytes_taken += _memory_bytes(*message)
         return message
 
     def drain(self, timeout: float, most: int) -> Iterator[tuple[str, bytes]]:
@@ -228,45 +235,20 @@ class Connection:
                 return
             yield message
 
-    def _client_for(self, node: BrokerAddress) -> Client:
-        """Return the client that logs in to a node. paho cannot turn TLS off again, so there is one of each kind."""
-        if node.tls not in self._clients:
-            # A fresh id: amqtt loses messages after a takeover, and anyone who knew the id could force one.
-            name = f"edge{os.urandom(8).hex()}"
-            client = self._clients[node.tls] = Client(CallbackAPIVersion.VERSION2, name, reconnect_on_failure=False)
-            client.suppress_exceptions = True
-            client.max_queued_messages_set(_OUTBOX_MESSAGES)
-            if node.tls:
-                client.tls_set_context(_trusting(node.authority) if node.authority else ssl.create_default_context())
-            if self._will is not None:
-                client.will_set(*self._will, qos=1, retain=True)
-            client.on_socket_register_write = lambda *_: None  # Without it, paho writes from the caller's thread.
-            client.on_connect = self._on_connect
-            client.on_subscribe = self._on_subscribe
-            client.on_message = self._on_message
-        self._clients[node.tls].username_pw_set(node.username or None, node.password if node.username else None)
-        return self._clients[node.tls]
-
-    def _ring(self) -> None:
-        """Wake the network's thread, unless it has been woken already."""
-        if not self._rung:
-            self._rung = True
-            with suppress(OSError):  # The thread has ended.
-                self._button.send(b"!")
-
     def _run(self) -> None:
+        """Go round the nodes. paho would reconnect only to the same one, and with no random wait."""
         spread_s, failures = self.spread_s, list[str]()
-        with self._bell, self._button:
-            while not self._stop.is_set():
-                connections = self.connections
-                self._visit(self.node)
-                if self.connections != connections:
-                    spread_s, failures = self.spread_s, []
-                    self._rest(f"lost the broker at {self.node.url}", spread_s)
-                elif len(failures := [*failures, self._failure]) == len(self._nodes):
-                    self._rest("; ".join(sorted(failures)), spread_s)
-                    spread_s, failures = min(2 * spread_s, max(spread_s, _LONGEST_SPREAD_S)), []
-                self._nodes.rotate(-1)
+        while not self._stop.is_set():
+            connections = self.connections
+            self._visit(self.node)
+            failures.append(self._failure)
+            if self.connections != connections:
+                spread_s, failures = self.spread_s, []
+                self._rest(f"lost the broker at {self.node.url}", spread_s)
+            elif len(failures) == len(self._nodes):
+                self._rest("; ".join(sorted(failures)), spread_s)
+                spread_s, failures = min(2 * spread_s, max(spread_s, _LONGEST_SPREAD_S)), []
+            self._nodes.rotate(-1)
 
     def _rest(self, problem: str, spread_s: float) -> None:
         if problem != self.problem and not self._stop.is_set():
@@ -276,51 +258,47 @@ class Connection:
 
     def _visit(self, node: BrokerAddress) -> None:
         """Connect to a node, and stay for as long as the connection lasts."""
-        client = self._client = self._client_for(node)
         self._failure = f"the broker at {node.url} closed the connection, or did not answer"
         self.link = os.urandom(8)
-        if self._farewell:
-            client.will_set(*self._farewell(self.link))
         try:
+            client = self._new_client(node)
             client.connect(node.host, node.port, self._keepalive_s)
-            self._carry(client)
+            self._client = client
+            if not self._stop.is_set():  # From here on, `__exit__` finds the client and ends its loop.
+                while not client.loop(self._keepalive_s / 4):
+                    self._linger(client)
         except Exception as error:  # paho raises all kinds for a malformed packet, and this thread must outlive them.
             self._failure = f"cannot reach the broker at {node.url}: {getattr(error, 'strerror', None) or error}"
-        self.connected = False
-        client.connect_async(node.host, node.port)  # paho's one public way to drop a socket.
+        self.connected, self._client = False, None  # paho closes a client's sockets once nothing refers to it.
 
-    def _carry(self, client: Client) -> None:
-        """Move bytes both ways until the socket closes."""
-        sock: Any = client.socket()
-        fd = sock.fileno()
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        selector, leave_s = _Selector(), None
-        read_s = written_s = time.monotonic()
-        selector.register(fd, selectors.EVENT_READ)
-        selector.register(self._bell, selectors.EVENT_READ)
-        while client.socket() is sock and (leave_s is None or time.monotonic() < leave_s):
-            selector.modify(fd, selectors.EVENT_READ | selectors.EVENT_WRITE * client.want_write())
-            if self.linger_s and not selector.select(0):
-                time.sleep(self.linger_s)
-            ping_s = leave_s or min(read_s, written_s) + self._keepalive_s
-            for key, events in selector.select(max(ping_s - time.monotonic(), _LEAST_WAIT_S)):
-                if key.fileobj is self._bell:
-                    self._bell.recv(64)
-                    self._rung = False
-                elif events & selectors.EVENT_READ:
-                    client.loop_read()
-                    while client.socket() is sock and isinstance(sock, ssl.SSLSocket) and sock.pending():
-                        client.loop_read()
-                    read_s = time.monotonic()
-            if leave_s is None and self._stop.is_set():
-                leave_s = time.monotonic() + _GOODBYE_S
-                if self._farewell:  # A broker discards the will of a client that says goodbye.
-                    client.publish(*self._farewell(self.link))
-                client.disconnect()
-            if client.want_write():
-                client.loop_write()
-                written_s = time.monotonic()
-            client.loop_misc()
+    def _linger(self, client: Client) -> None:
+        """Let messages gather, and then read them in one go."""
+        if self.linger_s:
+            time.sleep(self.linger_s)
+            for _ in range(_READ_AT_ONCE):
+                before = self._bytes_in
+                if client.loop_read() or self._bytes_in == before:
+                    return
+
+    def _new_client(self, node: BrokerAddress) -> Client:
+        # A fresh id: amqtt loses messages after a takeover, and anyone who knew the id could force one.
+        client = Client(CallbackAPIVersion.VERSION2, f"edge{os.urandom(8).hex()}", reconnect_on_failure=False)
+        client.suppress_exceptions = True
+        client.max_queued_messages_set(_OUTBOX_MESSAGES)
+        if node.username:
+            client.username_pw_set(node.username, node.password)
+        if node.tls:
+            client.tls_set_context(_trusting(node.authority))
+        if self._will:
+            client.will_set(*self._will, qos=1, retain=True)
+        if self._farewell:
+            client.will_set(*self._farewell(self.link))
+        client.on_socket_open = _send_at_once
+        client.on_socket_register_write = lambda *_: None  # Without it, paho writes from the caller's thread.
+        client.on_connect = self._on_connect
+        client.on_subscribe = self._on_subscribe
+        client.on_message = self._on_message
+        return client
 
     def _on_connect(self, client: Client, userdata: object, flags: object, code: ReasonCode, *_: object) -> None:
         if code.is_failure:
@@ -345,7 +323,18 @@ class Connection:
     def _on_message(self, client: Client, userdata: object, message: MQTTMessage) -> None:
         if len(message.payload) > MAX_PAYLOAD_BYTES or self._bytes_in - self._bytes_taken > _INBOX_BYTES:
             self.dropped += 1
-        else:
-            self._bytes_in += len(message.topic) + len(message.payload) + _MESSAGE_OVERHEAD_BYTES
-            self._inbox.put((message.topic, (Retained if message.retain else bytes)(message.payload)))
-            self._wake()
+            return
+        payload = Retained(message.payload) if message.retain else bytes(message.payload)
+        self._bytes_in += _memory_bytes(message.topic, payload)
+        self._inbox.put((message.topic, payload))
+        self._wake()
+
+
+def _memory_bytes(topic: str, payload: bytes) -> int:
+    """Return about what a message takes while it waits, with Python's own objects."""
+    return len(topic) + len(payload) + 512
+
+
+def _send_at_once(client: Client, userdata: object, sock: Any) -> None:
+    """Nagle's algorithm would hold each small frame back for 40 ms."""
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -4,7 +4,6 @@ import math
 import multiprocessing
 import os
 import queue
-import resource
 import signal
 import sys
 import threading
@@ -34,12 +33,12 @@ from firmware_bridge.core.errors import DataError, Refusal
 
 T = TypeVar("T")
 
-METERS_A_PROCESS = 1000
-_FILES_A_METER, _SPARE_FILES = 3, 100
-_TICK_S, _MOST_TICKS_A_SECOND = 1.0, 200.0
+METERS_A_PROCESS = 300
+"""Each connection takes three files, and paho's loop cannot watch one that is numbered above 1,023."""
+_TICK_S, _MOST_TICKS_A_SECOND = 1.0, 60.0  # Of meters that have received nothing, in one process.
 _SLICE_S = 0.1
 _JOIN_S = 120.0
-# A thread that waits for the interpreter wakes this often to ask for it. At the usual 5 ms, the thousand threads of a
+# A thread that waits for the interpreter wakes this often to ask for it. At the usual 5 ms, the many threads of a
 # process that has once fallen behind do nothing else, and it never catches up.
 _SWITCH_S = 1.0
 
@@ -124,11 +123,10 @@ def workers(work: Callable[[Sequence[T], Pipe], None], meters: Sequence[T], proc
     Raises:
         Refusal: A process has died.
     """
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
-    each = min(METERS_A_PROCESS, (files - _SPARE_FILES) // _FILES_A_METER)
-    processes = min(max(processes, math.ceil(len(meters) / each)), len(meters))
-    context, started, pipes = multiprocessing.get_context("spawn"), [], []
+    processes = min(max(processes, math.ceil(len(meters) / METERS_A_PROCESS)), len(meters))
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([work.__module__])  # The processes then share the libraries' memory.
+    started, pipes = [], []
     try:
         for number in range(processes):
             ours, theirs = context.Pipe()

@@ -2,6 +2,7 @@ import socket
 import threading
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -27,6 +28,7 @@ def test_a_mistyped_list_is_refused_without_its_password(text):
 
 
 @pytest.mark.parametrize("answer", [b"", b"\x20\x7f" + b"\xff" * 127], ids=["silence", "nonsense"])
+@pytest.mark.slow
 def test_a_connection_passes_over_a_bad_node_and_leaves_a_dead_one(tmp_path, answer):
     with ExitStack() as stack:
         bad, brokers = stack.enter_context(socket.create_server(("127.0.0.1", 0))), {}
@@ -64,3 +66,18 @@ def test_connections_that_are_lost_together_return_one_by_one_and_ever_more_slow
             assert "cannot reach" in connection.problem
     for tries, spread_s in zip(zip(*waits, strict=True), (2, 4, 8, 16, 30, 30, 30), strict=True):
         assert min(tries) < 0.6 * spread_s and 0.5 * spread_s < max(tries) <= spread_s
+
+
+@pytest.mark.slow
+def test_a_connection_that_has_ended_leaves_no_file_open(tmp_path):
+    configuration, port = plain_mosquitto(tmp_path)
+    with mosquitto(configuration, port):
+        before = set(Path("/proc/self/fd").iterdir())
+        with Connection(BrokerAddress("127.0.0.1", port), ["echo"], qos=0) as connection:
+            connection.linger_s = 0.01
+            wait_for(lambda: connection.connected)
+            for number in range(500):
+                connection.publish("echo", str(number))
+            heard = [wait_for(lambda: connection.receive(1))[1] for _ in range(500)]
+        assert heard == [b"%d" % number for number in range(500)] and not connection.unsent_bytes()
+        assert set(Path("/proc/self/fd").iterdir()) <= before
