@@ -14,7 +14,7 @@ from coordinator.service.dashboard.metrics import metrics
 from coordinator.service.overview import chosen, overview, problem
 from coordinator.store import FleetStore, open_fleet
 from edge_sdk.io.web.addresses import is_loopback, split_address
-from edge_sdk.io.web.messages import Reply, Request, Route
+from edge_sdk.io.web.messages import HttpRequest, Reply, Route
 from edge_sdk.io.web.server import serve
 from firmware_bridge.core.errors import SettingError
 
@@ -68,7 +68,7 @@ class _Recent:
             return self._kept
 
 
-def _status(found: dict[str, Any], request: Request) -> Reply:
+def _status(found: dict[str, Any], request: HttpRequest) -> Reply:
     query = request.query
     if (limit := query.get("limit")) is not None and not (limit.isdecimal() and len(limit) < 10):
         raise SettingError(f"limit is a number of meters, not {limit!r}")

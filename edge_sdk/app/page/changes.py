@@ -10,7 +10,7 @@ from typing import Any
 from edge_sdk.app.household import Household
 from edge_sdk.app.page.views import plain_tariffs
 from edge_sdk.io.store.zone import keep_zone, zone_name
-from edge_sdk.io.web.messages import Reply, Request
+from edge_sdk.io.web.messages import HttpRequest, Reply
 from edge_sdk.ledger.tariffs import Rate, amount, changed
 from edge_sdk.nilm.labels.labels import Label
 from edge_sdk.sensing.feeds.prices import PriceFeed
@@ -20,7 +20,7 @@ _KINDS = {"NUMBER": (int,), "SECONDS": (int, float), "NAME": (str,)}
 _LARGEST = 1 << 62  # SQLite's integers have 63 bits.
 
 
-def label(household: Household, request: Request) -> Reply:
+def label(household: Household, request: HttpRequest) -> Reply:
     """Name an `event`, or the interval `from_s` to `to_s`, as `appliance`."""
     if "from_s" in request.body:
         from_s, to_s, appliance = _fields(request, from_s="SECONDS", to_s="SECONDS", appliance="NAME")
@@ -31,7 +31,7 @@ def label(household: Household, request: Request) -> Reply:
     return Reply.json(_answer(household, made) | {"named": household.history.namesakes(event)})
 
 
-def undo(household: Household, request: Request) -> Reply:
+def undo(household: Household, request: HttpRequest) -> Reply:
     """Take back a `label` or a `renaming`, by default the last of either."""
     if "renaming" in request.body:
         return Reply.json(asdict(household.labels.renamings.undo(*_fields(request, renaming="NUMBER"))))
@@ -39,23 +39,23 @@ def undo(household: Household, request: Request) -> Reply:
     return Reply.json(asdict(household.labels.undo(*which)))
 
 
-def rename(household: Household, request: Request) -> Reply:
+def rename(household: Household, request: HttpRequest) -> Reply:
     """Give the appliance `old` the name `new`, which merges it with any of that name."""
     return Reply.json({"appliance": household.labels.rename(*_fields(request, old="NAME", new="NAME"))})
 
 
-def forget(household: Household, request: Request) -> Reply:
+def forget(household: Household, request: HttpRequest) -> Reply:
     """Forget an `appliance`."""
     return Reply.json({"examples": household.labels.forget(*_fields(request, appliance="NAME"))})
 
 
-def zone(household: Household, request: Request) -> Reply:
+def zone(household: Household, request: HttpRequest) -> Reply:
     """Put the house in another `timezone`."""
     keep_zone(db := household.store.db, *_fields(request, timezone="NAME"))
     return Reply.json({"name": zone_name(db)})
 
 
-def tariff(household: Household, request: Request) -> Reply:
+def tariff(household: Household, request: HttpRequest) -> Reply:
     """Set the tariff that holds `since` a day. An empty `per_kwh` drops it."""
     body, since = request.body, _text(request.body, "since")
     tariffs = household.ledger.tariffs
@@ -86,7 +86,7 @@ def _text(body: Mapping[str, Any], name: str) -> str:
     return "" if body.get(name) is None else str(body[name]).strip()
 
 
-def _fields(request: Request, **kinds: str) -> list[Any]:
+def _fields(request: HttpRequest, **kinds: str) -> list[Any]:
     """Return some fields of the body, or refuse it with the shape that it should have."""
     values: list[Any] = [request.body.get(name) for name in kinds]
     for value, kind in zip(values, kinds.values(), strict=True):

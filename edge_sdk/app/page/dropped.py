@@ -14,7 +14,7 @@ from edge_sdk.app.household import Household
 from edge_sdk.app.meter import Meter
 from edge_sdk.io.store.database import in_use, sole_use
 from edge_sdk.io.store.zone import keep_zone, kept_zone
-from edge_sdk.io.web.messages import Reply, Request
+from edge_sdk.io.web.messages import HttpRequest, Reply
 from firmware_bridge.core.errors import DataError, Refusal, SettingError
 from firmware_bridge.core.recorded import PowerSet
 from firmware_bridge.datasets import Calendar, Selection
@@ -36,7 +36,7 @@ class Dropped:
         """Return the last file's `name`, its `state` (`reading`, `read` or `refused`), `messages`, and the limit."""
         return self._progress | {"most_bytes": MOST_BYTES}
 
-    def take(self, request: Request) -> Reply:
+    def take(self, request: HttpRequest) -> Reply:
         """Keep the file that the query `name`s, and start on it. `column`, `unit` and `dates` are `run`'s options."""
         query = request.query
         name = re.sub(r"[^\w .()-]", "_", query.get("name", ""))[-60:].lstrip(". ") or "file.csv"

@@ -12,7 +12,7 @@ from edge_sdk.app.status import status
 from edge_sdk.core.names import spellings
 from edge_sdk.io.store.database import in_use
 from edge_sdk.io.store.zone import zone_name
-from edge_sdk.io.web.messages import Reply, Request
+from edge_sdk.io.web.messages import HttpRequest, Reply
 from edge_sdk.nilm.labels.intervals import questions
 from firmware_bridge.core.names import name_key
 
@@ -30,7 +30,7 @@ class Overview:
         self._slow_for: object = None
         self._slow_until_s = 0.0
 
-    def answer(self, request: Request) -> Reply:
+    def answer(self, request: HttpRequest) -> Reply:
         """Give what `edge-sdk status --json` prints, and the page's own keys."""
         household, now_s = self._household, self._household.now()
         history, ledger, db = household.history, household.ledger, household.store.db

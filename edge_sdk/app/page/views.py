@@ -11,7 +11,7 @@ import numpy as np
 from edge_sdk.app.household import Household
 from edge_sdk.core.arrays import Array
 from edge_sdk.features.signatures import render_png
-from edge_sdk.io.web.messages import Reply, Request
+from edge_sdk.io.web.messages import HttpRequest, Reply
 from edge_sdk.ledger.export import energy_csv
 from edge_sdk.ledger.periods import PERIODS
 from edge_sdk.nilm.records.events import StoredEvent
@@ -40,7 +40,7 @@ def plain_tariffs(household: Household) -> dict[str, Any]:
     return {"tariffs": [*map(asdict, tariffs)], "currency": currency, "price": price}
 
 
-def chart(household: Household, request: Request) -> Reply:
+def chart(household: Household, request: HttpRequest) -> Reply:
     """Give the mean watts between `from` and `to`, in up to `points` steps. A step with no reading is null."""
     start_s, end_s = _number(request, "from"), _number(request, "to")
     found = household.chart(start_s, end_s, int(_number(request, "points", _POINTS)))
@@ -62,7 +62,7 @@ def chart(household: Household, request: Request) -> Reply:
     )
 
 
-def energy(household: Household, request: Request) -> Reply:
+def energy(household: Household, request: HttpRequest) -> Reply:
     """Give the kWh and cost of each hour, day or month (`by`) between `from` and `to`, and their sum."""
     ledger = household.ledger
     span = _number(request, "from", 0), _number(request, "to", _LARGEST)
@@ -70,14 +70,14 @@ def energy(household: Household, request: Request) -> Reply:
     return Reply.json({"periods": periods, "whole": ledger.between(*span).plain()})
 
 
-def energy_table(household: Household, request: Request) -> Reply:
+def energy_table(household: Household, request: HttpRequest) -> Reply:
     """Give the kWh of every hour, day or month (`by`) as CSV."""
     period = _period(request)
     table = energy_csv(period, household.ledger.by_period(period))
     return Reply(table, "text/csv; charset=utf-8")
 
 
-def uses(household: Household, request: Request) -> Reply:
+def uses(household: Household, request: HttpRequest) -> Reply:
     """Give the newest `count` uses of an `appliance` between `from` and `to`, and what moving it would save.
 
     With no appliance it gives those of all but fridges. With no `from` it looks back three months.
@@ -96,7 +96,7 @@ def uses(household: Household, request: Request) -> Reply:
     return Reply.json({"uses": [*map(asdict, found[:count])], "more": len(found) > count, "savings": savings})
 
 
-def events(household: Household, request: Request) -> Reply:
+def events(household: Household, request: HttpRequest) -> Reply:
     """Give a page of events, newest first: those `before` an event's number, or `until` a time."""
     history = household.history
     before = int(_number(request, "before", history.last_id + 1))
@@ -107,7 +107,7 @@ def events(household: Household, request: Request) -> Reply:
     return Reply.json({"events": events, "more": len(entries) > _EVENTS_A_PAGE})
 
 
-def image(household: Household, request: Request) -> Reply:
+def image(household: Household, request: HttpRequest) -> Reply:
     """Give the V-I trajectory of an `event`."""
     event = request.query.get("event", "")
     numbered = event.isdecimal() and len(event) < 19  # SQLite's integers have 63 bits.
@@ -117,7 +117,7 @@ def image(household: Household, request: Request) -> Reply:
     return Reply(render_png(observation, "vi"), "image/png", headers={"Cache-Control": "private, max-age=600"})
 
 
-def _number(request: Request, name: str, default: float = np.nan) -> float:
+def _number(request: HttpRequest, name: str, default: float = np.nan) -> float:
     """Return a number of the query, or refuse it."""
     try:
         number = float(request.query.get(name, default))
@@ -128,7 +128,7 @@ def _number(request: Request, name: str, default: float = np.nan) -> float:
     return number
 
 
-def _period(request: Request) -> str:
+def _period(request: HttpRequest) -> str:
     if (period := request.query.get("by", "day")) not in PERIODS:
         raise SettingError(f"by must be one of {', '.join(PERIODS)}")
     return period

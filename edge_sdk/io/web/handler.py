@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from edge_sdk.io.web.addresses import is_loopback
-from edge_sdk.io.web.messages import Reply, Request, Route
+from edge_sdk.io.web.messages import HttpRequest, Reply, Route
 from firmware_bridge.core.errors import Refusal, StoreError
 
 LARGEST_BODY = 4096
@@ -97,8 +97,8 @@ class Handler(BaseHTTPRequestHandler):
             length = self._length(route.upload_bytes)
             self._require_own_page("application/octet-stream")
             self._allow(self.request, length / _SLOWEST_UPLOAD)
-            return route.answer(Request(query, {}, self._parts(length)))
-        return route.answer(Request(query, self._body() if self.command == "POST" else {}))
+            return route.answer(HttpRequest(query, {}, self._parts(length)))
+        return route.answer(HttpRequest(query, self._body() if self.command == "POST" else {}))
 
     def _require_local_name(self) -> None:
         """Another site can point its own name at 127.0.0.1, but then the browser sends that name."""

@@ -12,7 +12,7 @@ _KINDS = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     """A request that has passed the server's checks."""
 
     query: Mapping[str, str]
@@ -53,7 +53,7 @@ class Route:
     """One path of a site."""
 
     path: str
-    answer: Callable[[Request], Reply]
+    answer: Callable[[HttpRequest], Reply]
     method: str = "GET"
     public: bool = False
     """Served without the token."""
