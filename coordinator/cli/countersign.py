@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 
-@click.command(short_help="Sign invites with an enrolment key that the coordinator lacks.")
+@click.command()
 @click.argument("invites", nargs=-1)
 @click.option("--key", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The enrolment key's file.")
 @click.option("--new-key", is_flag=True, help="Make that file first.")

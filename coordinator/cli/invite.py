@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _SERVE_STARTS_S = 3.0  # A script may start `serve` and ask for an invite in the same instant.
 
 
-@click.command(short_help="Print an invite, by which one meter can join.")
+@click.command()
 @state_option
 @click.option("--name", default="", help="What to call the meter in lists.")
 @click.option("--count", type=click.IntRange(1, 100_000), default=1, help="Print this many, one a line.")

@@ -13,7 +13,7 @@ from edge_sdk.fleet import joining
 _LONGEST_INVITE = 65_536
 
 
-@click.command(short_help="Join a fleet.")
+@click.command()
 @click.argument("invite")
 @state_option
 @click.option(

@@ -1,4 +1,8 @@
-"""The peer's mistakes, as distinct from ours."""
+"""The peer's mistakes, as distinct from ours.
+
+Whatever comes from the other end, or from a broker in between, is refused with `Rejected`. Each end catches that in one
+place, counts it and goes on. Any other exception is a fault in this program.
+"""
 
 import logging
 from collections import Counter

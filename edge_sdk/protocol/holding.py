@@ -12,7 +12,7 @@ that the two share. That convinces the receiver just as well, and is checked som
 """
 
 import hashlib
-import hmac
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,14 +76,14 @@ class Holding:
 
     def confirmations(self, keyring: Keyring) -> bytes:
         """Return a tag for each position, which says that this meter has accepted its list."""
-        return self._tags(keyring, list(range(self.graph.cohort)), self.digest + self.survivors)
+        return self._tags(keyring, range(self.graph.cohort), self.digest + self.survivors)
 
     def confirmed(self, keyring: Keyring, tags: bytes) -> bool:
         """Whether a quorum, this meter included, has accepted the same list. `tags` has one from each position."""
-        if len(tags) != TAG_BYTES * self.graph.cohort:
+        if not tags:
             return False
-        valid = self._valid(keyring, list(range(self.graph.cohort)), self.digest + self.survivors, tags)
-        return sum(valid) >= self.graph.quorum
+        valid = self._valid(keyring, range(self.graph.cohort), self.digest + self.survivors, tags)
+        return int(np.sum(valid)) >= self.graph.quorum
 
     def reveal(self, keyring: Keyring, vector_tags: bytes) -> tuple[bytes, ...]:
         """Return one of each neighbour's two shares, as the list decides. Call it only once that is `confirmed`.
@@ -101,21 +101,22 @@ class Holding:
                 revealed.append(pair[shamir.SHARE_BYTES :])
         return tuple(revealed)
 
-    def _tags(self, keyring: Keyring, receivers: list[int], statement: bytes) -> bytes:
-        return b"".join([_tag(key, self.position, statement) for key in self._keys(keyring, receivers)])
+    def _tags(self, keyring: Keyring, peers: Sequence[int], statement: bytes, *, outgoing: bool = True) -> bytes:
+        """Return this meter's tag of a statement for each peer, or the tag that each peer should have made."""
+        keys = keyring.keys([self.meters[peer * ID_BYTES : (peer + 1) * ID_BYTES] for peer in peers])
+        # A tag says which way it goes, or a meter's own could be handed back to it as the other's.
+        down, up = statement + b"<", statement + b">"
+        tags = []
+        for peer, key in zip(peers, keys, strict=True):
+            tagged = up if (self.position < peer) == outgoing else down
+            tags.append(hashlib.blake2b(key + tagged, digest_size=TAG_BYTES).digest())
+        return b"".join(tags)
 
-    def _valid(self, keyring: Keyring, senders: list[int], statement: bytes, tags: bytes) -> list[bool]:
+    def _valid(self, keyring: Keyring, senders: Sequence[int], statement: bytes, tags: bytes) -> Array:
         """Return whether each sender's tag is right. This meter needs none from itself."""
-        valid = []
-        for index, (sender, key) in enumerate(zip(senders, self._keys(keyring, senders), strict=True)):
-            tag = tags[index * TAG_BYTES : (index + 1) * TAG_BYTES]
-            valid.append(sender == self.position or hmac.compare_digest(tag, _tag(key, sender, statement)))
-        return valid
-
-    def _keys(self, keyring: Keyring, positions: list[int]) -> list[bytes]:
-        return keyring.keys([self.meters[at * ID_BYTES : (at + 1) * ID_BYTES] for at in positions])
-
-
-def _tag(key: bytes, sender: int, statement: bytes) -> bytes:
-    # The sender's position is in it, or a meter's own tag could be handed back to it as the other's.
-    return hashlib.blake2b(key + sender.to_bytes(4, "big") + statement, digest_size=TAG_BYTES).digest()
+        expected = self._tags(keyring, senders, statement, outgoing=False)
+        if len(tags) != len(expected):
+            return np.zeros(len(senders), bool)
+        valid = np.frombuffer(tags, np.uint64) == np.frombuffer(expected, np.uint64)  # A word each, so in even time.
+        valid[senders.index(self.position)] = True
+        return np.asarray(valid)

@@ -1,4 +1,8 @@
-"""Shamir's secret sharing of 32-byte secrets. Holder k has the polynomial's value at k + 1."""
+"""Shamir's secret sharing of 32-byte secrets. Holder k has the polynomial's value at k + 1.
+
+The secret is the value at 0 of a random polynomial over a prime field, with `threshold` coefficients (Shamir 1979).
+A meter deals its two mask secrets this way, so that a sum can be opened without the meters that drop out.
+"""
 
 import math
 import os
@@ -22,7 +26,7 @@ def split(secret: bytes, holders: int, threshold: int, entropy: bytes = b"") -> 
     shares = []
     for x in range(1, holders + 1):
         value = 0
-        for coefficient in coefficients:
+        for coefficient in coefficients:  # Horner's rule. Python's integers grow, so one remainder at the end will do.
             value = value * x + coefficient
         shares.append((value % _PRIME).to_bytes(SHARE_BYTES, "big"))
     return shares

@@ -1,4 +1,8 @@
-"""Fetching a blob. The receiver asks for each chunk, so no queue builds up and nothing unasked is kept."""
+"""Fetching a blob. The receiver asks for each chunk, so no queue builds up and nothing unasked is kept.
+
+A blob is a model, an encoder or a masked vector, which a message has named by its SHA-256. Meters fetch models this way
+and the coordinator fetches vectors. Chunks grow on a quick link and shrink on a slow one, from 2 to 96 KiB.
+"""
 
 from edge_sdk.core.model import BlobRef
 from edge_sdk.protocol.errors import Rejected

@@ -46,10 +46,10 @@ def test_topics():
 
 def test_a_frame_is_refused_by_its_header_and_size_alone(sender):
     data = sender.seal(KNOCK)
-    assert Frame.parse(data[: 41 + 65], FLEET).meter == Frame.parse(data.ljust(MAX_FRAME_BYTES), FLEET).meter == METER
+    assert Frame.parse(data[:146], FLEET).meter == Frame.parse(data.ljust(MAX_FRAME_BYTES), FLEET).meter == METER
     for kind, wrong in {
         "oversized": data.ljust(MAX_FRAME_BYTES + 1),
-        "malformed": data[: 41 + 64],
+        "malformed": data[:145],
         "version": b"\x63" + data[1:],
         "foreign": data[:1] + bytes(8) + data[9:],
     }.items():

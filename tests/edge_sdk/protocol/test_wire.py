@@ -12,7 +12,7 @@ from edge_sdk.core.profile import Profile
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol import shamir
 from edge_sdk.protocol.errors import Rejected
-from edge_sdk.protocol.frames import Channel, Frame, Identity
+from edge_sdk.protocol.frames import JOINING, NO_SESSION, Channel, Frame, Identity
 from edge_sdk.protocol.graph import Graph
 from edge_sdk.protocol.invite import Invite
 from edge_sdk.protocol.transfer import Download
@@ -20,6 +20,7 @@ from firmware_bridge.core.errors import SettingError
 
 FLEET, METER = b"f" * 8, b"m" * 8
 STATUS = m.Status(Profile("vi"), b"tag", True, b"1", (m.SumMessage(b"r", "counts"),))
+OUTCOME = m.Outcome(b"r", "counts", True)
 plain_values = st.recursive(
     st.none()
     | st.booleans()
@@ -51,22 +52,36 @@ def test_a_frame_opens_once_in_any_order():
             receiver.open(frame)
 
 
-def test_a_change_to_any_byte_is_refused():
+@pytest.mark.parametrize("message", [STATUS, OUTCOME])
+def test_a_change_to_any_byte_is_refused(message):
     sender, receiver = ends()
-    frame = sender.seal(STATUS)
+    frame = sender.seal(message)
     for at in range(len(frame)):
-        with pytest.raises(Rejected):
-            receiver.open(Frame.parse(frame[:at] + bytes([frame[at] ^ 1]) + frame[at + 1 :], FLEET))
+        for wrong in (frame[:at], *(frame[:at] + bytes([frame[at] ^ bit]) + frame[at + 1 :] for bit in (1, 2))):
+            with pytest.raises(Rejected):
+                receiver.open(Frame.parse(wrong, FLEET))
+    assert receiver.open(Frame.parse(frame, FLEET)) == message
 
 
-def test_a_frame_cannot_be_moved_to_another_fleet_or_sent_back():
-    frame = ends(b"g" * 8)[0].seal(STATUS)
+def test_only_frames_of_rounds_go_unsigned_and_only_within_a_session():
+    sender, _ = ends()
+    messages = (STATUS, m.Want(b"", 0, 1), OUTCOME, m.Chunk(b"", 0, b""), m.Call(b"", BlobRef(b"", 0), ()))
+    assert [sender.seal(message)[0] for message in messages] == [1, 1, 3, 3, 3]
+    for session in (NO_SESSION, JOINING):
+        sender.begin(session)
+        with pytest.raises(Rejected, match="format 3"):
+            Frame.parse(sender.seal(OUTCOME), FLEET)
+
+
+@pytest.mark.parametrize("message", [STATUS, OUTCOME])
+def test_a_frame_cannot_be_moved_to_another_fleet_or_sent_back(message):
+    frame = ends(b"g" * 8)[0].seal(message)
     with pytest.raises(Rejected, match="another fleet"):
         Frame.parse(frame, FLEET)
     with pytest.raises(Rejected, match="does not verify"):
         ends()[1].open(Frame.parse(frame.replace(b"g" * 8, FLEET), FLEET))
     with pytest.raises(Rejected, match="does not verify"):
-        ends()[0].open(Frame.parse(ends()[0].seal(STATUS), FLEET))
+        ends()[0].open(Frame.parse(ends()[0].seal(message), FLEET))
 
 
 @settings(max_examples=400)
