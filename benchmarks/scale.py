@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.processes import mosquitto, running
 from coordinator.config.settings import FleetSettings, Rules
-from coordinator.service.broker.addresses import coordinator_connection, invite, place_outside
+from coordinator.service.broker.addresses import coordinator_connection, invite, use_external
 from coordinator.service.broker.embedded import free_port
 from coordinator.service.broker.mosquitto import CONFIGURATION, refresh, write_configuration
 from coordinator.service.driver import NodeDriver
@@ -60,7 +60,7 @@ def _measure(meters: int) -> dict[str, float]:
         stack.enter_context(mosquitto(Path(folder, CONFIGURATION), port))
         source = ("--source", "simulated:2", "--signature", "harmonics")
         stack.enter_context(running("fedcoord", "simulate", Path(folder, "invites"), *source))
-        connection = stack.enter_context(coordinator_connection(store, place_outside(store, url)))
+        connection = stack.enter_context(coordinator_connection(store, use_external(store, url)))
         driver, ended, deadline_s = NodeDriver(store, settings), list[RoundEntry](), time.monotonic() + _PATIENCE_S
         store.rounds.on_end = ended.append
 

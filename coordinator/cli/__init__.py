@@ -1,4 +1,8 @@
-"""The `fedcoord` command."""
+"""The `fedcoord` command. Each module here parses one command's options and prints; the work is in the layers below.
+
+A command imports what it needs inside its function, so that `--help` and `status` load neither torch nor the methods.
+Start with `serve`. `options` and `tables` hold what several commands share.
+"""
 
 from edge_sdk.cli.group import Commands
 

@@ -34,13 +34,14 @@ def broker_config(
     from coordinator.store import FleetStore
 
     folder = out or state / ("nats" if nats else "mosquitto")
-    hosts = [name.strip() for each in host for name in each.split(",")] or [bind or socket.gethostname()]
+    hosts = [name.strip() for name in (",".join(host) if host else bind or socket.gethostname()).split(",")]
     with closing(FleetStore(state)) as store:
+        if store.replication.state:  # Its log is on the present cluster.
+            raise click.ClickException(f"this fleet has a standby; first run `{store.command('standby')} --off`")
         before = BrokerRecord.load(store)
         if nats:
-            starts = [
-                ["nats-server", "-c", str(each)] for each in write_cluster(store, folder, hosts, port, bind, user)
-            ]
+            files = write_cluster(store, folder, hosts, port, bind, user)
+            starts = [["nats-server", "-c", str(file)] for file in files]
         else:
             write_configuration(store, folder, hosts, port, bind, user)
             starts = [["mosquitto", "-c", str(folder / CONFIGURATION)]]
@@ -51,5 +52,5 @@ def broker_config(
     click.echo(f"Wrote {folder}.{copy} Run:\n" + "\n".join(f"  {shlex.join(each)}" for each in commands))
     click.echo(f"To start the broker at boot, install the {UNIT} that lies beside its configuration.")
     if stranded:
-        mend = "`fedcoord invite --renew ID` moves a meter that has joined"
-        click.echo(f"{stranded} earlier invites name the old broker; {mend}.", err=True)
+        advice = "`fedcoord invite --renew ID` moves a meter that has joined"
+        click.echo(f"{stranded} earlier invites name the old broker; {advice}.", err=True)

@@ -30,8 +30,10 @@ def meters(state: Path, as_json: bool, find: str, sort: str) -> None:
 
 
 def _model(meter: dict[str, Any]) -> str:
+    """Return words such as `version 7, fetching 8`."""
     if meter["model"] is None:
         return "not reported" if meter["seen_s"] else ""
-    held = (f"{word} {meter[slot]}" for word, slot in (("version", "model"), ("student", "student")) if meter[slot])
-    next_one = (f", {word} {meter[word]}" for word in ("refused", "fetching") if meter[word])
-    return (", ".join(held) or "none yet") + "".join(next_one)
+    versions = meter | {"version": meter["model"]}
+    held = [f"{word} {versions[word]}" for word in ("version", "student") if versions[word]]
+    offered = [f"{word} {versions[word]}" for word in ("refused", "fetching") if versions[word]]
+    return ", ".join([*(held or ["none yet"]), *offered])

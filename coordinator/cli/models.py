@@ -35,19 +35,12 @@ def models(state: Path, as_json: bool, export: Path | None, group: str | None, n
     if as_json:
         click.echo(json.dumps(found, indent=2))
         return
-    rows = [
-        (
-            m["version"],
-            m["track"],
-            moment(m["at_s"]),
-            m["state"],
-            "-" if m["score"] is None else f"{m['score']:.3f}",
-            f"{m['home_score']:.2f} in {m['homes']}" if m["homes"] else "-",
-            m["meters"] or "-",
-            m["note"],
-        )
-        for m in reversed(found)
-    ]
+    rows = []
+    for model in reversed(found):
+        score = "-" if model["score"] is None else f"{model['score']:.3f}"
+        homes = f"{model['home_score']:.2f} in {model['homes']}" if model["homes"] else "-"
+        made, meters = moment(model["at_s"]), model["meters"] or "-"
+        rows.append((model["version"], model["track"], made, model["state"], score, homes, meters, model["note"]))
     echo_table(("version", "track", "made", "state", "score", "homes", "meters", "note"), rows)
 
 

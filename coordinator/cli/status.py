@@ -1,6 +1,7 @@
-"""`fedcoord status`."""
+"""`fedcoord status`: the overview of `coordinator.service.overview`, in words."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,6 @@ from coordinator.cli.tables import echo_table, moment
 _ROUNDS = 10
 
 
-def _described(model: dict[str, Any]) -> str:
-    scored = f", scores {model['home_score']:.2f} in {model['homes']} homes" if model["homes"] else ""
-    return f"{model['track']} {model['version']} (on {model['meters']} meters{scored})"
-
-
 @click.command()
 @state_option
 @json_option
@@ -26,64 +22,71 @@ def status(state: Path, as_json: bool) -> None:
     from coordinator.store import open_fleet
 
     with open_fleet(state) as store:
-        found = overview(store)
-        found["page"] = "" if found["problem"] else store.db.get("page", "")
+        fleet = overview(store)
+        fleet["page"] = store.db.get("page", "") if fleet["role"] == "standby" or not fleet["problem"] else ""
     if as_json:
-        click.echo(json.dumps(found, indent=2))
+        click.echo(json.dumps(fleet, indent=2))
         return
-    meters = found["meters"]
-    enrolled = sum(meter["standing"] == "enrolled" for meter in meters)
-    since = f" since {moment(found['since_s'])}" if found["since_s"] else ""
-    refused = ", ".join(f"{count} {kind}" for kind, count in found["refused"].items())
-    waiting = {group: why for group, why in found["waiting"].items() if group not in found["stuck"]}
-    outside = ", ".join(found["outside_vocabulary"])
-    budget = found["budget_left"]
-    gains = ", ".join(
-        f"{track} scores {each['score']:.2f} beside the shipped model's {each['shipped']:.2f}"
-        for track, each in found["gains"].items()
-    )
-    lines = {
-        "Fleet": found["problem"] or f"served through {found['broker']}",
-        "Standby": "every change is logged for it before it is announced" * (found["role"] == "active"),
-        "Page": found["page"],
-        "Meters": f"{sum(meter['online'] for meter in meters)} online of {enrolled} enrolled"
-        + ("" if meters else f"; `{found['invite_command']}` admits one"),
-        "Models": ", ".join(_described(model) for model in found["models"] if model["state"] == "in use"),
-        "Offline": found["outage"],
-        "Held up": "; ".join(found["held_up"]),
-        "Gain": gains and f"{gains}, on the validation set ({found['validation']})",
-        "Budget": budget
-        and f"{budget['median']:.0%} of a year's is left in the median home, and {budget['least']:.0%} at least",
-        "Not used": "; ".join(found["held_back"]),
-        "Unnamed": outside
-        and f"{outside}: in the validation set and not in the vocabulary, so they count as wrong; "
-        f"`{found['vocabulary_command']} --add NAME` adds one",
-        "Too rare": "; ".join(
-            f"{group}: too few homes hold {', '.join(names)}" for group, names in found["short_of_holders"].items()
-        ),
-        "Exact": ", ".join(found["exact_methods"]) + " (no privacy noise)" * bool(found["exact_methods"]),
-        "Noise": "; ".join(f"{group}: {why}" for group, why in found["too_small"].items()),
-        "Wanted": ", ".join(f"{name} ({homes} homes)" for name, homes in found["wanted_names"].items()),
-        "Fault": "; ".join(f"{method} has stopped training: {why}" for method, why in found["faults"].items()),
-        "Warning": "; ".join(found["warnings"]),
-        "Stuck": "; ".join(f"{group}: {why}" for group, why in found["stuck"].items()),
-        "Waiting": "; ".join(f"{group}: {why}" for group, why in waiting.items()),
-        "Distil": found["distillation"],
-        "Traffic": f"{found['bytes_up'] / 1e6:.1f} MB from meters, {found['bytes_down'] / 1e6:.1f} MB to them{since}",
-        "Refused": refused and f"{refused} messages{since}",
-    }
-    click.echo("\n".join(f"{title:<8} {text}" for title, text in lines.items() if text))
-    if rounds := found["rounds"][:_ROUNDS]:
+    for title, text in (*_facts(fleet), *_notices(fleet), *_traffic(fleet)):
+        if text:
+            click.echo(f"{title:<8} {text}")
+    rows = []
+    for each in reversed(fleet["rounds"][:_ROUNDS]):
+        started, meters = moment(each["started_s"]), f"{each['counted']}/{each['called']}"
+        rows.append((each["number"], each["method"], started, each["outcome"], meters, each["detail"]))
+    if rows:
         click.echo()
-        rows = [
-            (
-                r["number"],
-                r["method"],
-                moment(r["started_s"]),
-                r["outcome"],
-                f"{r['counted']}/{r['called']}",
-                r["detail"],
-            )
-            for r in reversed(rounds)
-        ]
         echo_table(("round", "method", "started", "outcome", "meters", "detail"), rows)
+
+
+def _facts(fleet: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "Fleet", fleet["problem"] or f"served through {fleet['broker']}"
+    if fleet["role"] == "active":
+        yield "Standby", "each change is logged for a standby before it is announced"
+    yield "Page", fleet["page"]
+    online = sum(meter["online"] for meter in fleet["meters"])
+    enrolled = sum(meter["standing"] == "enrolled" for meter in fleet["meters"])
+    first_step = "" if fleet["meters"] else f"; `{fleet['invite_command']}` admits one"
+    yield "Meters", f"{online} online of {enrolled} enrolled{first_step}"
+    yield "Models", ", ".join(_described(model) for model in fleet["models"] if model["state"] == "in use")
+    yield "Offline", fleet["outage"]
+    yield "Held up", "; ".join(fleet["held_up"])
+    if gains := fleet["gains"].items():
+        scores = (f"{name} scores {g['score']:.2f} beside the shipped model's {g['shipped']:.2f}" for name, g in gains)
+        yield "Gain", f"{', '.join(scores)}, on the validation set ({fleet['validation']})"
+    if left := fleet["budget_left"]:
+        yield "Budget", f"{left['median']:.0%} of a year's is left in the median home, and {left['least']:.0%} at least"
+
+
+def _notices(fleet: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "Not used", "; ".join(fleet["held_back"])
+    if names := ", ".join(fleet["outside_vocabulary"]):
+        fix = f"`{fleet['vocabulary_command']} --add NAME` adds one"
+        yield "Unnamed", f"{names}: in the validation set and not in the vocabulary, so they count as wrong; {fix}"
+    rare = {group: f"too few homes hold {', '.join(names)}" for group, names in fleet["short_of_holders"].items()}
+    yield "Too rare", _by_group(rare)
+    if fleet["exact_methods"]:
+        yield "Exact", f"{', '.join(fleet['exact_methods'])} (no privacy noise)"
+    yield "Noise", _by_group(fleet["too_small"])
+    yield "Wanted", ", ".join(f"{name} ({homes} homes)" for name, homes in fleet["wanted_names"].items())
+    yield "Fault", "; ".join(f"{method} has stopped training: {why}" for method, why in fleet["faults"].items())
+    yield "Warning", "; ".join(fleet["warnings"])
+    yield "Stuck", _by_group(fleet["stuck"])
+    yield "Waiting", _by_group({group: why for group, why in fleet["waiting"].items() if group not in fleet["stuck"]})
+    yield "Distil", fleet["distillation"]
+
+
+def _traffic(fleet: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    since = f" since {moment(fleet['since_s'])}" if fleet["since_s"] else ""
+    yield "Traffic", f"{fleet['bytes_up'] / 1e6:.1f} MB from meters, {fleet['bytes_down'] / 1e6:.1f} MB to them{since}"
+    if refused := ", ".join(f"{count} {kind}" for kind, count in fleet["refused"].items()):
+        yield "Refused", f"{refused} messages{since}"
+
+
+def _described(model: dict[str, Any]) -> str:
+    scored = f", scores {model['home_score']:.2f} in {model['homes']} homes" if model["homes"] else ""
+    return f"{model['track']} {model['version']} (on {model['meters']} meters{scored})"
+
+
+def _by_group(reasons: dict[str, str]) -> str:
+    return "; ".join(f"{group}: {why}" for group, why in reasons.items())

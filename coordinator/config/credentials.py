@@ -1,4 +1,7 @@
-"""Broker passwords. Each follows from one key and a name, so none has to be stored."""
+"""Broker passwords. Each follows from one key and a name, so none has to be stored.
+
+It is apart from the store, so that the embedded broker's process can check a password without loading that.
+"""
 
 import hmac
 

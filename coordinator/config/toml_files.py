@@ -1,4 +1,7 @@
-"""Settings files and `--set` assignments, as plain nested tables."""
+"""Settings files and `--set` assignments, as plain nested tables, for `serve` and for experiments.
+
+Each source gives such tables, `overlay` lays the later over the earlier, and only the result is checked.
+"""
 
 import re
 from pathlib import Path
@@ -37,10 +40,11 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def without_retired(tables: dict[str, Any]) -> dict[str, Any]:
     """Return tables that a release wrote or read, less the settings that no longer decide anything."""
-    for table, name in (("fleet", "min_protocol"), ("ridge", "delta")):
-        if isinstance(tables.get(table), dict):
-            tables = tables | {table: {key: value for key, value in tables[table].items() if key != name}}
-    return tables
+    kept = dict(tables)
+    for table, retired in (("fleet", "min_protocol"), ("ridge", "delta")):
+        if isinstance(kept.get(table), dict):
+            kept[table] = {name: value for name, value in kept[table].items() if name != retired}
+    return kept
 
 
 def assigned(assignment: str) -> dict[str, Any]:

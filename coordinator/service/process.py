@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from coordinator.config.settings import FleetSettings
 from coordinator.rounds.operations import serve_file
-from coordinator.service.broker.addresses import BrokerRecord, coordinator_connection, place_embedded, place_outside
+from coordinator.service.broker.addresses import BrokerRecord, coordinator_connection, use_embedded, use_external
 from coordinator.service.broker.control import repeating_revocations
 from coordinator.service.broker.embedded import EmbeddedBroker
 from coordinator.service.dashboard import serve_dashboard
@@ -84,9 +84,12 @@ class Service:
             _ = catalogue.reference  # A standby that lacks a data set must say so now, not when it is needed.
             if self.page != "off":
                 stack.enter_context(serve_dashboard(folder, self.page))
+            service = self
+            if store.replication.state and not (self.broker or self.listen):
+                service = replace(self, broker=BrokerRecord.load(store).written)
             while not stop.is_set():
                 try:
-                    _Term(self, store, settings, stop).serve(catalogue, saved, watch)
+                    _Term(service, store, settings, stop).serve(catalogue, saved, watch)
                 except LeaseEnded as reason:
                     _log.warning("%s", reason)
 
@@ -103,7 +106,7 @@ class _Term:
         store, settings = self._store, self._settings
         with self._stack as stack:
             before_sending = self._take_lease()
-            address, embedded = self._place_broker()
+            address, embedded = self._open_broker()
             if saved:
                 with naming_extras():
                     serve_file(store, settings, catalogue, saved)
@@ -147,7 +150,7 @@ class _Term:
         if self._replication is None:
             return lambda: None
         broker = BrokerRecord.load(store)
-        if service.listen or not broker.is_own(BrokerAddress.parse(service.broker or broker.written)):
+        if not (service.broker and broker.is_own(BrokerAddress.parse(service.broker))):
             raise SettingError(
                 f"this fleet has a standby, so it is served through its cluster: pass --broker {broker.written}, "
                 f"or first run `{store.command('standby')} --off`"
@@ -156,16 +159,16 @@ class _Term:
         Follower(store, self._replication, log, self._settings).wait_for_lease()
         return self._stack.enter_context(Leader(store, log)).flush
 
-    def _place_broker(self) -> tuple[BrokerAddress, EmbeddedBroker | None]:
+    def _open_broker(self) -> tuple[BrokerAddress, EmbeddedBroker | None]:
         """Return the coordinator's way in to the broker, and the embedded broker if that is the one."""
         store, written = self._store, BrokerRecord.load(self._store).written
-        if url := self._service.broker or (self._replication and written):
-            address = place_outside(store, url)
+        if self._service.broker:
+            address = use_external(store, self._service.broker)
             if BrokerRecord.load(store).on_nats:
                 self._stack.enter_context(repeating_revocations(Path(self._service.folder).expanduser()))
             return address, None
         if written:
             _log.warning("using the embedded broker; for the one that broker-config wrote, pass --broker %s", written)
-        host, address = place_embedded(store, self._service.listen)
+        host, address = use_embedded(store, self._service.listen)
         key = b"" if is_loopback(host) else store.roster.broker_key
         return address, self._stack.enter_context(EmbeddedBroker(host, address.port, key))

@@ -1,7 +1,11 @@
-"""Published models. A track is a method's line of versions, or the student's."""
+"""The model registry: numbered versions, each with a model for every group of meters.
+
+A `track` names whose version it is: a method's, or the student's. The newest published version of each is in use. The
+models themselves are blobs, which `FleetStore.tidy` frees once no kept version names them.
+"""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 
 import msgpack
@@ -15,7 +19,7 @@ SHIPPED_SCORES = "shipped_scores"
 """The fact that holds, by track, the shipped model's validation score when that track last published."""
 STUDENT = "student"
 KEPT_VERSIONS = 30
-"""Of each track, beside the one in use."""
+"""Of each track, beside the one in use; and as many that were held back, so that those never push out a rollback."""
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS versions (
@@ -58,20 +62,12 @@ class Registry:
 
     def add(self, version: Version) -> Version:
         """Record a version, whose blobs are in the store, and return it with its number."""
+        entry = msgpack.packb(asdict(version))
         with self._db.transaction():
-            number = self._db.insert(
-                "INSERT INTO versions VALUES (NULL, ?, ?, ?)",
-                version.track,
-                version.published,
-                msgpack.packb(asdict(version)),
-            )
-            self._db.execute(
-                "DELETE FROM versions WHERE number IN (SELECT number FROM versions WHERE track = ?1 AND "
-                "published = ?2 ORDER BY number DESC LIMIT -1 OFFSET ?3)",
-                version.track,
-                version.published,
-                KEPT_VERSIONS + 1,
-            )
+            kind = (version.track, version.published)
+            number = self._db.insert("INSERT INTO versions VALUES (NULL, ?, ?, ?)", *kind, entry)
+            oldest = "SELECT number FROM versions WHERE track = ? AND published = ? ORDER BY number DESC LIMIT -1"
+            self._db.execute(f"DELETE FROM versions WHERE number IN ({oldest} OFFSET {KEPT_VERSIONS + 1})", *kind)
         return replace(version, number=number)
 
     @property
@@ -98,9 +94,10 @@ class Registry:
     def blobs_in_use(self) -> Iterator[BlobRef]:
         """Yield every blob that a kept version names."""
         for version in self.history():
-            yield from (*version.models.values(), *version.files, *filter(None, [version.state]))
+            yield from (*version.models.values(), *version.files)
+            if version.state:
+                yield version.state
 
     def _select(self, clause: str, *parameters: object) -> Iterator[Version]:
         for number, entry in self._db.execute(f"SELECT number, entry FROM versions {clause}", *parameters):
-            values: Mapping[str, object] = msgpack.unpackb(entry) | {"number": number}
-            yield from_mapping(Version, values, strict=False)
+            yield from_mapping(Version, msgpack.unpackb(entry) | {"number": number}, strict=False)

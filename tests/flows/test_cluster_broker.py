@@ -7,7 +7,7 @@ import pytest
 from benchmarks.processes import wait_for
 from coordinator.research.simulation.fleet import enrol
 from coordinator.service.broker import control
-from coordinator.service.broker.addresses import coordinator_connection, place_outside
+from coordinator.service.broker.addresses import coordinator_connection, use_external
 from edge_sdk import FleetClient, Meter, MeterStore, Profile, join
 from edge_sdk.fleet.membership import Limits, Membership
 from edge_sdk.fleet.standing import connection_of
@@ -41,7 +41,7 @@ def test_a_round_completes_after_the_coordinators_node_dies(site, cluster):
 def test_each_meter_has_its_own_topics_until_it_is_revoked(site, cluster, monkeypatch):
     own, other = map(Invite.parse, cli("fedcoord", "invite", *cluster.state, "--count", 2, "--name", "flat").split())
     up, down = ([topic(own.fleet, way, each.meter) for each in (own, other)] for way in ("up", "down"))
-    hub = site.enter_context(coordinator_connection(site.store, place_outside(site.store, cluster.urls)))
+    hub = site.enter_context(coordinator_connection(site.store, use_external(site.store, cluster.urls)))
     meter, neighbour = cluster.connect(own, 1, [*down, "#"]), cluster.connect(other, 1, down[1:])
     stranger = cluster.connect(own, 1, password=site.store.roster.password(own.meter.hex()))
     wait_for(lambda: hub.connected and meter.connected and neighbour.connected and "refused" in stranger.problem)

@@ -25,9 +25,10 @@ PROMPT = ("fleet.start_meters=3", "fleet.gather_s=1", "fleet.rest_s=0", "distill
 SETTINGS = (f"heads.rounds={ROUNDS}", "heads.epsilon=4", *PROMPT)
 
 
-def serve(site, store):
+def serve(site, store, *options):
     sets = [word for setting in SETTINGS for word in ("--set", setting)]
-    return site.start(store.folder.name, "fedcoord", "serve", "--state", store.folder, "--page", "off", *sets)
+    words = ("serve", "--state", store.folder, "--page", "off", *sets, *options)
+    return site.start(store.folder.name, "fedcoord", *words)
 
 
 def completed(store):
@@ -50,9 +51,11 @@ def pause_in_mid_round(process, store):
 
 def test_a_standby_takes_over_from_a_killed_coordinator_and_then_from_a_paused_one(site, cluster):
     first = site.store
+    first_process = serve(site, first, "--broker", cluster.urls)
+    wait_for(lambda: "admits a meter" in site.log("fleet"))
     cli("fedcoord", "standby", site.folder / "spare", *cluster.state, "--after", 3)
     second = site.enter_context(closing(FleetStore(site.folder / "spare")))
-    first_process, second_process = serve(site, first), serve(site, second)
+    second_process = serve(site, second)
     wait_for(lambda: (role(first), role(second)) == ("active", "standby"))
 
     meters = []
@@ -102,6 +105,7 @@ def test_a_standby_takes_over_from_a_killed_coordinator_and_then_from_a_paused_o
     assert "where `fedcoord serve` is active" in cli("fedcoord", "standby", "--off", "--state", second.folder, ok=False)
     assert "only coordinator again" in cli("fedcoord", "standby", "--off", *cluster.state)
     assert json.loads(cli("fedcoord", "status", "--json", *cluster.state))["role"] == "single"
+    site.join("afterwards")
 
 
 def test_the_log_is_sealed_stays_short_and_has_one_writer(site, cluster, monkeypatch):

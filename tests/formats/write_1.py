@@ -168,7 +168,7 @@ def write_fleet(scratch):
     Path("fleet.toml").write_text(SETTINGS)
     store, settings = FleetStore(Path("fleet")), read_settings(Path("fleet.toml"), {}, ())
     store.adopt(settings)
-    addresses.place_embedded(store, "127.0.0.1:18830")
+    addresses.use_embedded(store, "127.0.0.1:18830")
     public = [appliance.seen(scale) for appliance in KNOWN.values() for scale in (0.9, 1.1)]
     reference = Reference(public, [Labelled(a.seen(1.05), name) for name, a in KNOWN.items()], True)
     fleet = SimulatedFleet(settings, lambda store: SmallCatalogue(store, settings, reference), MemoryLink(), store)

@@ -1,4 +1,7 @@
-"""Where the fleet's broker is, as invites name it."""
+"""Which broker the fleet uses, how the coordinator logs in to it, and the invites that tell meters the same.
+
+`serve` records its broker in the store, so that `fedcoord invite`, in another process, can name it.
+"""
 
 import re
 import socket
@@ -16,7 +19,7 @@ from edge_sdk.protocol.frames import COORDINATORS, topic
 from edge_sdk.protocol.invite import Invite
 from firmware_bridge.core.errors import SettingError
 
-# Every meter waits while the coordinator is away, so it gives up a silent node early and moves on at once.
+# Every meter waits while the coordinator is away, so it gives up a silent node within about 30 s, and moves on at once.
 _KEEPALIVE_S, _SPREAD_S = 15, 0.5
 
 
@@ -29,6 +32,7 @@ class BrokerRecord:
     embedded_port: int = 0
     """Kept, because invites have named it."""
     authority: str = ""
+    """The certificate, in PEM, that the broker's must chain to; empty for the system's."""
     mosquitto: str = ""
     """The folder that `broker-config` wrote for Mosquitto."""
     nats: bool = False
@@ -40,8 +44,9 @@ class BrokerRecord:
     def load(cls, store: FleetStore) -> "BrokerRecord":
         """Return what the store holds."""
         kept = from_mapping(cls, store.db.get("broker", {}), strict=False)
-        from_release = kept.mosquitto and not kept.written and kept.authority and kept.url.startswith("mqtts:")
-        return replace(kept, written=kept.url) if from_release else kept
+        if kept.mosquitto and not kept.written and kept.authority and kept.url.startswith("mqtts:"):
+            return replace(kept, written=kept.url)  # The first release stored no `written`.
+        return kept
 
     @property
     def on_nats(self) -> bool:
@@ -58,8 +63,8 @@ class BrokerRecord:
         store.db.set("broker", asdict(self))
 
 
-def place_embedded(store: FleetStore, listen: str | None) -> tuple[str, BrokerAddress]:
-    """Return the host that the embedded broker binds, and the coordinator's way in."""
+def use_embedded(store: FleetStore, listen: str | None) -> tuple[str, BrokerAddress]:
+    """Record the embedded broker as the fleet's. Return the host that it binds, and the coordinator's login."""
     with store.db.transaction():
         kept = BrokerRecord.load(store)
         host, port = split_address(listen or LOOPBACK, kept.embedded_port)
@@ -71,8 +76,8 @@ def place_embedded(store: FleetStore, listen: str | None) -> tuple[str, BrokerAd
     return host, BrokerAddress(own, port, False, COORDINATOR, store.roster.password(COORDINATOR))
 
 
-def place_outside(store: FleetStore, url: str) -> BrokerAddress:
-    """Return the coordinator's way in to a broker, or a cluster, that runs by itself."""
+def use_external(store: FleetStore, url: str) -> BrokerAddress:
+    """Record a broker, or a cluster, that runs by itself as the fleet's. Return the coordinator's login."""
     address, kept = BrokerAddress.parse(url), BrokerRecord.load(store)
     if kept.is_own(address):  # Meters know it by its public names, whatever the coordinator calls it.
         kept = replace(kept, url=kept.written, authority=store.db.get("authority")[0])
@@ -96,7 +101,7 @@ def invite(store: FleetStore, name: str = "", valid_s: float = 7 * 86_400, url: 
     if url is not None:
         BrokerAddress.parse(url)
     elif not BrokerRecord.load(store).url:
-        place_embedded(store, None)
+        use_embedded(store, None)
     return _invite_for(store, *store.roster.invite(name, valid_s), url)
 
 
@@ -128,9 +133,10 @@ def named_host(host: str) -> str:
 def _invite_for(store: FleetStore, member: Member, secret: bytes, url: str | None) -> Invite:
     kept = BrokerRecord.load(store)
     urls = split_urls(url or kept.url)
-    if "@" in urls[0]:  # The nodes without credentials share the first one's, whichever comes first from here on.
-        login = urls[0].partition("://")[2].rpartition("@")[0]
-        urls = [each if "@" in each else each.replace("://", f"://{login}@", 1) for each in urls]
+    if login := urls[0].partition("://")[2].rpartition("@")[0]:
+        for number, each in enumerate(urls):  # Nodes share the first one's credentials, and the order is to change.
+            if "@" not in each:
+                urls[number] = each.replace("://", f"://{login}@", 1)
     first = urls.pop(member.number % len(urls))  # In turn, so that the nodes share the meters evenly.
     password = Tokens(store).password(member.id) if kept.on_nats else store.roster.password(member.id.hex())
     broker = ",".join((first, *urls))

@@ -1,4 +1,7 @@
-"""The fleet's own certificate authority, and the broker's certificate under it."""
+"""The fleet's own certificate authority for TLS, and the broker's certificate under it.
+
+Invites carry the authority's certificate, so a broker needs no public name and no renewals.
+"""
 
 import ipaddress
 from collections.abc import Sequence
@@ -19,23 +22,23 @@ _AUTHORITY = "edge-sdk fleet"
 def fleet_authority(store: FleetStore) -> tuple[str, str]:
     """Return the fleet's certificate and its key, in PEM. They are made on first use, and kept in the store."""
     with store.db.transaction():
-        if (kept := store.db.get("authority")) is None:
-            store.db.set("authority", kept := new_authority())
-    return kept[0], kept[1]
-
-
-def new_authority() -> tuple[str, str]:
-    """Return a certificate and its key, in PEM."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
-    builder = _builder(_AUTHORITY, key, key).add_extension(x509.BasicConstraints(True, 0), True)
-    return _pem(builder.add_extension(usage, True).sign(key, hashes.SHA256()), key)
+        if store.db.get("authority") is None:
+            key = ec.generate_private_key(ec.SECP256R1())
+            # Of the nine uses, only key_cert_sign and crl_sign.
+            usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+            builder = _builder(_AUTHORITY, key, key).add_extension(usage, critical=True)
+            builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            store.db.set("authority", _pem(builder.sign(key, hashes.SHA256()), key))
+        certificate, secret = store.db.get("authority")
+    return certificate, secret
 
 
 def new_server(authority_key: str, hosts: Sequence[str], *, peer: bool = False) -> tuple[str, str]:
     """Return a certificate for these hosts and loopback, and its key. A `peer` may also connect to other nodes."""
     hosts = list(dict.fromkeys([*hosts, "localhost", "127.0.0.1"]))
-    uses = [ExtendedKeyUsageOID.SERVER_AUTH, *[ExtendedKeyUsageOID.CLIENT_AUTH] * peer]
+    uses = [ExtendedKeyUsageOID.SERVER_AUTH]
+    if peer:
+        uses.append(ExtendedKeyUsageOID.CLIENT_AUTH)
     signer = serialization.load_pem_private_key(authority_key.encode(), None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     key = ec.generate_private_key(ec.SECP256R1())

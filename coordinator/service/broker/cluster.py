@@ -1,4 +1,9 @@
-"""A NATS cluster's configuration for one fleet: TLS everywhere, and a token for each meter."""
+"""A NATS cluster's configuration for one fleet: TLS everywhere, and a token for each meter.
+
+Three nodes carry on when any one is lost. More nodes add capacity and no safety, as NATS keeps three copies of its MQTT
+sessions; with two of three lost, the last takes no new connection. An invite lists every node, and a client that loses
+its own moves to another after a random wait (see `edge_sdk.io.mqtt.Connection`), where it then stays.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +21,7 @@ CONFIGURATION = "nats.conf"
 NODES = 3
 """The fewest that outlive the loss of one: MQTT's sessions need a majority."""
 PORTS_A_NODE = 3
-"""Meters use the first, revocations the second, and the other nodes the third."""
+"""Meters use the first, the coordinator's `control` the second, and the other nodes the third."""
 
 _TEMPLATE = """\
 # Written by `fedcoord broker-config`. Invites need no change here, and `fedcoord revoke` tells the running nodes.
@@ -82,7 +87,7 @@ def write_cluster(
     Raises:
         SettingError: There are two hosts, or a host, port, path or user is not valid.
     """
-    folder, nodes = folder.resolve(), _placed(hosts, port)
+    folder, nodes = folder.resolve(), _node_addresses(hosts, port)
     require_plain(folder, bind)
     account, tokens, files = account_for(folder, user), Tokens(store), []
     with store.db.transaction():
@@ -118,7 +123,7 @@ def write_cluster(
 
 
 def control_urls(kept: BrokerRecord) -> list[str]:
-    """Return where each node takes revocations."""
+    """Return where each node speaks NATS's own protocol."""
     return [_nats_url(node, 1) for node in BrokerAddress.parse(kept.written).nodes]
 
 
@@ -127,13 +132,19 @@ def refused_meters(store: FleetStore) -> list[bytes]:
     return [member.id for member in store.roster.members() if member.standing in ("revoked", "expired")]
 
 
-def _placed(hosts: Sequence[str], port: int) -> list[BrokerAddress]:
-    names = [named_host(host) for host in hosts] * (NODES if len(hosts) == 1 else 1)
+def _node_addresses(hosts: Sequence[str], port: int) -> list[BrokerAddress]:
+    """Return each node's MQTT address."""
+    names = [named_host(host) for host in hosts]
+    if len(names) == 1:
+        names *= NODES
     if len(names) < NODES:
         raise SettingError(
             f"a cluster needs {NODES} nodes to outlive one; give --host {NODES} times, or once for a trial"
         )
-    nodes = [BrokerAddress(name, port + PORTS_A_NODE * names[:n].count(name), True) for n, name in enumerate(names)]
+    nodes = []
+    for number, name in enumerate(names):
+        earlier_on_host = names[:number].count(name)
+        nodes.append(BrokerAddress(name, port + PORTS_A_NODE * earlier_on_host, tls=True))
     if max(node.port for node in nodes) + PORTS_A_NODE > 65_536:
         raise SettingError(f"each node takes {PORTS_A_NODE} ports, which would pass 65535; choose a lower --port")
     return nodes

@@ -1,4 +1,7 @@
-"""Starting and watching the embedded broker, amqtt, which runs in a process of its own."""
+"""Starting and watching the embedded broker, amqtt.
+
+It runs in a process of its own, `child`, so that its faults and its hanging shutdown cannot take the coordinator along.
+"""
 
 import importlib
 import importlib.util

@@ -57,9 +57,10 @@ def account_for(folder: Path, user: str = "") -> pwd.struct_passwd:
 
 def write_folder(folder: Path, files: Mapping[str, str], account: pwd.struct_passwd) -> None:
     """Make a folder of files, by name, that only `account` can read."""
-    for each in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
-        each.mkdir(mode=0o700)
-        _give(each, account.pw_uid, account.pw_gid)
+    for each in (*reversed(folder.parents), folder):
+        if not each.exists():
+            each.mkdir(mode=0o700)
+            _give(each, account.pw_uid, account.pw_gid)
     for name, text in files.items():
         _write(folder / name, text, account.pw_uid, account.pw_gid, 0o600)
 
@@ -67,17 +68,19 @@ def write_folder(folder: Path, files: Mapping[str, str], account: pwd.struct_pas
 def rewrite(path: Path, text: str, like: Path) -> None:
     """Replace a file's text, and keep its owner, group and mode, so that the broker can still read it.
 
-    A file that is missing, or is root's as release 0.1 left it after `sudo`, takes them from `like`.
+    A file that is missing, or is root's as the first release left it after `sudo`, takes them from `like`.
 
     Raises:
         Refusal: This user may not, or the folder has gone.
     """
     try:
-        old = (path if path.exists() and (path.stat().st_uid or not like.stat().st_uid) else like).stat()
+        old = path.stat() if path.exists() else like.stat()
+        if old.st_uid == 0 and like.stat().st_uid != 0:
+            old = like.stat()
         _write(path, text, old.st_uid, old.st_gid, stat.S_IMODE(old.st_mode))
     except OSError as error:
-        mend = "run this with sudo" if isinstance(error, PermissionError) else "run `fedcoord broker-config` again"
-        raise Refusal(f"cannot update the broker's file {path}: {error.strerror}; {mend}") from None
+        advice = "run this with sudo" if isinstance(error, PermissionError) else "run `fedcoord broker-config` again"
+        raise Refusal(f"cannot update the broker's file {path}: {error.strerror}; {advice}") from None
 
 
 def unit(program: str, configuration: Path, account: pwd.struct_passwd) -> str:
@@ -108,4 +111,5 @@ def _write(path: Path, text: str, uid: int, gid: int, mode: int) -> None:
 
 
 def _give(file: Path | int, uid: int, gid: int) -> None:
+    """Only root may give a file to a group that it is not in; anybody else leaves the group as it is."""
     os.chown(file, uid, gid if os.geteuid() == 0 or gid in os.getgroups() else -1)

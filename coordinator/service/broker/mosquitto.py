@@ -1,4 +1,11 @@
-"""A Mosquitto 2 configuration for one fleet: TLS, a password for each meter, and topic rules."""
+"""A Mosquitto 2 configuration for one fleet: TLS, a password for each meter, and topic rules.
+
+Each invite and revocation rewrites the password file, and tells the running Mosquitto to read it again.
+
+The tests run Mosquitto 2.0. Version 2.1 has not been run, and was checked against its release notes and source. It
+still reads `password_file`, `acl_file` and our hashes, though 3.0 is to drop both files. It stops on a password file
+that is not valid, which is why that is replaced in one step. Its limit of 2 MB a packet is far above ours.
+"""
 
 import base64
 import hashlib
@@ -113,7 +120,7 @@ def _takes_hangup(process: Path) -> bool:
     deadline_s = time.monotonic() + _STARTS_S
     while time.monotonic() < deadline_s:
         caught = int((process / "status").read_text().partition("SigCgt:")[2].split()[0], 16)
-        if caught >> (signal.SIGHUP - 1) & 1:
+        if caught & (1 << (signal.SIGHUP - 1)):  # A bit for each signal that has a handler; see proc(5).
             return True
         time.sleep(0.01)
     return False
@@ -141,6 +148,7 @@ def _passwords(store: FleetStore) -> str:
 
 
 def _hashed(password: str) -> str:
+    """Return what `mosquitto_passwd` would write: its kind 7 is PBKDF2 with SHA-512 and a salt of 12 bytes."""
     salt = os.urandom(12)
     digest = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, _ITERATIONS)
     return f"$7${_ITERATIONS}${base64.b64encode(salt).decode()}${base64.b64encode(digest).decode()}"

@@ -29,16 +29,17 @@ _UNLIMITED = {"subs": -1, "data": -1, "payload": -1}
 _LONG_AGO_S = 1  # A revocation voids the tokens that were issued before it, whatever the clocks say.
 
 
-class Key:
+class NatsKey:
     """An Ed25519 key, with its public half in NATS's spelling."""
 
     def __init__(self, secret: bytes, kind: int, name: str) -> None:
         self.name = name
         self._signing = SigningKey(hmac.digest(secret, f"nats {kind} {name}".encode(), "sha256"))
+        # A key's text is its kind, its 32 bytes and their CRC-16, in base 32; see github.com/nats-io/nkeys.
         body = bytes([kind]) + bytes(self._signing.verify_key)
         self.public = base64.b32encode(body + binascii.crc_hqx(body, 0).to_bytes(2, "little")).decode()
 
-    def issue(self, subject: "Key", kind: str, claims: dict[str, Any], issued_s: int = _LONG_AGO_S) -> str:
+    def issue(self, subject: "NatsKey", kind: str, claims: dict[str, Any], issued_s: int = _LONG_AGO_S) -> str:
         """Return a JSON Web Token about `subject`, signed with this key."""
         nats = {**claims, "type": kind, "version": 2}
         body = {"iat": issued_s, "iss": self.public, "sub": subject.public, "name": subject.name, "nats": nats}
@@ -52,8 +53,8 @@ class Tokens:
 
     def __init__(self, store: FleetStore) -> None:
         self._secret, self._fleet = store.roster.broker_key, store.fleet
-        self._operator = Key(self._secret, _OPERATOR, "edge-sdk")
-        self.account, self.system = (Key(self._secret, _ACCOUNT, name) for name in ("fleet", "system"))
+        self._operator = NatsKey(self._secret, _OPERATOR, "edge-sdk")
+        self.account, self.system = (NatsKey(self._secret, _ACCOUNT, name) for name in ("fleet", "system"))
 
     def operator(self) -> str:
         """Return the token that the nodes trust."""
@@ -63,10 +64,10 @@ class Tokens:
         """Return the system account's token."""
         return self._operator.issue(self.system, "account", {"limits": _UNLIMITED | {"conn": -1}})
 
-    def fleet_account(self, shut_out: Iterable[bytes]) -> str:
+    def fleet_account(self, refused: Iterable[bytes]) -> str:
         """Return the fleet account's token, which lists the meters that are refused. Nodes keep the newest."""
         storage = dict.fromkeys(("conn", "mem_storage", "disk_storage", "streams", "consumer"), -1)
-        revocations = {Key(self._secret, _USER, meter.hex()).public: _LONG_AGO_S + 1 for meter in shut_out}
+        revocations = {NatsKey(self._secret, _USER, meter.hex()).public: _LONG_AGO_S + 1 for meter in refused}
         claims = {"limits": _UNLIMITED | storage, "revocations": revocations}
         return self._operator.issue(self.account, "account", claims, int(time.time()))
 
@@ -91,10 +92,12 @@ class Tokens:
         """Return a topic as NATS spells it."""
         return topic(self._fleet, direction, meter).replace("/", ".").replace("+", "*")
 
-    def _user(self, account: Key, name: str, protocol: str, sends: list[str], hears: list[str], payload: int) -> str:
+    def _user(
+        self, account: NatsKey, name: str, protocol: str, sends: list[str], hears: list[str], payload: int
+    ) -> str:
         rights = {"pub": {"allow": sends}, "sub": {"allow": hears}, "allowed_connection_types": [protocol]}
         claims = {**_UNLIMITED, **rights, "payload": payload, "bearer_token": True}
-        return account.issue(Key(self._secret, _USER, name), "user", claims)
+        return account.issue(NatsKey(self._secret, _USER, name), "user", claims)
 
 
 def _encoded(value: dict[str, Any]) -> bytes:

@@ -1,4 +1,8 @@
-"""The coordinator's page, with its JSON API, health route and Prometheus metrics."""
+"""The coordinator's page, with its JSON API, health route and Prometheus metrics.
+
+Every route shows `coordinator.service.overview`, read from the store through a connection of its own, so none waits
+for a round or can change the fleet. `fleet.js` draws the page from `/api/status`, and `metrics` serves Prometheus.
+"""
 
 import logging
 import secrets
@@ -20,7 +24,7 @@ from firmware_bridge.core.errors import SettingError
 
 DEFAULT_PORT = 8471
 _LARGE_FLEET = 2000
-_KEPT_S_A_METER = 1e-4  # 100,000 meters are read at most every 10 s, however many people and scrapers watch.
+_KEPT_S_A_METER = 1e-4  # A large fleet's page lags by a second for each 10,000 meters, however many people watch.
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +33,7 @@ _log = logging.getLogger(__name__)
 def serve_dashboard(folder: Path, address: str | None = None) -> Iterator[str]:
     """Serve the page while the `with` block lasts, and give its URL. Beyond loopback it needs the token."""
     with open_fleet(folder) as store:
-        recent = _Recent(store)
+        recent = _CachedOverview(store)
         routes = [
             Route.file("/", __name__, "index.html"),
             *(Route.file(f"/{name}", __name__, name) for name in ("fleet.css", "fleet.js", "table.js", "chart.js")),
@@ -51,7 +55,7 @@ def serve_dashboard(folder: Path, address: str | None = None) -> Iterator[str]:
                 store.db.set("page", None)
 
 
-class _Recent:
+class _CachedOverview:
     """The overview of a large fleet is kept for a while, since making it takes the coordinator's own core."""
 
     def __init__(self, store: FleetStore) -> None:

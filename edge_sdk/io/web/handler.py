@@ -1,4 +1,8 @@
-"""One request: who may ask, how much they may send, and which route answers."""
+"""One request: who may ask, how much they may send, and which route answers.
+
+A site on loopback has no token, and answers only to local names. Any other needs its token, as a bearer header or as
+the cookie that `/?token=TOKEN` sets. On both, a POST must come from the site's own page or from a script.
+"""
 
 import hashlib
 import hmac

@@ -28,6 +28,8 @@ _SHARED = (
 
 
 class _Server(socketserver.ThreadingTCPServer):
+    """Gives each client a thread, and a deadline on the monotonic clock."""
+
     allow_reuse_address = True
     request_queue_size = MOST_CLIENTS
 
@@ -64,9 +66,12 @@ class _Server(socketserver.ThreadingTCPServer):
 
 @contextmanager
 def serve(routes: Iterable[Route], address: str | None, default_port: int, token: str = "") -> Iterator[str]:
-    """Serve the routes, and give the site's URL.
+    """Serve the routes while the `with` block lasts, and give the site's URL.
 
     With no address it listens on loopback, on the default port or, where that is taken, on a free one.
+
+    Raises:
+        SettingError: The address is taken, or lies beyond loopback and the token is too short.
     """
     host, port = (LOOPBACK, default_port) if address is None else split_address(address, default_port)
     if (token or not is_loopback(host)) and len(token) < SHORTEST_TOKEN:

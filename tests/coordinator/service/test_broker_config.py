@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.processes import mosquitto, wait_for
-from coordinator.service.broker.addresses import BrokerRecord, invite, place_embedded, place_outside
+from coordinator.service.broker.addresses import BrokerRecord, invite, use_embedded, use_external
 from coordinator.service.broker.embedded import free_port
 from coordinator.store import FleetStore
 from edge_sdk.fleet.membership import Membership
@@ -87,10 +87,10 @@ def test_credentials_in_the_first_address_reach_every_node(tmp_path):
 def test_a_run_on_the_embedded_broker_does_not_make_the_fleet_forget_its_own(tmp_path):
     cli("fedcoord", "broker-config", "--nats", "--state", tmp_path, *HOSTS)
     with closing(FleetStore(tmp_path)) as store:
-        before, way_in = BrokerRecord.load(store), place_outside(store, "mqtts://localhost")
-        place_embedded(store, None)
+        before, way_in = BrokerRecord.load(store), use_external(store, "mqtts://localhost")
+        use_embedded(store, None)
         assert len(invite(store).password) == 32
-        assert place_outside(store, "mqtts://localhost") == way_in and way_in.authority
+        assert use_external(store, "mqtts://localhost") == way_in and way_in.authority
         assert BrokerRecord.load(store).url == before.url
 
 
