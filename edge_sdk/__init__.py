@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from edge_sdk.methods.alone import train_head
     from edge_sdk.methods.classifier import Classifier
     from edge_sdk.methods.plugin import Method
-    from edge_sdk.sensing.waveform import Event, Reading, Stream
+    from edge_sdk.sensing.waveform import Event, Reading
     from firmware_bridge.capture.adc import Adc
     from firmware_bridge.core.errors import Refusal
     from firmware_bridge.core.samples import Block
@@ -39,7 +39,6 @@ __all__ = [
     "Profile",
     "Reading",
     "Refusal",
-    "Stream",
     "harmonics",
     "join",
     "mtf",

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from edge_sdk.core.arrays import Array
+from edge_sdk.core.names import spellings
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.store.series import BY_RELEASE, QUARTER_S, QUARTERS_A_DAY, in_grains
 from edge_sdk.ledger.ledger import Ledger
@@ -91,7 +92,8 @@ class Bookkeeper(Ledger, Accounts):
             own = self.added(first, max(last + 1, first + QUARTERS_A_DAY))
             for key, kwh in earlier.items():
                 own.setdefault(key, np.zeros(QUARTERS_A_DAY))[:QUARTERS_A_DAY] -= kwh
-            self.add(first + step, own, publish=False)
+            spelt = spellings(self.appliances())  # Energy that was added under a key would respell its appliance.
+            self.add(first + step, {spelt.get(key, key): kwh for key, kwh in own.items()}, publish=False)
             self.add(first, {key: -kwh for key, kwh in own.items()}, publish=False)
             rows = self._db.execute("SELECT run, quarter + ?, kwh FROM run_energy WHERE run > ?", step, after_event)
             self._db.execute("DELETE FROM run_energy WHERE run > ?", after_event)  # An UPDATE could collide on a key.

@@ -132,7 +132,7 @@ def by_typing(page, at):
 
 
 @pytest.mark.parametrize("select", [by_mouse, by_finger, by_keys, by_typing])
-def test_a_stretch_of_the_chart_is_labelled_on_the_meters_clock_and_undone(page, meter, select):
+def test_an_interval_of_the_chart_is_labelled_on_the_meters_clock_and_undone(page, meter, select):
     before = booked(meter)
     page.locator("#chart").scroll_into_view_if_needed()
     box = page.locator("#chart .u-over").bounding_box()
