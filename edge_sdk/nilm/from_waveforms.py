@@ -20,7 +20,8 @@ import numpy as np
 from edge_sdk.core.observation import Observation
 from edge_sdk.io.store.series import BY_RUNS, QUARTER_S
 from edge_sdk.nilm.labels.labels import Labels
-from edge_sdk.nilm.naming.recogniser import SHIPPED, Naming, Recogniser
+from edge_sdk.nilm.naming import SHIPPED
+from edge_sdk.nilm.naming.recogniser import Naming, Recogniser
 from edge_sdk.nilm.records.clock import MeterClock
 from edge_sdk.nilm.records.events import LABELLED, StoredEvent
 from edge_sdk.nilm.records.latest import ActiveLoad, LatestReading, save_is_due

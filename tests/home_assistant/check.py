@@ -95,7 +95,7 @@ class Home:
 
     def teach(self, name, watts):
         start = time.strftime("%FT%T")
-        self.draw(STANDBY_W + watts, 65)  # The separator reads minutes, so two lessons must not share one.
+        self.draw(STANDBY_W + watts, 65)  # Over a minute, so that the separator is shown a real use.
         end = time.strftime("%FT%T")
         self.draw(STANDBY_W, 65)
         self.command("label", "--from", start, "--to", end, name)

@@ -20,6 +20,7 @@ from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.shipped import ShippedClassifier, shipped_classifier
 from edge_sdk.methods.shipped.classifier import supply_of
+from edge_sdk.nilm.naming import SHIPPED
 from edge_sdk.nilm.naming.aliases import Aliases
 from edge_sdk.nilm.naming.examples import KnownExamples
 from edge_sdk.nilm.naming.similarity import SAME_UNIT
@@ -27,9 +28,6 @@ from firmware_bridge.core.errors import Refusal
 from firmware_bridge.core.names import name_key
 
 log = logging.getLogger(__name__)
-
-SHIPPED = "shipped"
-"""The grounds of a name that is only the shipped model's guess."""
 
 Scores = dict[str, float]
 """By the household's name for each appliance. The empty name stands for any other appliance."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_sdk.core.arrays import Array
 from edge_sdk.io.store.database import Database
-from edge_sdk.nilm.naming.recogniser import SHIPPED
+from edge_sdk.nilm.naming import SHIPPED
 from edge_sdk.nilm.records.events import LABELLED, StoredEvent
 from edge_sdk.nilm.records.runs import Runs
 from edge_sdk.sensing.waveform import Event

@@ -239,7 +239,7 @@ def test_today_and_its_hours_are_on_the_houses_clock(ledger, db, zone, first):
         ledger.add(first + quarter, {"": kwh})
     assert ledger.today(900 * (first + 40)).total == 3
     ledger.add(first + 960 + 48, {"": 1.0})
-    assert ledger.today(900 * (first + 960)).cost.standing == pytest.approx(1)
+    assert ledger.hours_today(900 * (first + 960))[12].cost.standing == pytest.approx(1 / 24)
     assert {hour: usage.total for hour, usage in ledger.hours_today(900 * (first + 40)).items()} == {0: 1, 23: 2}
 
 
