@@ -116,11 +116,11 @@ class _Trial:
         yield from self._until("every meter", lambda: self._online() == self.meters, 1.0)
         connect_s = time.monotonic() - began_s
         yield from self._pause(min(_SETTLE_S, self.rest_s))
-        cpu_s, start_s, traffic = time.process_time(), time.monotonic(), sum(self.driver.node.hub.traffic)
+        cpu_s, start_s, traffic = time.process_time(), time.monotonic(), sum(self.driver.node.sessions.traffic)
         yield from self._pause(self.rest_s)
         rested_s, connected = time.monotonic() - start_s, self._online()
         at_rest = (time.process_time() - cpu_s) / rested_s / connected
-        rest_bytes = (sum(self.driver.node.hub.traffic) - traffic) / rested_s / connected
+        rest_bytes = (sum(self.driver.node.sessions.traffic) - traffic) / rested_s / connected
         node_kb = sum(process_status(node.pid, "VmRSS") for node in self.nodes.values()) / connected
         resting_mb = process_status(os.getpid(), "VmRSS") / 1e3
         ports = [port for answer in (yield from self._ask("ports")) for port in answer]
@@ -129,7 +129,7 @@ class _Trial:
         yield from self._until("the round", self._sum)
         total, cpu_s, start_s = self._sum(), time.process_time(), time.monotonic()
         assert total is not None
-        traffic = sum(self.driver.node.hub.traffic)
+        traffic = sum(self.driver.node.sessions.traffic)
         yield from self._until(
             "vectors", lambda: total.phase == DONE or (total.phase == VECTORS and total.stage.answers)
         )
@@ -137,7 +137,7 @@ class _Trial:
         self.nodes[self.connection.node.port].kill()
         yield from self._until("the sum", lambda: total.phase == DONE)
         round_s, in_round = time.monotonic() - start_s, (time.process_time() - cpu_s) / self.cohort
-        round_bytes = (sum(self.driver.node.hub.traffic) - traffic) / self.cohort
+        round_bytes = (sum(self.driver.node.sessions.traffic) - traffic) / self.cohort
         given = {meter: arrays for answer in (yield from self._ask(total.request.name)) for meter, arrays in answer}
         _require_exact(total, given)
         carried = 1 / (at_rest + in_round / _ROUND_EVERY_S)
@@ -162,11 +162,11 @@ class _Trial:
 
     def _online(self) -> int:
         node = self.driver.node
-        return sum(node.online(peer, self.driver.now) for peer in node.hub.peers.values())
+        return sum(node.online(peer, self.driver.now) for peer in node.sessions.peers.values())
 
     def _sum(self) -> SecureSum | None:
         """Return the running sum of the meters' weights."""
-        rounds = [each for schedule in self.driver.node.schedules.values() for each in schedule.rounds]
+        rounds = [each for schedule in self.driver.node.schedulers.values() for each in schedule.rounds]
         return next((total for each in rounds for total in each.sums.values() if not total.request.kind), None)
 
     def _ask(self, order: str) -> Generator[None, None, list[Any]]:

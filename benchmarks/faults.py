@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 
 from coordinator.config.settings import Rules
-from coordinator.methods.base import Fleet, Group
 from coordinator.research.simulation.embedded import EmbeddedFleet, GivenExamples, Holder
 from coordinator.research.simulation.fleet import SimulatedFleet
 from edge_sdk.core.profile import FeatureSpec, Profile
-from edge_sdk.methods.base import Examples
-from edge_sdk.methods.ridge import upper
+from edge_sdk.methods.base import Examples, Fleet, Group
+from edge_sdk.methods.exact_ridge import upper
 
 SCHEDULES = 10_000
 RULES = Rules(
@@ -99,7 +98,7 @@ def run_schedule(seed: int) -> str:
     simulated = embedded.simulated
 
     def counted() -> Any:
-        state = simulated.store.tracks.state("ridge")
+        state = simulated.store.progress.state("ridge")
         gram = np.zeros_like(x)
         gram[upper(len(x))] = state.get(f"{PROFILE.group}/gram", 0)
         if not np.array_equal(gram, np.diag(gram.diagonal() == 1)):
@@ -123,7 +122,7 @@ def run_schedule(seed: int) -> str:
     during = simulated.store.rounds.counts()
     outcome = "summed" if counted().any() else "aborted" if during.get("failed") else "delayed"
     link.faulty, healed_s = False, link.now + 25
-    run_until(lambda: link.now >= healed_s and not any(each.round for each in simulated.node.schedules.values()))
+    run_until(lambda: link.now >= healed_s and not any(each.rounds for each in simulated.node.schedulers.values()))
     for number, meter in enumerate(embedded.meters):
         assert isinstance(meter.source, GivenExamples)
         meter.source.given = examples.take(np.array([number, meters + number]))

@@ -26,7 +26,7 @@ from edge_sdk import MeterStore, Observation, Profile
 from edge_sdk.core.observation import Labelled
 from edge_sdk.features.encoders.images import image_of
 from edge_sdk.fleet.examples import StoredExamples
-from edge_sdk.methods.fedkd import FedKDSettings
+from edge_sdk.methods.fedkd import FedKD
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import APPLIANCES, simulate_cycles
 
@@ -59,7 +59,7 @@ def _ours(houses: Sequence[Sequence[Labelled]], public: list[Observation]) -> in
 
 
 def _peer(houses: Sequence[Sequence[Labelled]], public: list[Observation]) -> None:
-    frozen, head, settings = eager_resnet18(), nn.Linear(512, len(APPLIANCES)), FedKDSettings()
+    frozen, head, settings = eager_resnet18(), nn.Linear(512, len(APPLIANCES)), FedKD()
 
     def embedded(observations: Sequence[Observation]) -> Tensor:
         images = torch.tensor(np.array([image_of(seen, "mtf", EncoderSettings.side) for seen in observations]))

@@ -9,8 +9,6 @@ import numpy as np
 
 from benchmarks.data import real
 from coordinator.config.settings import Rules
-from coordinator.methods import aggregator_for
-from coordinator.methods.base import Fleet, Group
 from coordinator.research.simulation.embedded import EmbeddedFleet, Holder
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
@@ -19,7 +17,8 @@ from edge_sdk import Profile, open_dataset
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.observation import Labelled
 from edge_sdk.features.encoders.quantities import QuantityMap, quantity_spec
-from edge_sdk.methods.base import Examples
+from edge_sdk.methods import configured
+from edge_sdk.methods.base import Examples, Fleet, Group
 from edge_sdk.sensing.replay import observe
 
 BRISK = Rules(gather_s=0, rest_s=0, grace_s=1, train_s=5, stage_s=5, upload_s=5, unmask_s=5, heartbeat_s=3600)
@@ -38,7 +37,7 @@ class WatchedLink(MemoryLink):
         """Carry the frames of the meters that are online."""
         self._down = [(meter, frame) for meter, frame in self._down if meter not in self.offline]
         super().step(fleet)
-        self.rounds |= {each.key.id: each for schedule in fleet.node.schedules.values() for each in schedule.rounds}
+        self.rounds |= {each.key.id: each for schedule in fleet.node.schedulers.values() for each in schedule.rounds}
 
     def run(self, fleet: SimulatedFleet, seconds: float) -> None:
         """Step for this long on the link's clock."""
@@ -59,7 +58,7 @@ class Homes:
     @classmethod
     def for_method(cls, method: str) -> "Homes":
         """Return the table under a method's default encoder."""
-        return _homes(aggregator_for(method, {}).default_encoder("harmonics"))
+        return _homes(configured(method, {}).default_encoder("harmonics"))
 
     def draw(self, count: int, seed: int, least: int = 15) -> list[str]:
         """Return some houses that have at least `least` rows."""

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import default_public, real
-from coordinator.methods.base import Fleet, Group
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
 from coordinator.training.shipped.fitting import fit_classifier, fit_priors
@@ -19,7 +18,7 @@ from edge_sdk.core.model import Model
 from edge_sdk.core.observation import Labelled
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.blocks import blocks_spec
-from edge_sdk.methods.base import Examples
+from edge_sdk.methods.base import Examples, Fleet, Group
 from edge_sdk.methods.shipped import SUPPLIES, Priors
 from edge_sdk.methods.shipped.classifier import supply_of
 from edge_sdk.nilm.naming.recogniser import Naming, Recogniser

@@ -29,11 +29,9 @@ from scipy.stats import mannwhitneyu
 
 from benchmarks.data import real
 from benchmarks.homes import Homes
-from coordinator.methods import METHODS, aggregator_for
-from coordinator.methods.base import Fleet, Group
-from coordinator.methods.series import SeriesAggregator
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
+from coordinator.rounds.aggregator import Aggregator
 from coordinator.summing import noise
 from coordinator.training.shipped.fitting import fit_priors
 from coordinator.training.shipped.material import Material
@@ -42,7 +40,10 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.core.sums import Noise, Request
 from edge_sdk.features.encoders.quantities import quantity_spec
-from edge_sdk.methods.base import Examples, Local
+from edge_sdk.methods import METHODS, configured
+from edge_sdk.methods.accumulator import Counts
+from edge_sdk.methods.base import Examples, Fleet, Group, Local
+from edge_sdk.methods.fedtp.task import SeriesTask
 from edge_sdk.protocol.noise import clipped, normal
 from firmware_bridge.core.recorded import PowerSeries, PowerSet
 
@@ -81,27 +82,29 @@ class Target:
 
     def __init__(self, method: str, fleet: Fleet, others: list[Examples], *, exact: bool, trained: bool) -> None:
         (name, self._group), self.others = next(iter(fleet.groups.items())), others
-        aggregator = aggregator_for(method, {"exact_sums": exact})
-        homes, brief = aggregator.homes_needed, {"rounds": min(aggregator.settings.rounds, 10)}
+        chosen = configured(method, {"exact_sums": exact})
+        homes, brief = chosen.homes_needed, {"rounds": min(chosen.rounds, 10)}
         holders = [Holder(name, home) for home in others]
         elsewhere = PlainFleet(method, {"exact_sums": exact} | brief, fleet, holders, homes)
         list(elsewhere.rounds() if trained else ())
         self.learner = elsewhere.learner(name)
-        self.classes = len(self.learner.holdings(others[0]))
+        self.classes = len(self.learner.task.holdings(others[0]))
         # The sums of the last step, of a fleet in which every appliance has enough holders.
-        open_to_all = aggregator_for(method, {"exact_sums": exact} | ({"min_holders": 1} if exact else {}))
+        open_to_all = Aggregator(method, configured(method, {"exact_sums": exact, "min_holders": 1}))
         state = open_to_all.prepare({}, fleet)
-        state |= {key: array + 1e4 for key, array in state.items() if key.rpartition("/")[2] in open_to_all.tallied}
+        if open_to_all.accumulates:
+            many = np.full(self.classes, 1e4)
+            state |= Counts(many, many, many, many[:1]).stored(fleet, name)
         state |= {f"{each.request.name}/holders": np.ones(self.classes) for each in open_to_all.census(fleet)}
-        sums = open_to_all.sums(state, fleet, int(open_to_all.deterministic))
+        sums = open_to_all.sums(state, fleet, int(open_to_all.accumulates))
         cost = noise.FULL_SHARE * noise.cost_for()
-        self._requests = [(s if exact else noise.with_noise(s, aggregator, cost, homes, 3)).request for s in sums]
-        self._rounds, self._homes = aggregator.settings.rounds, homes
+        self._requests = [(s if exact else noise.with_noise(s, chosen, cost, homes, 3)).request for s in sums]
+        self._rounds, self._homes = chosen.rounds, homes
 
     def update(self, examples: Examples) -> Arrays:
         """Return what a home adds to each field, in deviations of the noise in the mean of a campaign's sums."""
         local = Local(examples, {}, self._group.public, 0)
-        sums = self.learner.respond({request.name: request for request in self._requests}, local).sums
+        sums = self.learner.contribute({request.name: request for request in self._requests}, local).sums
         return {f"{r.name}/{key}": a for r in self._requests for key, a in self._scaled(sums.get(r.name), r).items()}
 
     def by_class(self, update: Arrays) -> list[Array]:
@@ -135,7 +138,7 @@ class Case:
     @classmethod
     def of(cls, target: Target, home: Examples, rng: np.random.Generator) -> "Case":
         """Choose an appliance to delete, an example to ask about, and another whose label is wrong at first."""
-        holds, size = target.learner.holdings(home), _DAY if home.y.ndim > 1 else 1
+        holds, size = target.learner.task.holdings(home), _DAY if home.y.ndim > 1 else 1
         deleted = int(rng.choice(np.flatnonzero(holds)))
         asked, other = (np.arange(len(home)) // size == at for at in rng.permutation(len(home) // size)[:2])
 
@@ -155,13 +158,13 @@ class Case:
             "member_relabel": np.hypot(shift(mislabelled(other)), plain),
             "mislabelled": np.hypot(shift(mislabelled(asked)), plain),
         }
-        rest = target.learner.only(home, [label for label in range(target.classes) if label != deleted])
+        rest = target.learner.task.only(home, [label for label in range(target.classes) if label != deleted])
         return cls(holds, target.update(home), deleted, target.update(rest), shifts)
 
 
 def _differencing(target: Target, cases: Sequence[Case]) -> Iterator[tuple[str, float]]:
     """Each class's part of the difference is judged by its sum, its size, and its likeness to other holders' parts."""
-    public = [(target.by_class(target.update(home)), target.learner.holdings(home)) for home in target.others]
+    public = [(target.by_class(target.update(home)), target.learner.task.holdings(home)) for home in target.others]
     signs = np.array([holds - np.mean([h for _, h in public], axis=0) for _, holds in public])
     templates = [np.einsum("hc,hcv->cv", signs, np.array(parts)) for parts in zip(*(p for p, _ in public), strict=True)]
     for attack, spread in (("dropout", 2.0), ("epoch", 2**0.5), ("relabel", 2**0.5)):
@@ -215,7 +218,7 @@ def _prior(*houses: str) -> Any:
 
 def _summaries() -> tuple[Fleet, list[Examples], list[Examples]]:
     """The same for `separator`, whose homes are those of `fedtp`, labelled by their submeters."""
-    (fleet, *parts), names = _series(), aggregator_for("fedtp", {}).settings.appliances
+    (fleet, *parts), names = _series(), SeriesTask(configured("fedtp", {})).names
 
     def summaries(days: Examples) -> Examples:
         meter = Meter(MeterStore())
@@ -228,14 +231,14 @@ def _summaries() -> tuple[Fleet, list[Examples], list[Examples]]:
 
 def _series() -> tuple[Fleet, list[Examples], list[Examples]]:
     """The same for `fedtp`. A home is three days of a real house, with a random part of its submeters."""
-    aggregator, data, rng = aggregator_for("fedtp", {}), open_dataset(real("power")), np.random.default_rng(0)
-    assert isinstance(aggregator, SeriesAggregator) and isinstance(data, PowerSet)
-    houses, homes = [aggregator.examples(series) for series in data.series], list[Examples]()
+    task, data, rng = SeriesTask(configured("fedtp", {})), open_dataset(real("power")), np.random.default_rng(0)
+    assert isinstance(data, PowerSet)
+    houses, homes = [task.examples(series) for series in data.series], list[Examples]()
     while len(homes) < PUBLIC + VICTIMS:
         house = houses[len(homes) % len(houses)]
         days = house.take(np.arange(_DAYS * _DAY) + rng.integers(len(house) - _DAYS * _DAY))
         days = Examples(days.x, np.where(rng.random(days.y.shape[1]) < 0.6, days.y, np.float32(np.nan)))
-        if np.isfinite(days.x).mean() > 0.9 and (aggregator.true_states(days) == 1).any():
+        if np.isfinite(days.x).mean() > 0.9 and (task.true_states(days) == 1).any():
             homes.append(days)
     profile = Profile("power", "frozen")
     group = Group(profile, FeatureSpec("power", profile.encoder), (1,), lambda: np.empty(0))

@@ -15,7 +15,6 @@ import numpy as np
 from benchmarks.data import real
 from benchmarks.privacy import Trial
 from coordinator.config.settings import FleetSettings
-from coordinator.methods.base import Fleet, Group, Sum
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
 from coordinator.store import FleetStore
@@ -29,8 +28,9 @@ from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.model import Model
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.blocks import blocks_spec
-from edge_sdk.methods.base import Examples, Learner
+from edge_sdk.methods.base import Examples, Fleet, Group, Sum
 from edge_sdk.methods.fedkd import SOFT_LABELS
+from edge_sdk.methods.learner import Learner
 
 ATTACKS = ("none", "reversed", "ascent", "shifted", "one_name")
 """`reversed` homes each send the opposite of their own step. The others collude, and send one step from their pooled
@@ -88,7 +88,7 @@ def campaigns(
     fleet = Fleet(_SETTINGS.vocabulary, {_PROFILE.group: group}, public_size=len(public))
     catalogue = Catalogue(FleetStore(), _SETTINGS, reference)
 
-    def accuracy(learner: Learner[Any]) -> float:
+    def accuracy(learner: Learner) -> float:
         return float(np.mean(learner.predict(test.x, {}).argmax(axis=1) == test.y))
 
     for attack in attacks:

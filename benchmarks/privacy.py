@@ -18,8 +18,6 @@ import numpy as np
 
 from benchmarks.data import default_public, real
 from coordinator.config.encoders import EncoderSettings
-from coordinator.methods import aggregator_for
-from coordinator.methods.base import CLEAR, Fleet, Group
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
 from coordinator.summing.noise import signal_share
@@ -29,7 +27,8 @@ from coordinator.training.shipped.material import RECORDED, REMEASURED, Material
 from edge_sdk import MeterStore, Profile
 from edge_sdk.core.model import Model
 from edge_sdk.features.encoders import feature_map
-from edge_sdk.methods.base import Examples
+from edge_sdk.methods import configured
+from edge_sdk.methods.base import CLEAR, Examples, Fleet, Group
 from edge_sdk.methods.shipped import SUPPLIES, Priors, ShippedClassifier
 from edge_sdk.nilm.naming.recogniser import Recogniser
 
@@ -98,8 +97,8 @@ class Trial:
         """
         settings["exact_sums"], usual = exact, method in ON_BLOCKS
         vocabulary = tuple(sorted({*self.members.appliances, *self.test.appliances}))
-        aggregator, signature = aggregator_for(method, settings), "blocks" if usual else "harmonics"
-        profile = Profile(signature, aggregator.default_encoder(signature))
+        chosen, signature = configured(method, settings), "blocks" if usual else "harmonics"
+        profile = Profile(signature, chosen.default_encoder(signature))
         features = feature_map(spec := provision(signature, profile.encoder, [], EncoderSettings())[0], None)
 
         def examples(some: Material) -> Examples:
@@ -115,7 +114,7 @@ class Trial:
         list(plain.rounds())
         learner, test = plain.learner(profile.group), examples(self.test)
         store, deferring = MeterStore(), not (exact or usual)
-        if not deferring or signal_share(aggregator, plain.cost, real_homes) >= CLEAR:
+        if not deferring or signal_share(chosen, plain.cost, real_homes) >= CLEAR:
             model = Model(replace(learner.header, second_opinion=deferring), learner.arrays)
             store.install("model", 1, store.blobs.put(model.pack()))
         return {"accuracy": float(np.mean(learner.predict(test.x, {}).argmax(axis=1) == test.y))} | self._shown(store)

@@ -74,18 +74,18 @@ def _measure(meters: int) -> dict[str, float]:
         ended.clear()  # That was the census.
 
         def one_round() -> tuple[float, int]:
-            until(lambda: any(each.round for each in driver.node.schedules.values()))
-            start_s, start_bytes, before = time.process_time(), sum(driver.node.hub.traffic), len(ended)
+            until(lambda: any(each.rounds for each in driver.node.schedulers.values()))
+            start_s, start_bytes, before = time.process_time(), sum(driver.node.sessions.traffic), len(ended)
             until(lambda: len(ended) > before)
-            return time.process_time() - start_s, sum(driver.node.hub.traffic) - start_bytes
+            return time.process_time() - start_s, sum(driver.node.sessions.traffic) - start_bytes
 
         cpu_s, traffic = map(median, zip(*(one_round() for _ in range(REPEATS)), strict=True))
         tracemalloc.start()  # It slows everything, so memory is measured in a further round.
         peaks: dict[str, int] = {}
 
         def traced() -> bool:
-            for schedule in driver.node.schedules.values():
-                for each in schedule.round.sums.values() if schedule.round else ():
+            for schedule in driver.node.schedulers.values():
+                for each in schedule.rounds[0].sums.values() if schedule.rounds else ():
                     if each.phase == VECTORS and each.stage.answers > meters / 2:
                         peaks["late"] = max(peaks.get("late", 0), tracemalloc.get_traced_memory()[0])
             return len(ended) > REPEATS

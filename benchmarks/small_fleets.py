@@ -101,7 +101,7 @@ def _federate(homes: Sequence[Material], prior: Priors) -> tuple[MeterStore, int
     if version := fleet.store.registry.current("heads"):
         (model,) = version.models.values()
         newcomer.install("model", version.number, newcomer.blobs.put(fleet.store.blobs.get(model)))
-    return newcomer, max(sum(peer.traffic) for peer in fleet.node.hub.peers.values())
+    return newcomer, max(sum(peer.traffic) for peer in fleet.node.sessions.peers.values())
 
 
 def _alone(home: Material, test: Material) -> float:

@@ -1,6 +1,6 @@
 """One secure sum for each seeded schedule of faults, checked against the plain sum of its survivors.
 
-The coordinator's `SecureSum` and each meter's `Participation` and `Ledger` are the real ones, and half of
+The coordinator's `SecureSum` and each meter's `Participation` and `SentRecord` are the real ones, and half of
 the fleets have a separate enrolment key. Frames and training are left out, which makes a schedule some fifty times
 cheaper than one of `faults`.
 """
@@ -20,7 +20,7 @@ from coordinator.summing.secure_sum import DONE, Cohort, SecureSum, Setting
 from coordinator.summing.unmasking import MaskedSum
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.sums import Field, Request
-from edge_sdk.fleet.ledger import Spending
+from edge_sdk.fleet.sent import Spending
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.errors import Rejected
 
@@ -108,7 +108,7 @@ class _Schedule:
             survivors = [self._meters[meter] for meter in ended.survivors]
             assert ended.total.meters == len(survivors) >= self._setting.rules.min_meters, blame
             assert np.array_equal(ended.total.arrays[NAME], sum(meter.values for meter in survivors)), blame
-            assert all(meter.ledger.sent("epoch") for meter in survivors), blame
+            assert all(meter.record.sent("epoch") for meter in survivors), blame
 
     def _fault(self, kind: str) -> bool:
         if happens := self._rng.random() < self._rates[kind]:

@@ -15,9 +15,9 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.sums import Field, Request
 from edge_sdk.fleet.budget import Budget
-from edge_sdk.fleet.ledger import Ledger, Spending
 from edge_sdk.fleet.membership import Limits, Membership
 from edge_sdk.fleet.participation import Participation
+from edge_sdk.fleet.sent import SentRecord, Spending
 from edge_sdk.io.store.database import Database
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.enrolment import Voucher
@@ -55,7 +55,7 @@ class BareMeter:
             invite = invite.countersigned(enrolment_key)
         self.membership = Membership(invite, os.urandom(32), Limits(min_meters))
         database = Database(None, 1)
-        self.ledger, self.budget = Ledger(database, self.membership.limits), Budget(database, 8)
+        self.record, self.budget = SentRecord(database, self.membership.limits), Budget(database, 8)
         self.values: Array | float = number + 1.0
         self.spending = Spending()
         self.sent: list[m.Message] = []
@@ -63,7 +63,7 @@ class BareMeter:
 
     def restart(self) -> None:
         """Forget all that is not in the store."""
-        self.part = Participation(self.membership, self.ledger, self.budget, cast(Any, self), self.sent.append)
+        self.part = Participation(self.membership, self.record, self.budget, cast(Any, self), self.sent.append)
 
     def answer(self, call: m.Call, _: object) -> dict[str, tuple[Arrays, Spending]]:
         """Stand in for the trainer."""

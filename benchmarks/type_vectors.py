@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.houses import TRAINED_ON, UNSEEN, booked, house, matches, stretches, taught_meter
-from coordinator.methods.base import Fleet, Group
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
 from edge_sdk import MeterStore, Profile
 from edge_sdk.core.model import Model
 from edge_sdk.core.profile import FeatureSpec
+from edge_sdk.methods.base import Fleet, Group
 from edge_sdk.methods.fedtp.settings import FROZEN
-from edge_sdk.methods.separator.learner import METHOD
+from edge_sdk.methods.separator.method import METHOD
 
 HOMES = (20, 200, 1000)
 _PROFILE = Profile("power", FROZEN)

@@ -14,8 +14,8 @@ from edge_sdk.core.model import Model, ModelHeader
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.learning.networks import IMAGE_SIDE, Network, NetworkSettings
 from edge_sdk.learning.tensors import best_device, to_arrays, to_tensors
-from edge_sdk.methods.base import Examples, Local
-from edge_sdk.methods.fedavg import FedAvgLearner
+from edge_sdk.methods.base import KNOWN, Examples, Local
+from edge_sdk.methods.learner import Learner
 from firmware_bridge.simulation import APPLIANCES
 
 SHAPE = (3, IMAGE_SIDE, IMAGE_SIDE)
@@ -27,7 +27,10 @@ def run(images: int = 128, epochs: int = 1) -> dict[str, Any]:
     examples = Examples(rng.random((images, *SHAPE), np.float32), rng.integers(len(APPLIANCES), size=images))
     start = Network("resnet18", SHAPE).initial(len(APPLIANCES), rng)
     header = ModelHeader("fedavg", asdict(settings), APPLIANCES, FeatureSpec("vi", "raw", {"side": IMAGE_SIDE}))
-    learner, local = FedAvgLearner(Model(header, start), lambda _: b""), Local(examples, {}, lambda: np.empty(0), rng)
+    learner, local = (
+        Learner(Model(header, start | {KNOWN: np.zeros(len(APPLIANCES), bool)}), lambda _: b""),
+        Local(examples, {}, lambda: np.empty(0), rng),
+    )
     network = torchvision.models.resnet18(num_classes=len(APPLIANCES), norm_layer=partial(nn.GroupNorm, 1))
     network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, padding=1), nn.Identity()  # As ours has, for small images.
     device, weights = best_device(), to_arrays(network.state_dict())
@@ -43,4 +46,4 @@ def run(images: int = 128, epochs: int = 1) -> dict[str, Any]:
                 optimiser.step()
         return to_arrays(network.state_dict())
 
-    return race(lambda: learner.train(start, local), plain, images * epochs)
+    return race(lambda: learner.contribute({}, local), plain, images * epochs)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from edge_sdk.io.store.meter import MeterStore
     from edge_sdk.methods.alone import train_head
     from edge_sdk.methods.classifier import Classifier
-    from edge_sdk.methods.plugin import Method
+    from edge_sdk.methods.method import Method
     from edge_sdk.sensing.waveform import Event, Reading
     from firmware_bridge.capture.adc import Adc
     from firmware_bridge.core.errors import Refusal

@@ -13,7 +13,6 @@ import coordinator.cli
 import edge_sdk.cli
 from benchmarks.faults import PROFILE, RULES
 from benchmarks.processes import command, running, wait_for
-from coordinator.methods.base import Fleet, Group
 from coordinator.research.simulation.embedded import EmbeddedFleet, Holder
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.service.broker.addresses import invite
@@ -25,7 +24,7 @@ from edge_sdk import join
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.fleet.membership import Limits
 from edge_sdk.io.mqtt import BrokerAddress, Connection
-from edge_sdk.methods.base import Examples
+from edge_sdk.methods.base import Examples, Fleet, Group
 
 
 def cli(program, *words, ok=True):

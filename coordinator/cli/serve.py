@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from coordinator.cli.options import state_option
-from coordinator.methods import METHODS
 from edge_sdk.cli.signals import stop_on_signals
+from edge_sdk.methods import METHODS
 
 
 @click.command(short_help="Run the coordinator, with its broker and its page.")

@@ -17,19 +17,21 @@ def vocabulary(add: tuple[str, ...], ask: bool, wanted: bool, state: Path) -> No
 
     Only meters that joined with --share-names say which names they lack, and the answers do not say who gave them.
     """
-    from coordinator.rounds.wishes import HOMES_THROUGH_NOISE
+    from coordinator.rounds.name_poll import HOMES_THROUGH_NOISE
     from coordinator.store import open_fleet
 
     with open_fleet(state) as store:
         store.add_names(add)
         homes = "three" if store.general_settings.privacy.exact else f"about {HOMES_THROUGH_NOISE}"
         if ask:
-            store.wishes.ask()
+            store.name_requests.ask()
             click.echo(
                 f"The meters will be asked. `fedcoord vocabulary --wanted` shows a name once {homes} homes want it."
             )
         elif wanted:
-            lines = [f"{count:>5} homes  {name}" for name, count in store.wishes.wanted(store.vocabulary).items()]
+            lines = [
+                f"{count:>5} homes  {name}" for name, count in store.name_requests.wanted(store.vocabulary).items()
+            ]
             click.echo("\n".join(lines) or f"No name is wanted by {homes} homes yet. --ask asks the meters again.")
         else:
             click.echo("\n".join(store.vocabulary))

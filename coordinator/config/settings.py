@@ -8,11 +8,10 @@ from typing import Any
 from coordinator.config.distill import DistillSettings
 from coordinator.config.encoders import EncoderSettings
 from coordinator.config.toml_files import assigned, overlay, read_toml
-from coordinator.methods import METHODS, PLUGINS_METHOD, USUAL_METHODS, aggregator_for, aggregator_type, is_method
-from coordinator.methods.base import Aggregator
 from edge_sdk.core.profile import Profile
 from edge_sdk.core.settings import from_mapping, require_range
-from edge_sdk.methods import METHOD_PLUGINS
+from edge_sdk.methods import METHOD_PLUGINS, METHODS, PLUGINS_METHOD, USUAL_METHODS, configured, is_method, method_type
+from edge_sdk.methods.method import Method
 from edge_sdk.protocol.graph import MAX_COHORT, MAX_HOLDERS
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.simulation import APPLIANCES
@@ -121,10 +120,10 @@ class FleetSettings:
     def __post_init__(self) -> None:
         require_range("seed", self.seed, 0, 2**31)
         for signature, method in self.methods.items():
-            if not aggregator_type(method).suits(Profile(signature).signature):
+            if not method_type(method).task_type.suits(Profile(signature).signature):
                 raise SettingError(f"methods: {method} does not suit the signature {signature}")
         for method in filter(None, (self.method, *self.methods.values(), *self.tables)):
-            self.aggregator(method)
+            self.configured(method)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "FleetSettings":
@@ -144,9 +143,9 @@ class FleetSettings:
                 METHOD_PLUGINS.require(name, (*_TABLES, *METHODS), "a table of settings")
         return from_mapping(cls, overlay(own, {"tables": tables}))
 
-    def aggregator(self, method: str) -> Aggregator[Any]:
-        """Return a method's coordinator half, under these settings."""
-        return aggregator_for(method, {"exact_sums": self.privacy.exact} | self.tables.get(method, {}))
+    def configured(self, method: str) -> Method:
+        """Return a method under these settings."""
+        return configured(method, {"exact_sums": self.privacy.exact} | self.tables.get(method, {}))
 
     def method_for(self, signature: str) -> str:
         """Return the method that trains the meters of a signature, or nothing.
@@ -155,7 +154,7 @@ class FleetSettings:
         `separator` has improved their kWh by enough to be worth a household's privacy budget.
         """
         named = (self.methods.get(signature), self.method, *(self.tables if signature == "power" else ()))
-        chosen = next((method for method in named if method and aggregator_type(method).suits(signature)), "")
+        chosen = next((method for method in named if method and method_type(method).task_type.suits(signature)), "")
         return chosen or USUAL_METHODS.get(signature, PLUGINS_METHOD)
 
 

@@ -1,271 +1,241 @@
-"""What follows from a round: the next state, the meters' verdict on it, and who is suspected of spoiling it."""
+"""What follows from a round: the next state, the meters' verdict on it, and who is suspected of spoiling it.
 
-import logging
-import math
+Each `after_…` call stores a round's effects, and returns the event of `states` that it comes to. The job makes it
+inside a transaction, with the model up to date.
+"""
+
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from coordinator.config.settings import Rules
-from coordinator.methods.base import CLEAR, Total
-from coordinator.rounds.hub import Hub
-from coordinator.rounds.programme import Programme
+from coordinator.rounds.context import MethodContext
 from coordinator.rounds.round import Round
+from coordinator.rounds.states import JobEvent
 from coordinator.rounds.suspects import Suspects
-from coordinator.rounds.tallies import Tallies
-from coordinator.store import FleetStore
+from coordinator.store.progress import Candidate
 from coordinator.store.registry import Version
-from coordinator.store.tracks import CENSUS, Track, Trial
 from coordinator.summing.noise import signal_share
 from coordinator.training.publishing import Verdict
 from edge_sdk.core.arrays import Arrays, pack_arrays, unpack_arrays
-from edge_sdk.core.sums import HOLDERS, SCORE, SCORE_NOISE, SCORED, SCORES, TALLY, WORSE
-from firmware_bridge.core.plugins import PluginError
+from edge_sdk.core.sums import COUNT, HOLDERS, SCORE, SCORE_NOISE, SCORED, SCORES, WORSE
+from edge_sdk.methods.base import CLEAR, SUPPLY, Total
 
-_LONGEST_BACKOFF_S = 60.0
-_TRIES = 3  # Of a step that calls the same meters again, or that a campaign can do without.
-_KEPT_VOID = 256
+_KEPT_REJECTED = 256
 _HARM = 0.15  # A smaller fall in the homes' score is within the blur that three meters add to it.
-_NOBODYS_FAULT = (
-    "whichever meters take part, its rounds make the model worse; look at the method and its settings, and only then "
-    "for several bad meters"
-)
-
-_log = logging.getLogger(__name__)
 
 
-class Shared:
-    """What all the lanes of a method remember together."""
+@dataclass(frozen=True)
+class StateUpdate:
+    """What a method makes of a round's totals."""
 
-    def __init__(self, programme: Programme, store: FleetStore, rules: Rules) -> None:
-        self._programme, self._store, self._floor = programme, store, rules.min_meters
-        self.suspects = Suspects(rules.min_meters, rules.bench_s)
-        self.doubted = Suspects(rules.min_meters, rules.bench_s)
-        """Those among whom one has spoilt a sum of scores. They still train."""
-        self.fault = ""
-        """What is wrong on the coordinator's own side, until a round does good again."""
-        self.active: Collection[int] = ()
-        """The lanes that are in a campaign."""
-        self._tallies: Tallies | None = None
-
-    @property
-    def tallies(self) -> Tallies:
-        """The batches of the present epoch, as the programme's present lane sees them."""
-        track, lane = self._programme.track, self._programme.lane
-        if self._tallies is None or self._tallies.epoch != track.epoch:
-            self._tallies = Tallies(self._store.db, track.method, track.epoch, self._floor)
-        self._tallies.lane, self._tallies.others = lane, {*self.active} - {lane}
-        return self._tallies
+    state: Arrays
+    survivors: dict[str, tuple[bytes, ...]]
+    """By name, those of each sum that went into the state."""
+    refused: Mapping[str, str]
+    """By name, why each other total did not."""
+    stale: bool = False
+    """Whether the operator has changed the model since the round was called."""
 
 
 class Outcomes:
-    """Keeps one lane's progress as its rounds end."""
+    """Takes in the rounds of one job."""
 
-    def __init__(self, programme: Programme, shared: Shared, store: FleetStore, hub: Hub, rules: Rules) -> None:
-        self._programme, self._shared, self._store, self._hub, self._rules = programme, shared, store, hub, rules
-        self.suspects, self.doubted = shared.suspects, shared.doubted
-        self.not_before_s = -math.inf
-        self.missed: set[bytes] = set()
-        """The meters for whose silence the campaign's last rounds have failed."""
+    def __init__(self, job: int, context: MethodContext) -> None:
+        self._job, self._context = job, context
+        self._model, self._store = context.model, context.store
         self.offered: dict[bytes, bytes] = {}
-        """Each meter's revision when the campaign began."""
-        self._failures = 0
+        """The revision of each meter's examples when the job began, until a round has used them."""
 
-    @property
-    def tallies(self) -> Tallies:
-        """The batches of the present epoch."""
-        return self._shared.tallies
+    # A census, a count, or a step of training.
 
-    @property
-    def failing(self) -> bool:
-        """Whether the last few rounds have all failed."""
-        return self._failures >= _TRIES
+    def update(self, ended: Round, stale: Collection[str] = ()) -> StateUpdate:
+        """Apply a round's totals, but for the `stale` ones, to the present state. Nothing is stored."""
+        if ended.key.epoch != self._model.progress.epoch:
+            stale = ended.totals
+        fresh = {name: total for name, total in ended.totals.items() if name not in stale}
+        state, refused = self._model.updated(fresh, self._job)
+        survivors = {name: tuple(ended.sums[name].survivors) for name in fresh if name not in refused}
+        return StateUpdate(state, survivors, refused | dict.fromkeys(stale, "the operator changed the model meanwhile"))
 
-    @property
-    def scoring(self) -> bool:
-        """Whether meters score each new model. With noise they do not: the budget is better spent on training."""
-        return self._rules.scoring and not self._programme.aggregator.private
+    def update_after_edit(self, ended: Round) -> StateUpdate:
+        """As `update`, once the operator has changed the model. Sums that spent examples did not depend on it."""
+        return replace(self.update(ended, ended.totals.keys() - ended.spending), stale=True)
 
-    def rest(self, now: float) -> None:
-        """End the campaign."""
-        self._programme.keep(replace(self._programme.track, step=None, counted={}))
-        self.not_before_s, self._failures, self.missed = now + self._rules.rest_s, 0, set()
+    def after_training(
+        self, ended: Round, update: StateUpdate, next_step: int, now: float, *, last_try: bool
+    ) -> JobEvent:
+        """Store an update, and publish it or make it a candidate. `last_try` is whether it has failed often before."""
+        if not update.stale:
+            _blame(self._context.suspects, ended, update.refused, now)
+        opened = self._close(ended, update)
+        if ended.kind == HOLDERS and (update.survivors or ended.unwanted):
+            event = self._after_census(update)
+        elif update.survivors:
+            event = self._advance(ended, update, next_step)
+        elif update.stale:
+            event = JobEvent.EDITED
+        elif ended.kind == HOLDERS:
+            event = JobEvent.GAVE_UP if last_try and self._model.progress.rounds else JobEvent.FAILED
+        else:
+            event = JobEvent.GAVE_UP if ended.spending and (opened or last_try) else JobEvent.FAILED
+        if event is not JobEvent.SUSPECTS_LEFT:
+            self._mark_served(ended, update)
+        return event
 
-    def _own_fault(self, why: str, now: float) -> None:
-        """End the campaign, and wait: another try would fail alike, and cost the homes' budgets again."""
-        _log.warning("%s has stopped training: %s", self._programme.method, why)
-        self.rest(now)
-        self._shared.fault, self.not_before_s = why, now + self._rules.bench_s
+    def discard(self, ended: Round, why: str) -> None:
+        """Close a round that the method could make nothing of. No meter is blamed."""
+        update = StateUpdate(self._model.state, {}, dict.fromkeys(ended.totals, why))
+        self._close(ended, update)
+        self._mark_served(ended, update)
 
-    def finish(self, ended: Round, now: float) -> None:
-        """Take in a round that is over."""
-        programme = self._programme
-        totals = {name: each.total for name, each in ended.sums.items() if each.total}
-        if ended.kind == SCORES:
-            with self._store.db.transaction():  # The round ends together with the verdict that it brings.
-                self._finish_scores(ended, totals, now)
-            return
-        try:
-            self._finish_training(ended, totals, now)
-        except PluginError as error:
-            why = f"a fault on the coordinator, not in any meter: {error}"
-            with self._store.db.transaction():
-                if programme.outdated:
-                    programme.load()
-                self._record(ended, programme.state, dict.fromkeys(totals, why), now)
-                self._own_fault(why, now)
-
-    def _finish_training(self, ended: Round, totals: Mapping[str, Total], now: float) -> None:
-        programme, edition = self._programme, self._programme.track.edition
-        state, refused = programme.updated(totals if programme.track.epoch == ended.key.epoch else {})
-        with self._store.db.transaction():
-            if programme.outdated:
-                programme.load()
-            if programme.track.edition == edition and programme.track.epoch == ended.key.epoch:
-                self._blame(self.suspects, ended, refused, now)
-                state = programme.aggregator.prepare(state, programme.fleet)
-            else:
-                still = ended.spending if programme.track.epoch == ended.key.epoch else ()
-                stale = dict.fromkeys(totals.keys() - still, "the operator changed the model meanwhile")
-                state, refused = programme.updated({n: total for n, total in totals.items() if n not in stale})
-                refused |= stale
-            self._record(ended, state, refused, now)
-
-    def conclude(self, verdicts: Mapping[str, Verdict], now: float) -> None:
-        """Publish the models on trial or, if most homes of a group find theirs worse, undo their round."""
-        programme, store, self._failures = self._programme, self._store, 0
-        with store.db.transaction():
-            if programme.outdated:
-                programme.load()
-            if (trial := programme.track.trial) is None:
-                return
-            programme.keep(replace(programme.track, trial=None))
-            last = store.registry.current(programme.method)
-            judged = programme.publish(trial.baselines, f"round {trial.number}", verdicts=verdicts)
-            if not (worse := [group for group, verdict in verdicts.items() if verdict.worse]):
-                self._accept(trial.meters)
-                return
-            before = programme.aggregator.prepare(unpack_arrays(store.blobs.get(trial.state)), programme.fleet)
-            spenders = trial.meters if programme.aggregator.deterministic else ()
-            programme.keep(_voided(programme.track, spenders, trial.number), before)
-            converged = not programme.aggregator.deterministic and _about_as_good(judged, last)
-            why = "training has stopped gaining, so it ends" if converged else "the meters found its model worse"
-            if not store.rounds.take_totals(trial.number, f"undone: {why}"):
-                store.rounds.explain(trial.number, f"undone: {why}")
-            if converged:
-                self.rest(now)
-            elif not self.suspects.harmed({meter for group in worse for meter in trial.meters[group]}, now):
-                self._own_fault(_NOBODYS_FAULT, now)
-
-    def _finish_scores(self, ended: Round, totals: Mapping[str, Total], now: float) -> None:
-        verdicts = {name.partition("/")[2]: _verdict(total) for name, total in totals.items()}
-        refused = {f"{SCORES}/{group}": "no homes can have these scores" for group, v in verdicts.items() if not v}
-        doubted = self._blame(self.doubted, ended, refused, now)
-        self.doubted.cleared([meter for name in totals.keys() - refused for meter in ended.sums[name].survivors])
-        self._store.rounds.close(ended.key, *ended.summary(refused), {})
-        if not (doubted or totals or ended.unwanted):
-            self._fail(now)
-        if not doubted and (totals or ended.unwanted or self._failures >= _TRIES):
-            self.conclude({group: verdict for group, verdict in verdicts.items() if verdict}, now)
-
-    def _blame(self, suspects: Suspects, ended: Round, refused: Collection[str], now: float) -> bool:
-        spoilt = [each for name, each in ended.sums.items() if each.corrupt or each.culprits or name in refused]
-        blamed = set[bytes]()
-        for each in sorted(spoilt, key=lambda each: len(each.survivors)):  # The smallest sum says most.
-            if each.culprits:
-                suspects.caught(each.culprits, now)
-            elif blamed.isdisjoint(each.survivors):
-                suspects.spoilt(each.survivors, now)
-                blamed.update(each.survivors)
-        return bool(spoilt)
-
-    def _record(self, ended: Round, state: Arrays, refused: Mapping[str, str], now: float) -> None:
-        programme, track = self._programme, self._programme.track
-        good = {name: tuple(each.survivors) for name, each in ended.sums.items() if each.total and name not in refused}
+    def _close(self, ended: Round, update: StateUpdate) -> list[str]:
+        """Log the round, keep its totals, and return the names of the sums that have spent examples."""
         opened = [name for name in ended.spending if ended.sums[name].survivors]
-        for name in opened if track.epoch == ended.key.epoch else ():
-            self.tallies.opening(name.partition("/")[2], ended.sums[name].survivors)
-        self._mark_served(ended, {meter for meters in good.values() for meter in meters})
-        if good or (ended.kind == HOLDERS and ended.unwanted):
-            self._failures, self.missed = 0, set()
-            self._advance(ended, state, good)
-        else:
-            self._fail(now)
-            self.missed |= ended.silent
-            if ended.kind == HOLDERS:
-                programme.keep(replace(track, step=0 if track.rounds and self._failures >= _TRIES else CENSUS))
-            elif ended.spending and (opened or self._failures >= _TRIES):
-                programme.keep(replace(track, step=None, counted={}))
-        if ended.kind != TALLY and (lost := [g for name in opened if name not in good for g in ended.groups[name]]):
-            programme.keep(_voided(programme.track, lost, ended.key.number))
-        kept = {name: total for name in good if not ended.kind and name in opened and (total := ended.sums[name].total)}
-        self._store.rounds.close(ended.key, *ended.summary(refused), kept)
+        if ended.key.epoch == self._model.progress.epoch:
+            for name in opened:
+                self._context.batches.opened(self._job, ended.groups[name][0], ended.sums[name].survivors)
+        lost = [name for name in opened if name not in update.survivors]
+        if ended.kind != COUNT:
+            self._reject([group for name in lost for group in ended.groups[name]], ended.key.number)
+        kept = {} if ended.kind else {name: ended.totals[name] for name in opened if name not in lost}
+        self._store.rounds.close(ended.key, *ended.summary(update.refused), kept)
+        return opened
 
-    def _advance(self, ended: Round, state: Arrays, good: dict[str, tuple[bytes, ...]]) -> None:
-        programme, track, store = self._programme, self._programme.track, self._store
-        if ended.kind == HOLDERS:
-            self.suspects.cleared([meter for meters in good.values() for meter in meters])
-            programme.keep(replace(track, step=CENSUS if good and self.suspects.untried else 0), state)
-            return
-        baselines, before = programme.working, programme.state
-        track = replace(track, rounds=track.rounds + 1, step=max(track.step or 0, 0) + 1, counted=good)
-        changed = programme.keep(replace(track, clear=self._clear(ended, good)), state)
-        meters = {group: ended.survivors_of(group, good) for group in programme.track.groups}
-        if ended.kind == TALLY:
-            sending = {each.groups[0] for each in programme.wanted(programme.fleet, 1)}
+    def _after_census(self, update: StateUpdate) -> JobEvent:
+        suspects = self._context.suspects
+        suspects.cleared([meter for meters in update.survivors.values() for meter in meters])
+        self._model.save(self._model.progress, self._model.prepared(update.state))
+        return JobEvent.SUSPECTS_LEFT if update.survivors and suspects.untried else JobEvent.SUMMED
+
+    def _advance(self, ended: Round, update: StateUpdate, next_step: int) -> JobEvent:
+        model = self._model
+        baselines, before = model.working, model.state
+        meters = {group: ended.survivors_of(group, update.survivors) for group in model.progress.groups}
+        progress = replace(model.progress, rounds=model.progress.rounds + 1, clear=self._clear(meters))
+        changed = model.save(progress, model.prepared(update.state))
+        if ended.kind == COUNT:  # The groups that have too little to send are done.
+            sending = {each.groups[0] for each in model.sums(next_step, self._job)}
             self._accept({group: own for group, own in meters.items() if group not in sending})
-        elif self.scoring and (tried := {g: baselines[g] for g in changed if g in baselines}):
-            trial = Trial(ended.key.number, tried, store.blobs.put(pack_arrays(before)), meters, programme.lane)
-            programme.keep(replace(programme.track, trial=trial))
-        else:
-            programme.publish(self._ripe(changed), f"round {ended.key.number}")
-            if ended.spending or not programme.aggregator.deterministic:
-                self._accept(meters)
+            return JobEvent.SUMMED
+        to_score = {group: baselines[group] for group in changed if group in baselines}
+        if self._context.scoring and to_score:
+            undo = self._store.blobs.put(pack_arrays(before))
+            model.save(
+                replace(model.progress, candidate=Candidate(ended.key.number, to_score, undo, meters, self._job))
+            )
+            return JobEvent.NEW_CANDIDATE
+        model.publish(self._ready_to_publish(changed, next_step), f"round {ended.key.number}")
+        self._accept(meters)
+        return JobEvent.SUMMED
 
-    def _ripe(self, changed: list[str]) -> list[str]:
-        """Return the groups whose models may be published now.
+    def _ready_to_publish(self, changed: list[str], next_step: int) -> list[str]:
+        """Noisy steps from the shipped head wait for their job's last round.
 
-        Noisy steps from the shipped head wait for their campaign's last round. Poison grows with each round, so it is
-        plainest then, while the gate would pass earlier rounds that had already done some harm.
+        Poison grows with each round, so it is plainest then, while validation would pass earlier rounds that had
+        already done some harm.
         """
-        programme, aggregator = self._programme, self._programme.aggregator
-        if not (aggregator.private and programme.wanted(programme.fleet, programme.track.step or 0)):
+        model = self._model
+        if not (model.method.private and model.sums(next_step, self._job)):
             return changed
-        return [group for group in changed if not programme.replaces_shipped(group)]
+        return [group for group in changed if not model.exports[group].arrays.get(SUPPLY)]
 
-    def _clear(self, ended: Round, good: Mapping[str, Collection[bytes]]) -> tuple[str, ...]:
+    def _clear(self, meters: Mapping[str, Collection[bytes]]) -> tuple[str, ...]:
         """Return the groups that have had a round, this one included, in which every sum was more signal than noise."""
-        programme, track = self._programme, self._programme.track
-        homes = {group: len(ended.survivors_of(group, good)) for group in track.groups if track.cost}
-        clear = (group for group, n in homes.items() if signal_share(programme.aggregator, track.cost, n) >= CLEAR)
-        return tuple(dict.fromkeys([*track.clear, *clear]))
+        method, progress = self._model.method, self._model.progress
+        if not progress.cost:
+            return progress.clear
+        clear = [group for group, own in meters.items() if signal_share(method, progress.cost, len(own)) >= CLEAR]
+        return tuple(dict.fromkeys([*progress.clear, *clear]))
+
+    def _mark_served(self, ended: Round, update: StateUpdate) -> None:
+        """Note whose new examples have been used, so that only more of them start another job."""
+        used = {meter for meters in update.survivors.values() for meter in meters}
+        if self._model.aggregator.accumulates:
+            used.update(meter for each in ended.sums.values() for meter in each.unwilling)
+        elif used or ended.unwanted:  # The job's later rounds will call the others.
+            used = set(self.offered)
+        served = {meter: self.offered.pop(meter) for meter in used & self.offered.keys()}
+        if ended.spending and not ended.kind:  # Whoever was left out still has its examples, which are new again.
+            served |= dict.fromkeys(ended.called - used, b"")
+        self._store.roster.mark_served(served)
+        peers = self._context.sessions.peers
+        for meter in served.keys() & peers.keys():
+            peers[meter].served = served[meter]
+
+    # A round of scores.
+
+    def after_scoring(self, ended: Round, now: float, *, last_try: bool) -> JobEvent:
+        """Judge the candidate, unless the scores must be asked for again."""
+        suspects, verdicts, refused = self._context.scoring_suspects, {}, {}
+        for name, total in ended.totals.items():
+            if verdict := _verdict(total):
+                verdicts[name.removeprefix(f"{SCORES}/")] = verdict
+            else:
+                refused[name] = "no homes can have these scores"
+        spoilt = _blame(suspects, ended, refused, now)
+        suspects.cleared([meter for name in ended.totals.keys() - refused for meter in ended.sums[name].survivors])
+        self._store.rounds.close(ended.key, *ended.summary(refused), {})
+        if self._model.progress.candidate is None:
+            return JobEvent.EDITED
+        if spoilt:
+            return JobEvent.SUSPECTS_LEFT
+        if verdicts or ended.unwanted or last_try:
+            return self.judge_candidate(verdicts, now)
+        return JobEvent.FAILED
+
+    def judge_candidate(self, verdicts: Mapping[str, Verdict], now: float) -> JobEvent:
+        """Publish the candidate or, if most homes of some group find it worse, undo its round."""
+        model, store = self._model, self._store
+        if (candidate := model.progress.candidate) is None:
+            return JobEvent.EDITED
+        model.save(replace(model.progress, candidate=None))
+        last = store.registry.current(model.name)
+        judged = model.publish(candidate.baselines, f"round {candidate.number}", verdicts=verdicts.values())
+        worse = [group for group, verdict in verdicts.items() if verdict.worse]
+        if not worse:
+            self._accept(candidate.meters)
+            return JobEvent.ACCEPTED
+        model.save(model.progress, model.prepared(unpack_arrays(store.blobs.get(candidate.state))))
+        if model.aggregator.accumulates:
+            self._reject(candidate.meters, candidate.number)
+        converged = not model.aggregator.accumulates and _about_as_good(judged, last)
+        why = "training has stopped gaining, so it ends" if converged else "the meters found its model worse"
+        if not store.rounds.take_totals(candidate.number, f"undone: {why}"):
+            store.rounds.explain(candidate.number, f"undone: {why}")
+        if converged:
+            return JobEvent.FINISHED
+        trainers = {meter for group in worse for meter in candidate.meters[group]}
+        return JobEvent.UNDONE if self._context.suspects.harmed(trainers, now) else JobEvent.FAULT
 
     def _accept(self, meters: Mapping[str, Collection[bytes]]) -> None:
         """These groups' meters have given what they had, and it did no harm."""
-        programme, self._shared.fault = self._programme, ""
+        context = self._context
+        context.fault = ""
         for group, own in meters.items():
-            self.suspects.cleared(own)
-            if own and self.tallies.listed(group):
-                emptied = not programme.aggregator.waiting(programme.state, programme.fleet, group)
-                overtook = bool(programme.lane) and len(own) < self._rules.max_cohort / 2
-                self.tallies.done(group, emptied=emptied, again=overtook)
+            context.suspects.cleared(own)
+            if own and context.batches.listed(self._job, group):
+                emptied = not self._model.waiting(group, self._job)
+                overtook = bool(self._job) and len(own) < context.rules.max_cohort / 2
+                context.batches.done(self._job, group, emptied=emptied, again=overtook)
 
-    def _fail(self, now: float) -> None:
-        self._failures = min(self._failures + 1, 3 * _TRIES)
-        self.not_before_s = now + min(2.0**self._failures, _LONGEST_BACKOFF_S)
+    def _reject(self, groups: Iterable[str], number: int) -> None:
+        """Note that a round's sums were thrown away, so that these groups' meters may send what they held again."""
+        progress = self._model.progress
+        more = {group: (*progress.rejected.get(group, ()), number)[-_KEPT_REJECTED:] for group in groups}
+        if more:
+            self._model.save(replace(progress, rejected=progress.rejected | more))
 
-    def _mark_served(self, ended: Round, counted: set[bytes]) -> None:
-        """Note whose news has been used, so that only more of it starts another campaign."""
-        if not self._programme.aggregator.deterministic:
-            used = set(self.offered if counted or ended.unwanted else ())
-        else:
-            used = counted | {meter for each in ended.sums.values() for meter in each.unwilling}
-        served = {meter: self.offered.pop(meter) for meter in used & self.offered.keys()}
-        if ended.spending and not ended.kind:  # Whoever was left out still has its examples, which are news again.
-            called = {meter for name in ended.spending for meter in ended.sums[name].cohort.meters}
-            served |= dict.fromkeys(called - used, b"")
-        self._store.roster.mark_served(served)
-        for meter in served.keys() & self._hub.peers.keys():
-            self._hub.peers[meter].served = served[meter]
+
+def _blame(suspects: Suspects, ended: Round, refused: Collection[str], now: float) -> bool:
+    """Suspect the meters of each spoilt sum, and return whether there was any."""
+    spoilt = [each for name, each in ended.sums.items() if each.corrupt or each.culprits or name in refused]
+    blamed = set[bytes]()
+    for each in sorted(spoilt, key=lambda each: len(each.survivors)):  # The smallest sum says most.
+        if each.culprits:
+            suspects.caught(each.culprits, now)
+        elif blamed.isdisjoint(each.survivors):
+            suspects.spoilt(each.survivors, now)
+            blamed.update(each.survivors)
+    return bool(spoilt)
 
 
 def _about_as_good(new: Version | None, old: Version | None) -> bool:
@@ -275,11 +245,8 @@ def _about_as_good(new: Version | None, old: Version | None) -> bool:
     return new.home_score > old.home_score - _HARM
 
 
-def _voided(track: Track, groups: Iterable[str], number: int) -> Track:
-    return replace(track, void=track.void | {g: (*track.void.get(g, ()), number)[-_KEPT_VOID:] for g in groups})
-
-
 def _verdict(total: Total) -> Verdict | None:
+    """Read a sum of scores; None if no honest homes can have made it."""
     score, scored, worse = (float(total.arrays[name][0]) for name in (SCORE, SCORED, WORSE))
     homes = range(total.meters + 1)
     if scored not in homes or worse not in homes or not -SCORE_NOISE * scored <= score <= (1 + SCORE_NOISE) * scored:

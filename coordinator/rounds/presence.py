@@ -1,4 +1,8 @@
-"""Which meters are there. Nothing here visits a meter that has neither spoken nor fallen silent."""
+"""Which meters are there, and what each has last said.
+
+A meter is online from its first frame until its will arrives or it misses two heartbeats. Nothing here visits a meter
+that has neither spoken nor fallen silent, so the cost at rest does not grow with the fleet.
+"""
 
 import math
 import time
@@ -23,10 +27,12 @@ class Peer:
     member: Member
     channel: Channel
     served: bytes
+    """The revision of its examples that a round has last used."""
     spent: float
     """The most that it has said its noisy sums have cost."""
     status: m.Status | None = None
     status_sequence: int = 0
+    """Of the frame that brought `status`, as frames can arrive out of order."""
     beat: int = 0
     """The number of its newest beat in this session."""
     link: bytes = b""
@@ -42,8 +48,10 @@ class Peer:
     traffic: list[int] = field(default_factory=lambda: [0, 0])
     """Bytes from it, and to it."""
     allowance: float = BURST
+    """The frames that it could still send at once, when it was last heard."""
     knocked_s: float = -math.inf
     admitted_s: float = -math.inf
+    """When its request for a session last counted against the fleet's rate."""
 
     def affords(self, cost: float) -> bool:
         """Whether it would join sums that cost this much of its privacy budget. At a cost of 0 they are exact."""
@@ -83,7 +91,8 @@ class Presence:
 
     def heard(self, peer: Peer, size: int, now: float) -> None:
         """Note a frame that is known to be the meter's. No other counts, or the broker could silence any meter."""
-        peer.allowance, peer.heard_s, peer.seen_s = peer.allowed(now) - 1, now, time.time()
+        peer.allowance = peer.allowed(now) - 1
+        peer.heard_s, peer.seen_s = now, time.time()
         peer.traffic[0] += size
         peer.left = False
         if peer in self._heard:

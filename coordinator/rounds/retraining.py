@@ -1,16 +1,19 @@
-"""Giving the default method's meters an image encoder that has learnt from the fleet."""
+"""Giving the default method's meters an image encoder that has learnt from the fleet.
+
+`fedcoord distill` runs this in a process of its own. It trains the encoder that ships so that, under the group's head,
+it gives the ensemble's answers on the public set. The head stays, so no privacy budget is spent.
+"""
 
 from dataclasses import replace
 
-from coordinator.methods.heads import Heads
-from coordinator.rounds.operations import edited
-from coordinator.rounds.programme import Programme
+from coordinator.rounds.global_model import GlobalModel
 from coordinator.store import FleetStore
+from coordinator.store.progress import GroupEntry
 from coordinator.store.registry import Version
-from coordinator.store.tracks import GroupEntry
 from coordinator.training.catalogue import Catalogue
 from edge_sdk.core.observation import unpack_observations
 from edge_sdk.features.encoders.blocks import blocks_spec
+from edge_sdk.methods.heads import Heads
 from firmware_bridge.core.errors import Refusal
 
 METHOD, GROUP = "heads", "blocks:builtin"
@@ -19,10 +22,10 @@ _LEAST_GAIN = 0.05  # A share of the loss. Every meter must fetch a new encoder,
 
 def can_retrain(store: FleetStore) -> bool:
     """Whether the group has a model that began with the encoder that ships, and has learnt more than noise."""
-    track, version = store.tracks.get(METHOD), store.registry.current(METHOD)
-    if not (track and track.rounds and version and GROUP in version.models):
+    progress, version = store.progress.get(METHOD), store.registry.current(METHOD)
+    if not (progress and progress.rounds and version and GROUP in version.models):
         return False
-    return track.groups[GROUP].features.origin == blocks_spec() and (GROUP in track.clear or not track.cost)
+    return progress.groups[GROUP].features.origin == blocks_spec() and (GROUP in progress.clear or not progress.cost)
 
 
 def retrain(store: FleetStore, catalogue: Catalogue | None = None) -> Version:
@@ -34,31 +37,31 @@ def retrain(store: FleetStore, catalogue: Catalogue | None = None) -> Version:
     from coordinator.training.distill.encoder import trained_encoder  # It loads torch.
 
     settings = store.settings
-    programme = Programme(METHOD, store, settings, catalogue or Catalogue(store, settings))
-    method = programme.aggregator
+    model = GlobalModel(METHOD, store, settings, catalogue or Catalogue(store, settings))
+    method = model.method
     assert isinstance(method, Heads)
-    track, ensemble = programme.track, method.ensemble(programme.state, programme.fleet)
-    old = track.groups[GROUP]
-    if track.public is None or ensemble is None:
+    progress, ensemble = model.progress, method.ensemble(model.state, model.fleet)
+    old = progress.groups[GROUP]
+    if progress.public is None or ensemble is None:
         raise Refusal("the fleet has no ensemble on a public set to train its encoder on")
     store.db.set("distilled", store.registry.latest)
-    public = unpack_observations(store.blobs.get(track.public))
-    head = method.settings.sharpness * method.own_head(programme.state, programme.fleet, GROUP)
+    public = unpack_observations(store.blobs.get(progress.public))
+    head = method.sharpness * method.own_head(model.state, model.fleet, GROUP)
     file, before, after = trained_encoder(head, public, ensemble, settings.distill, settings.seed)
     losses = f"its cross-entropy with the ensemble is {after:.2f}, from {before:.2f}"
     if not after < (1 - _LEAST_GAIN) * before:
         raise Refusal(f"the encoder stays as it is, since training gained too little: {losses}")
 
     def adopt(entry: GroupEntry) -> None:
-        programme.keep(replace(edited(programme.track), groups=programme.track.groups | {GROUP: entry}))
-        programme.load()
+        model.save(replace(model.progress.edited(), groups=model.progress.groups | {GROUP: entry}))
+        model.load()
 
     with store.db.transaction():
-        programme.load()
-        if programme.track.epoch != track.epoch:
+        model.load()
+        if model.progress.epoch != progress.epoch:
             raise Refusal("the method was rebuilt while its encoder was being trained")
         adopt(replace(old, features=old.features.trained(file), encoder=store.blobs.put(file)))
-        version = programme.publish([GROUP], f"with a new encoder: {losses}")
+        version = model.publish([GROUP], f"with a new encoder: {losses}")
         assert version is not None
         if not version.published:
             adopt(old)

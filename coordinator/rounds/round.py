@@ -1,28 +1,37 @@
-"""One round: a call to train, and the secure sums that run side by side on its result."""
+"""One round: a call to train, and the secure sums that run side by side on its result.
+
+A meter gets one `Call` for all the sums that cover it, trains once, and then goes through each sum's stages apart. The
+round hands each message to its sum, and is over when each has a total or has failed. What follows is `outcomes`' work.
+
+A sum that spends examples enters the store's journal before it is unmasked, so that a restart can still open it.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from coordinator.config.settings import Rules
-from coordinator.methods.base import Sum
-from coordinator.rounds.hub import Hub
+from coordinator.rounds.sessions import Sessions
 from coordinator.store import FleetStore
 from coordinator.store.rounds import COMPLETE, FAILED, PARTIAL, UNWANTED, RoundKey
 from coordinator.summing.secure_sum import DONE, KEYS, UNMASKING, Cohort, SecureSum, Setting
 from coordinator.summing.unmasking import MaskedSum
+from edge_sdk.methods.base import Sum, Total
 from edge_sdk.protocol import messages as m
 
 _MOST_NAMED = 10
 
 
 class Round:
-    """It is over when each of its sums has a total or has failed."""
+    """Begin one with `start` or `resume`, and `tick` it until it is `over`."""
 
-    def __init__(self, key: RoundKey, store: FleetStore, hub: Hub, rules: Rules) -> None:
+    def __init__(self, key: RoundKey, store: FleetStore, sessions: Sessions, rules: Rules) -> None:
         self.key = key
-        self._store, self._hub, self._rules = store, hub, rules
-        self._setting = Setting(store.fleet, key.id, rules, hub.send, self._due_call, self._commit, store.certificate)
+        self._store, self._sessions, self._rules = store, sessions, rules
+        self._setting = Setting(
+            store.fleet, key.id, rules, sessions.send, self._due_call, self._commit, store.certificate
+        )
         self._calls: Mapping[bytes, m.Call] = {}
-        self._due: dict[bytes, None] = {}
+        self._due: set[bytes] = set()
+        """The meters to send their call to. It goes once a tick, however many of their sums ask for it."""
         self._stage_seen: tuple[list[str], float] = ([], 0.0)
         """The sums' phases, and since when they have stood so."""
         self.sums: dict[str, SecureSum] = {}
@@ -33,7 +42,7 @@ class Round:
 
     def start(self, sums: Sequence[tuple[Sum, Cohort]], calls: Mapping[bytes, m.Call], now: float) -> None:
         """Call the meters."""
-        self._calls, self._due = calls, dict.fromkeys(calls)
+        self._calls, self._due = calls, set(calls)
         self.sums = {s.request.name: SecureSum(self._setting, s.request, cohort, now) for s, cohort in sums}
         self.spending = {each.request.name for each, _ in sums if each.spends}
         self.groups = {each.request.name: each.groups for each, _ in sums}
@@ -55,6 +64,16 @@ class Round:
         return next(iter(self.sums.values())).request.kind
 
     @property
+    def totals(self) -> dict[str, Total]:
+        """By name, those of the sums that have been opened."""
+        return {name: each.total for name, each in self.sums.items() if each.total}
+
+    @property
+    def called(self) -> set[bytes]:
+        """The meters of all its sums."""
+        return {meter for each in self.sums.values() for meter in each.cohort.meters}
+
+    @property
     def unwanted(self) -> bool:
         """Whether nothing came of it only because too few meters had anything to say."""
         return all(map(self._unwanted, self.sums.values()))
@@ -66,24 +85,30 @@ class Round:
 
     def survivors_of(self, group: str, names: Iterable[str]) -> tuple[bytes, ...]:
         """Return the meters in the narrowest of these sums that covers a group."""
-        return min((tuple(self.sums[n].survivors) for n in names if group in self.groups[n]), key=len, default=())
+        covering = [tuple(self.sums[name].survivors) for name in names if group in self.groups[name]]
+        return min(covering, key=len, default=())
 
     def summary(self, refused: Mapping[str, str]) -> tuple[str, int, str]:
         """Return the outcome, the number of meters counted, and the detail. `refused` says why totals were unusable."""
         sums = {name: each for name, each in self.sums.items() if not self._unwanted(each)}
         good = [each for name, each in sums.items() if each.total and name not in refused]
         detail = "; ".join(f"{n}: {refused.get(n) or each.failure}" for n, each in sums.items() if each not in good)
-        outcome = UNWANTED if not sums else FAILED if not good else PARTIAL if detail else COMPLETE
+        if not sums:
+            outcome = UNWANTED
+        elif not good:
+            outcome = FAILED
+        else:
+            outcome = PARTIAL if detail else COMPLETE
         if outcome != COMPLETE and (left := sorted(self.silent)):
             detail += f"; left or silent: {self._named(left)}"
         return outcome, len({meter for each in good for meter in each.survivors}), detail or ", ".join(sums)
 
     def held_up(self, away: Callable[[bytes], bool], now: float) -> str:
         """Return which of the meters that are `away` it waits for, and for how long; nothing if none."""
-        missing = {each.stage: [*filter(away, each.stage.pending)] for each in self.sums.values()}
-        if not (stages := [stage for stage, meters in missing.items() if meters]):
+        stages = [each.stage for each in self.sums.values() if any(map(away, each.stage.pending))]
+        if not stages:
             return ""
-        meters = sorted({meter for stage in stages for meter in missing[stage]})
+        meters = sorted({meter for stage in stages for meter in stage.pending if away(meter)})
         waited_s, left_s = now - self._stage_seen[1], max(s.deadline_s for s in stages) - now
         return (
             f"round {self.key.number} waits for {len(meters)} offline meter{'s' * (len(meters) > 1)}: "
@@ -126,8 +151,8 @@ class Round:
             each.tick(now)
         if (phases := [each.phase for each in self.sums.values()]) != self._stage_seen[0]:
             self._stage_seen = (phases, now)
-        for meter in self._due.keys() & self._calls.keys():
-            self._hub.send(meter, self._calls[meter])
+        for meter in self._due & self._calls.keys():
+            self._sessions.send(meter, self._calls[meter])
         self._due.clear()
 
     def announce_outcomes(self) -> None:
@@ -135,7 +160,7 @@ class Round:
         for name in self.spending:
             survivors = set(self.sums[name].survivors)
             for meter in self.sums[name].cohort.meters:
-                self._hub.send(meter, m.Outcome(self.key.id, name, meter in survivors))
+                self._sessions.send(meter, m.Outcome(self.key.id, name, meter in survivors))
 
     def _named(self, meters: Sequence[bytes]) -> str:
         members = filter(None, map(self._store.roster.get, meters[:_MOST_NAMED]))
@@ -146,7 +171,7 @@ class Round:
         return bool(each.request.kind) and len(each.cohort.meters) - len(each.unwilling) < self._rules.min_meters
 
     def _due_call(self, meter: bytes) -> None:
-        self._due[meter] = None
+        self._due.add(meter)
 
     def _commit(self, masked: MaskedSum) -> None:
         if masked.request.name in self.spending:

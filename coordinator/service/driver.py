@@ -57,7 +57,7 @@ class NodeDriver:
         """Take in what has arrived, and publish the answers. After `faulted` is set, it starts again from the store."""
         if self.faulted:
             self._start()
-        connection.linger_s = min(_LINGER_S_A_METER * len(self.node.hub.peers), _LONGEST_LINGER_S)
+        connection.linger_s = min(_LINGER_S_A_METER * len(self.node.sessions.peers), _LONGEST_LINGER_S)
         self._take_in(connection)
         before_s, self._stepped_s = self._stepped_s, time.monotonic()
         if connection.connected:
@@ -76,7 +76,7 @@ class NodeDriver:
 
     def _take_in(self, connection: Connection) -> None:
         """A request for a chunk is small and its answer is not, so requests wait while answers are unsent."""
-        traffic = self.node.hub.traffic
+        traffic = self.node.sessions.traffic
         most_sent = traffic[1] + _UNSENT_BYTES - connection.unsent_bytes()
         if traffic[1] >= most_sent:
             time.sleep(_TICK_S / 50)

@@ -23,7 +23,7 @@ _NO_CONSENT = "sits out, as its home has not agreed to exact sums with `edge-sdk
 
 def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, now: float) -> None:
     """Write down the coordinator's state. At rest this costs the same for any size of fleet."""
-    before, schedules = store.db.get("live", {}), node.schedules.values()
+    before, schedulers = store.db.get("live", {}), node.schedulers.values()
     changed: dict[int, list[Peer]] = {}
     for peer in node.presence.unnoted:
         changed.setdefault(peer.member.number // PAGE_METERS, []).append(peer)
@@ -32,7 +32,7 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
     due = {(turn + step) % pages for step in range(_PAGES_IN_TURN)} if pages else set()
 
     def away(meter: bytes) -> bool:
-        return (peer := node.hub.peers.get(meter)) is None or not node.online(peer, now)
+        return (peer := node.sessions.peers.get(meter)) is None or not node.online(peer, now)
 
     live = {
         "at_s": time.time(),
@@ -40,30 +40,25 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
         "pages": pages,
         "turn": turn + _PAGES_IN_TURN,
         "problem": connection.problem,
-        "suspects": [meter.hex() for schedule in schedules for meter in schedule.suspects],
+        "suspects": [meter.hex() for scheduler in schedulers for meter in scheduler.suspects],
         "running": {
             running.key.number: "; ".join(
                 f"{name}: {each.phase}, waiting for {len(each.stage.pending)}"
                 for name, each in running.sums.items()
                 if each.phase != DONE
             )
-            for schedule in schedules
-            for running in schedule.rounds
+            for scheduler in schedulers
+            for running in scheduler.rounds
         },
-        "held_up": [why for schedule in schedules for each in schedule.rounds if (why := each.held_up(away, now))],
-        "faults": {schedule.programme.method: schedule.fault for schedule in schedules if schedule.fault},
-        "waiting": {group: why for schedule in schedules for group, why in schedule.waiting.items()},
-        "stuck": {group: why for schedule in schedules for group, why in schedule.stuck.items()},
-        "too_small": {group: why for schedule in schedules for group, why in schedule.too_small.items()},
-        "short_of_holders": {
-            group: names
-            for programme in (schedule.programme for schedule in schedules)
-            for group in programme.fleet.groups
-            if (names := programme.aggregator.short_of_holders(programme.state, programme.fleet, group))
-        },
-        "exact": [schedule.programme.method for schedule in schedules if not schedule.programme.aggregator.private],
-        "bytes_up": node.hub.traffic[0],
-        "bytes_down": node.hub.traffic[1],
+        "held_up": [why for scheduler in schedulers for each in scheduler.rounds if (why := each.held_up(away, now))],
+        "faults": {scheduler.model.name: scheduler.fault for scheduler in schedulers if scheduler.fault},
+        "waiting": {group: why for scheduler in schedulers for group, why in scheduler.waiting.items()},
+        "stuck": {group: why for scheduler in schedulers for group, why in scheduler.stuck.items()},
+        "too_small": {group: why for scheduler in schedulers for group, why in scheduler.too_small.items()},
+        "short_of_holders": {group: names for each in schedulers for group, names in each.short_of_holders.items()},
+        "exact": [scheduler.model.name for scheduler in schedulers if not scheduler.model.method.private],
+        "bytes_up": node.sessions.traffic[0],
+        "bytes_down": node.sessions.traffic[1],
         "refused": dict(node.rejections) | ({"unread": connection.dropped} if connection.dropped else {}),
     }
     with store.db.transaction():
@@ -85,7 +80,7 @@ def noted_meters(store: FleetStore, live: dict[str, Any]) -> dict[str, dict[str,
 
 def _write_page(store: FleetStore, node: CoordinatorNode, number: int, changed: Collection[Peer], now: float) -> None:
     page = store.db.get(f"live/{number}", {})
-    meters, peers = page.get("meters", {}), node.hub.peers
+    meters, peers = page.get("meters", {}), node.sessions.peers
     if page.get("since_s") != node.started_s:
         meters = {meter: known | _FROM_AN_EARLIER_RUN for meter, known in meters.items()}
     for peer in {*changed, *filter(None, (peers.get(bytes.fromhex(meter)) for meter in meters))}:
@@ -117,7 +112,7 @@ def _problem(node: CoordinatorNode, group: str, status: Status) -> str:
     """Return why a meter cannot take part in its group's rounds, if the operator can help that."""
     if status.protocol < PROTOCOL:
         return UPGRADE
-    standing = node.standing(status.profile)[1]
+    standing = node.group_status(status.profile)[1]
     if not group:
         return node.refusal(status.profile)
     if standing.cost == math.inf and not status.exact_sums:

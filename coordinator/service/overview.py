@@ -84,7 +84,7 @@ def overview(store: FleetStore) -> dict[str, Any]:
             for version in newest.values()
             if not version.published
         ],
-        "wanted_names": store.wishes.wanted(store.vocabulary),
+        "wanted_names": store.name_requests.wanted(store.vocabulary),
         "meters": meters,
         "meter_counts": dict.fromkeys(STATES, 0) | Counter(meter["state"] for meter in meters),
         "outage": "" if trouble else _outage(meters),

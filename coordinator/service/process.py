@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from coordinator.config.settings import FleetSettings
+from coordinator.rounds.aggregator import Aggregator
 from coordinator.rounds.operations import serve_file
 from coordinator.service.broker.addresses import BrokerRecord, coordinator_connection, use_embedded, use_external
 from coordinator.service.broker.control import repeating_revocations
@@ -78,7 +79,7 @@ class Service:
             store.replication.stand_back()  # A coordinator that was killed has left the folder marked as active.
             store.db.check()
             for method in settings.tables:
-                for warning in settings.aggregator(method).warnings():
+                for warning in Aggregator(method, settings.configured(method)).warnings():
                     _log.warning("%s", warning)
             catalogue = Catalogue(store, settings)
             _ = catalogue.reference  # A standby that lacks a data set must say so now, not when it is needed.
@@ -126,7 +127,7 @@ class _Term:
                             return
                         node = driver.node
                         note_live(store, node, connection, driver.now)
-                        distilling.consider(any(each.busy for each in node.schedules.values()), node.to_distil)
+                        distilling.consider(any(each.busy for each in node.schedulers.values()), node.to_distil)
                         if embedded:
                             embedded.keep_up()
                 except (DuplicateCoordinator, LeaseEnded):

@@ -12,12 +12,12 @@ import msgpack
 
 from coordinator.config.settings import FleetSettings
 from coordinator.store.migrations import USUAL_PROFILE, from_format_1
+from coordinator.store.name_requests import NameRequests
+from coordinator.store.progress import ProgressTable
 from coordinator.store.registry import Registry
 from coordinator.store.replication import Replication
 from coordinator.store.roster import Roster
 from coordinator.store.rounds import RoundLog
-from coordinator.store.tracks import Tracks
-from coordinator.store.wishes import Wishes
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.names import clean_name, spellings
 from edge_sdk.core.profile import Profile
@@ -47,7 +47,7 @@ class FleetStore:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
         self.called_models: dict[tuple[str, int], list[BlobRef]] = {}
-        """By method and lane: the models of a running round, which another lane may replace meanwhile."""
+        """By method and job: the models of a running round, which another job may replace meanwhile."""
         self.db = Database(None if folder is None else folder / FLEET_FILE, FLEET_FORMAT, {1: from_format_1})
         self.db.execute("PRAGMA recursive_triggers = ON")  # So that a standby hears of the row that REPLACE deletes.
         self.replication = Replication(self.db)
@@ -60,8 +60,8 @@ class FleetStore:
             self.roster = Roster(self.db, kept["seed"])
             self.registry = Registry(self.db, self.blobs)
             self.rounds = RoundLog(self.db)
-            self.tracks = Tracks(self.db)
-            self.wishes = Wishes(self.db)
+            self.progress = ProgressTable(self.db)
+            self.name_requests = NameRequests(self.db)
 
     @property
     def settings(self) -> FleetSettings:
@@ -132,7 +132,7 @@ class FleetStore:
         """Forget the blobs that nothing names any more."""
         with self.db.transaction():
             called = (model for models in self.called_models.values() for model in models)
-            self.blobs.keep_only([*self.registry.blobs_in_use(), *self.tracks.blobs_in_use(), *called])
+            self.blobs.keep_only([*self.registry.blobs_in_use(), *self.progress.blobs_in_use(), *called])
 
     def close(self) -> None:
         """Close the store. In a fleet that has a standby, first wait until what was written is safe there.

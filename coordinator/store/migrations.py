@@ -6,10 +6,11 @@ import msgpack
 import numpy as np
 
 from coordinator.config.toml_files import without_retired
+from coordinator.store.progress import jobs_from_format_1
 from edge_sdk.core.arrays import Arrays, pack_arrays, unpack_arrays
 from edge_sdk.io.store.database import Database
 from edge_sdk.learning.averaging import nest, unnest
-from edge_sdk.methods.ridge import upper
+from edge_sdk.methods.exact_ridge import upper
 
 PAGE_METERS = 256
 """How many meters share one of the facts `live/N`."""
@@ -22,6 +23,7 @@ def from_format_1(db: Database) -> None:
     if settings := db.get("settings"):
         db.set("settings", without_retired(settings) | {"tables": without_retired(settings["tables"])})
     _page_meters(db)
+    jobs_from_format_1(db)
     groups = [name for (track,) in db.execute("SELECT track FROM tracks") for name in msgpack.unpackb(track)["groups"]]
     if any(name.startswith("harmonics:") for name in groups):  # It was the default, and the fleet's model is on it.
         db.set(USUAL_PROFILE, {"signature": "harmonics"})

@@ -12,11 +12,11 @@ from dataclasses import asdict, dataclass
 
 import msgpack
 
-from coordinator.methods.base import Total
 from coordinator.summing.unmasking import MaskedSum
 from edge_sdk.core.arrays import pack_arrays, unpack_arrays
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.database import Database
+from edge_sdk.methods.base import Total
 from edge_sdk.protocol.frames import ID_BYTES
 
 KEPT_ROUNDS = 2000

@@ -18,13 +18,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from coordinator.config.settings import Rules
-from coordinator.methods.base import Total
 from coordinator.summing.batches import whole
 from coordinator.summing.seating import Seating, addressed_to
 from coordinator.summing.stage import Stage
 from coordinator.summing.unmasking import MaskedSum, Unmasking
 from coordinator.summing.uploads import Uploads
 from edge_sdk.core.sums import Request
+from edge_sdk.methods.base import Total
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.holding import TAG_BYTES

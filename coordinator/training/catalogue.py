@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from coordinator.config.settings import FleetSettings
-from coordinator.methods import aggregator_type
 from coordinator.store import FleetStore
+from coordinator.store.progress import GroupEntry
 from coordinator.store.registry import STUDENT
-from coordinator.store.tracks import GroupEntry
 from coordinator.training.encoders import provision
 from coordinator.training.forgetting import SyntheticExamples, shipped_names
 from coordinator.training.reference import Reference, load_reference
@@ -20,8 +18,8 @@ from edge_sdk.core.observation import Observation, pack_observations, unpack_obs
 from edge_sdk.core.profile import FeatureMap, FeatureSpec, Profile
 from edge_sdk.core.scores import predictions
 from edge_sdk.features.encoders import feature_map
-from edge_sdk.methods import learner_for
-from edge_sdk.methods.base import Learner
+from edge_sdk.methods import method_type
+from edge_sdk.methods.learner import Learner
 from edge_sdk.methods.shipped import Prior, Priors, shipped_classifier
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.names import name_key
@@ -50,7 +48,7 @@ class Catalogue:
     def entry(self, profile: Profile) -> tuple[GroupEntry, bytes | None]:
         """Fix the feature map of a new group, and return it with its encoder's file, if it has one."""
         signature = profile.signature
-        if own := aggregator_type(self._settings.method_for(signature)).encoders:
+        if own := method_type(self._settings.method_for(signature)).task_type.encoders:
             if profile.encoder not in own:
                 raise SettingError(f"a {signature} meter's encoder is {' or '.join(own)}, not {profile.encoder!r}")
             return GroupEntry(profile, FeatureSpec(signature, profile.encoder), (1,)), None
@@ -95,7 +93,7 @@ class Catalogue:
         classes = {name_key(name): index for index, name in enumerate(header.vocabulary)}
         if not (rows := [row for row, name in enumerate(names) if name in classes]):
             return None
-        probabilities = learner_for(model, lambda name: read_blob(header.files[name])).predict(x[rows], {})
+        probabilities = Learner(model, lambda name: read_blob(header.files[name])).predict(x[rows], {})
         if not np.isfinite(probabilities).all():
             raise DataError("its answers are not finite")
         right = predictions(probabilities) == [classes[names[row]] for row in rows]
@@ -143,8 +141,8 @@ class Catalogue:
             np.mean([name_key(g.likeliest) == name_key(e.appliance) for g, e in zip(guesses, examples, strict=True)])
         )
 
-    def _with_prior(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> tuple[Learner[Any], Prior | None]:
-        learner = learner_for(model, lambda name: read_blob(model.header.files[name]))
+    def _with_prior(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> tuple[Learner, Prior | None]:
+        learner = Learner(model, lambda name: read_blob(model.header.files[name]))
         return learner, self.prior(
             learner.supply, model.header.features.origin
         ) if self.prior and learner.supply else None

@@ -4,13 +4,13 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from coordinator.config.settings import FleetSettings
-from coordinator.methods import aggregator_for, is_method
 from coordinator.store import FleetStore
 from coordinator.store.registry import STUDENT, Version
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.model import ModelHeader
 from edge_sdk.core.profile import Profile
 from edge_sdk.learning.settings import NoiseSettings
+from edge_sdk.methods import configured, is_method
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import SettingError
@@ -67,9 +67,9 @@ def settings_for(header: ModelHeader, settings: FleetSettings) -> FleetSettings:
     if (asked := settings.methods.get(signature) or settings.method) not in ("", method):
         raise SettingError(f"the model is of {method}, and the settings ask for {asked}; leave the method out")
     noisy = not header.settings.get("exact_sums")
-    aggregator = aggregator_for(method, {"exact_sums": not noisy})
-    usual = asdict(aggregator.settings)
-    not_taken = ("min_", "start_from", *aggregator.alone, *(each.name for each in fields(NoiseSettings)))
+    defaults = configured(method, {"exact_sums": not noisy})
+    usual = asdict(defaults)
+    not_taken = ("min_", "start_from", *defaults.solo_settings, *(each.name for each in fields(NoiseSettings)))
     own = {
         name: value
         for name, value in header.settings.items()

@@ -7,11 +7,11 @@ from statistics import fmean
 
 import numpy as np
 
-from coordinator.methods.base import is_private
 from coordinator.store import FleetStore
 from coordinator.store.registry import SHIPPED_SCORES, Version
 from coordinator.training.catalogue import Catalogue
 from edge_sdk.core.model import Model
+from edge_sdk.methods.method import is_private
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.plugins import PluginError
 

@@ -14,7 +14,7 @@ from edge_sdk.app.household import LIBRARY, Household
 from edge_sdk.app.service import TRIAL
 from edge_sdk.app.status import status
 from edge_sdk.core.settings import from_mapping
-from edge_sdk.fleet.standing import standing
+from edge_sdk.fleet.status import fleet_status
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.database import in_use
 from edge_sdk.io.store.meter import METER_FILE, MeterStore
@@ -180,7 +180,7 @@ def _reach(address: BrokerAddress, check: str) -> Finding:
 
 
 def _fleet(store: MeterStore, *, running: bool) -> Iterator[Finding]:
-    fleet = standing(store)
+    fleet = fleet_status(store)
     if fleet.broker is None:
         yield Finding("ok", "fleet", fleet.waiting_for)
         return

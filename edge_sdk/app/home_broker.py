@@ -16,7 +16,7 @@ import numpy as np
 
 from edge_sdk.app.home_assistant import Assistant
 from edge_sdk.app.household import Household
-from edge_sdk.fleet.standing import standing
+from edge_sdk.fleet.status import fleet_status
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.series import QUARTER_S
 from edge_sdk.ledger.tariffs import Tariffs
@@ -37,7 +37,7 @@ _EARLY_S = 60.0  # A publisher's clock may be ahead of the meter's.
 @contextmanager
 def home_link(household: Household, broker: BrokerAddress, plugs: Sequence[tuple[str, str]] = ()) -> Iterator[None]:
     """Keep the link up, in a thread of its own, while the `with` block lasts. A plug is a name and a feed."""
-    fleet = standing(household.store).broker
+    fleet = fleet_status(household.store).broker
     pairs = itertools.product(fleet.nodes if fleet else (), broker.nodes)
     if any(theirs.port == ours.port and _hosts(theirs) & _hosts(ours) for theirs, ours in pairs):
         raise SettingError(

@@ -7,15 +7,15 @@ import numpy as np
 from edge_sdk.app.household import Household
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import ModelHeader
-from edge_sdk.core.settings import from_mapping
 from edge_sdk.fleet.examples import ExampleSource
+from edge_sdk.methods import method_of
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.methods.fedtp.learner import FedTPLearner
+from edge_sdk.methods.fedtp.model import FedTPModel
 from edge_sdk.methods.fedtp.series import examples_of
 from edge_sdk.methods.fedtp.settings import Appliance, FedTPSettings
-from edge_sdk.methods.separator.learner import METHOD, SHIFT, SeparatorLearner
-from edge_sdk.methods.separator.network import DAY, shipped_vectors
+from edge_sdk.methods.separator.method import TypeVectors
+from edge_sdk.methods.separator.network import DAY
 from edge_sdk.methods.separator.summary import MEAN
 from edge_sdk.methods.separator.types import OTHER, TYPES
 from edge_sdk.nilm.naming.aliases import Aliases
@@ -40,16 +40,16 @@ class LoggedExamples(ExampleSource):
         return hash((*labels, (self._submeters.span() or (0, -DAY))[1] // DAY))
 
     def available(self, header: ModelHeader) -> Collection[int]:
-        if header.method == METHOD:
+        method = method_of(header)
+        if not isinstance(method, FedTPSettings):
             return [TYPES.index(kind) for kind in self._home.estimates.appliances().kinds.values() if kind != OTHER]
-        outputs = from_mapping(FedTPSettings, header.settings, strict=False).outputs
         names = [*self._submeters.keys(), *self._home.history.labelled()]
-        return [at for at, output in enumerate(outputs) if self._named(output, names)]
+        return [at for at, output in enumerate(method.outputs) if self._named(output, names)]
 
     def examples(self, classifier: Classifier) -> Examples:
-        if classifier.header.method == METHOD:
+        if not isinstance(method := classifier.learner.method, FedTPSettings):
             return self._home.estimates.appliances().summaries()
-        return self.for_settings(classifier.learner.settings)
+        return self.for_settings(method)
 
     def for_settings(self, settings: FedTPSettings) -> Examples:
         """Return the last year's total, and each of a model's appliances."""
@@ -71,13 +71,11 @@ class LoggedExamples(ExampleSource):
 
     def try_out(self, classifier: Classifier) -> None:
         learner = classifier.learner
-        if isinstance(learner, SeparatorLearner):
-            if learner.arrays[SHIFT].shape != shipped_vectors().shape or not np.isfinite(learner.arrays[SHIFT]).all():
-                raise DataError("its vectors are not finite, or of the wrong shape")
+        if isinstance(learner.method, TypeVectors):
+            learner.method.checked_shift(learner)
             return
-        if not isinstance(learner, FedTPLearner):
-            raise DataError("it is not a model of power series")
-        if not np.isfinite(learner.judge(np.zeros((1, learner.settings.window), np.float32), {})).all():
+        model = FedTPModel.of(learner)
+        if not np.isfinite(model.judge(np.zeros((1, model.settings.window), np.float32), {})).all():
             raise DataError("its answers are not finite")
 
     def _named(self, output: Appliance, names: Collection[str]) -> str:

@@ -18,7 +18,7 @@ from edge_sdk.app.page import serve_page
 from edge_sdk.app.playback import Playback, Replay, trial_home
 from edge_sdk.core.profile import Profile
 from edge_sdk.fleet.client import FleetClient
-from edge_sdk.fleet.standing import standing
+from edge_sdk.fleet.status import fleet_status
 from edge_sdk.io.mqtt import BrokerAddress
 from edge_sdk.io.store.database import sole_use
 from edge_sdk.io.store.meter import MeterStore
@@ -152,7 +152,7 @@ class MeterService:
 
     @contextmanager
     def _fleet(self, meter: Meter, by_watts: bool) -> Iterator[FleetClient | None]:
-        if not standing(meter.store).joined:
+        if not fleet_status(meter.store).joined:
             yield None
             return
         profile, examples = self.profile, None

@@ -19,7 +19,7 @@ from edge_sdk.core.names import EXPORTED, REMAINDER, TOTAL
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.ledger.export import inert
 from edge_sdk.methods.fedtp.inference import Estimate, infer
-from edge_sdk.methods.fedtp.learner import FedTPLearner
+from edge_sdk.methods.fedtp.model import FedTPModel
 from edge_sdk.methods.fedtp.series import resampled
 from edge_sdk.methods.separator.types import on_watts
 from edge_sdk.nilm.watts.appliances import Appliances
@@ -52,7 +52,7 @@ class Report:
 
     @classmethod
     def of(
-        cls, series: PowerSeries, model: FedTPLearner | Appliances | None = None, own: Arrays | None = None
+        cls, series: PowerSeries, model: FedTPModel | Appliances | None = None, own: Arrays | None = None
     ) -> "Report":
         """Find the appliances in a series. One that is too coarse for that keeps its own period, and gets none.
 
@@ -62,7 +62,7 @@ class Report:
             own: What a meter keeps of that `fedtp` model.
         """
         too_coarse = max(series.period_s, series.spacing_s) > COARSEST_PERIOD_S
-        period_s = model.settings.period_s if isinstance(model, FedTPLearner) else 60.0
+        period_s = model.settings.period_s if isinstance(model, FedTPModel) else 60.0
         period_s = max(series.period_s, period_s) if too_coarse else period_s
         total_w = resampled(series.aggregate_w, series.period_s, period_s)
         generation_w = consumption_w = None
@@ -77,7 +77,7 @@ class Report:
         appliances: Sequence[str] = ()
         if too_coarse:
             estimate = Estimate(nothing, nothing)
-        elif isinstance(model, FedTPLearner):
+        elif isinstance(model, FedTPModel):
             appliances, estimate = model.settings.appliances, infer(model, used_w, own or {})
         else:
             appliances, estimate = _separated(series, used_w, model)

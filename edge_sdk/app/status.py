@@ -6,7 +6,7 @@ from typing import Any
 
 from edge_sdk.app.household import Household
 from edge_sdk.core.names import spellings
-from edge_sdk.fleet.standing import FleetStanding, standing
+from edge_sdk.fleet.status import FleetStatus, fleet_status
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.web.addresses import site_url
 from edge_sdk.nilm.naming.aliases import Aliases
@@ -30,7 +30,7 @@ def status(household: Household, *, running: bool) -> dict[str, Any]:
         running: Whether a process is metering. If not, `now` is None however fresh the last reading.
     """
     store, history, ledger = household.store, household.history, household.ledger
-    latest, now_s, fleet = household.latest, household.now(), standing(store)
+    latest, now_s, fleet = household.latest, household.now(), fleet_status(store)
     service = store.db.get("service", {})
     live = latest if running and is_current(household, latest) else None
     last = latest if latest.at_s else LatestReading.saved(store.db)
@@ -92,7 +92,7 @@ def _aged(last: LatestReading, now_s: float) -> dict[str, Any]:
     return {"at_s": at_s, "age_s": max(now_s - at_s, 0.0), "power_w": last.power_w, "generation_w": last.generation_w}
 
 
-def _summary(fleet: FleetStanding, models: dict[str, int]) -> str:
+def _summary(fleet: FleetStatus, models: dict[str, int]) -> str:
     if not fleet.joined:
         return "Working alone"
     versions = [f"{slot} {version}" for slot, version in models.items()] or ["no model yet"]
@@ -112,7 +112,7 @@ def _reading_hints(live: LatestReading | None, watts_only: bool) -> Iterator[str
         yield "No power is flowing. If something is on, check that the clamp is closed round one wire only."
 
 
-def _naming_hints(history: History, fleet: FleetStanding, taught: bool, live: LatestReading | None) -> Iterator[str]:
+def _naming_hints(history: History, fleet: FleetStatus, taught: bool, live: LatestReading | None) -> Iterator[str]:
     recent = history.recent(_RECENT)
     if not taught:
         coming = f" The fleet has sent no model: {fleet.waiting_for}." if fleet.joined and fleet.waiting_for else ""

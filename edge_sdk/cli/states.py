@@ -13,9 +13,10 @@ from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.extras import MissingExtra, naming_extras
 from edge_sdk.core.names import EXPORTED
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.methods.fedtp.learner import FedTPLearner
+from edge_sdk.methods.fedtp.model import FedTPModel
 from edge_sdk.methods.fedtp.model_file import read_model
 from edge_sdk.methods.fedtp.series import chosen_house
+from edge_sdk.methods.fedtp.settings import FedTPSettings
 from edge_sdk.nilm.watts.appliances import Appliances
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSet
@@ -43,7 +44,7 @@ def states(dataset: str, model: Path | None, out: Path, house: str, calendar: Ca
     series = chosen_house(opened, house)
     for note in opened.notes:
         _log.info("%s", note)
-    if isinstance(chosen, FedTPLearner) and 2 * chosen.settings.period_s < series.period_s <= COARSEST_PERIOD_S:
+    if isinstance(chosen, FedTPModel) and 2 * chosen.settings.period_s < series.period_s <= COARSEST_PERIOD_S:
         _log.warning(
             "the model was trained on readings every %g s, and these are %g s apart: expect errors",
             chosen.settings.period_s,
@@ -67,7 +68,7 @@ def states(dataset: str, model: Path | None, out: Path, house: str, calendar: Ca
         click.echo(f"Wrote states.csv and energy.csv into {out}. As for the plot, {missing}")
 
 
-def _model(path: Path | None) -> tuple[FedTPLearner | Appliances | None, Arrays]:
+def _model(path: Path | None) -> tuple[FedTPModel | Appliances | None, Arrays]:
     """A state folder gives its fleet's `fedtp` model if it has one, and otherwise its labels."""
     if path is None:
         return None, {}
@@ -75,7 +76,8 @@ def _model(path: Path | None) -> tuple[FedTPLearner | Appliances | None, Arrays]
         return read_model(path), {}
     with open_household(path) as household:
         classifier = Classifier.installed(household.store)
-        if classifier is None or not isinstance(classifier.learner, FedTPLearner):
+        if classifier is None or not isinstance(classifier.learner.method, FedTPSettings):
             return household.estimates.appliances(), {}
-        _ = classifier.learner.trunk  # It is read from the store, which is about to close.
-        return classifier.learner, household.store.personal(classifier.header)
+        model = FedTPModel.of(classifier.learner)
+        _ = model.trunk  # It is read from the store, which is about to close.
+        return model, household.store.personal(classifier.header)

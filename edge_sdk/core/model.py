@@ -1,4 +1,8 @@
-"""A model as the meters of one group receive it."""
+"""A model as the meters of one group receive it: a header that says what it is, and its method's arrays.
+
+The same bytes are stored on both ends, sent over the broker, and kept in a model file. The fields of `ModelHeader` are
+stored by name, and a reader passes over those that it does not know.
+"""
 
 import hashlib
 from dataclasses import asdict, dataclass, field, replace

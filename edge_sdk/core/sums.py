@@ -1,4 +1,7 @@
-"""What a secure sum is asked to add up. Methods fill it in, and the protocol carries it."""
+"""What a secure sum is asked to add up. A method fills in a `Request`, and the protocol carries it to the meters.
+
+Both ends read the same request: it sizes the fixed-point numbers, and tells a meter what the sum costs its household.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -7,7 +10,7 @@ from typing import Any
 PROTOCOL = 3
 """The rules for sums. Both ends must follow the same ones, and an older end is told to upgrade."""
 
-TALLY, HOLDERS, SCORES, NAMES = "tally", "holders", "scores", "names"
+COUNT, HOLDERS, SCORES, NAMES = "tally", "holders", "scores", "names"
 """The kinds of sum that train nothing: counts of examples, the appliances held, scores, and wanted names."""
 HOMES, EXAMPLES = "homes", "examples"
 """Beside `HOLDERS` in a census: 1 from a home that declares for the first time, and its examples since the last."""
@@ -48,7 +51,7 @@ class Request:
     least_meters: int = 0
     """Both ends refuse to unmask the sum with fewer survivors, whatever their own floors."""
     kind: str = ""
-    """`TALLY`, `HOLDERS`, `SCORES` or `NAMES`; empty for a sum that trains the model."""
+    """`COUNT`, `HOLDERS`, `SCORES` or `NAMES`; empty for a sum that trains the model."""
     noise: Noise | None = None
     """None for an exact sum, which a meter joins only if its household has agreed to them."""
 

@@ -1,4 +1,8 @@
-"""Drives a meter's state machine over MQTT, in a thread of its own."""
+"""Drives a meter's state machine (`node`) over MQTT, in a thread of its own.
+
+This is the only part of a meter's fleet code with a clock, a thread or a socket. A second thread sends heartbeats while
+the first is busy training. After any fault the node is made again from the store, as it would be after a crash.
+"""
 
 import logging
 import os
@@ -9,21 +13,21 @@ from functools import partial
 from pathlib import Path
 
 from edge_sdk.core.profile import Profile
+from edge_sdk.fleet.broker import connection_of
 from edge_sdk.fleet.examples import ExampleSource, StoredExamples
 from edge_sdk.fleet.library import SLOTS
 from edge_sdk.fleet.membership import Membership
 from edge_sdk.fleet.node import SETTLE_S, MeterNode
-from edge_sdk.fleet.standing import connection_of
 from edge_sdk.io.mqtt import SPREAD_S, Connection
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.protocol.frames import topic
 from firmware_bridge.core.errors import Refusal
 
 _TICK_S, _PULSE_S = 0.25, 1.0
-_BURST = 64
+_BURST = 64  # Frames that are taken in between two ticks.
 _AFTER_FAULT_S = 5.0
 _NICENESS = 10
-_ANSWER_S, _FETCH_S = 10.0, 120.0
+_ANSWER_S, _FETCH_S = 10.0, 120.0  # How long `catch_up` waits. With a model to go on with, it waits less for an answer.
 # A large fleet returns slowly to a broker: first the meters in a round, within the time that it gives slow meters,
 # and then the rest, before they would show as offline.
 _IN_ROUND_SPREAD_S, _AT_REST_SPREAD_S = 10.0, 40.0
@@ -86,7 +90,7 @@ class FleetClient:
         self._pulse = threading.Thread(target=self._keep_audible, name="fleet-pulse", daemon=True)
 
     def __enter__(self) -> "FleetClient":
-        self._note_standing()
+        self._note_status()
         self._thread.start()
         self._pulse.start()
         return self
@@ -140,18 +144,16 @@ class FleetClient:
         self._connections = take_in(self.node, self._connection, self._connections, _TICK_S)
         self._publish(self.node.tick(time.monotonic()))
         self._settled = self.node.settled
-        self._note_standing()
+        self._note_status()
 
-    def _note_standing(self) -> None:
-        node, header = self.node, self.node.standing.header
+    def _note_status(self) -> None:
+        """Write down what `status` reads, if it has changed."""
+        node, header = self.node, self.node.group_status.header
         silent = "the coordinator does not answer: it is stopped, or it has revoked this meter"
-        link = {
-            "connected": self._connection.connected and node.answered,
-            "waiting_for": node.stood_down
-            or self._connection.problem
-            or (node.waiting_for if node.answered else silent),
-            "vocabulary": header.vocabulary if header else self._store.db.get("fleet_link", {}).get("vocabulary", ()),
-        }
+        waiting_for = node.stood_down or self._connection.problem or (node.waiting_for if node.answered else silent)
+        vocabulary = header.vocabulary if header else self._store.db.get("fleet_link", {}).get("vocabulary", ())
+        connected = self._connection.connected and node.answered
+        link = {"connected": connected, "waiting_for": waiting_for, "vocabulary": vocabulary}
         if link != self._noted:
             self._store.db.set("fleet_link", link)
             self._noted = link

@@ -1,4 +1,8 @@
-"""Where a meter's side of a round gets its data."""
+"""Where a meter's side of a round gets its data.
+
+`node` asks a source whether it has anything new, and `trainer` asks for the examples themselves. A waveform meter's are
+its labelled events. A meter of watts has its own source, and an experiment gives features that are ready made.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -60,13 +64,16 @@ class StoredExamples(ExampleSource):
         return self._store.examples.revision
 
     def available(self, header: ModelHeader) -> dict[int, int]:
+        """Return the class of each example, by its id."""
         check_plugins(header.features)
         classes = {name_key(name): index for index, name in enumerate(header.vocabulary)}
         keys = {example: name_key(name) for example, name in self._store.examples.labels().items()}
         return {example: classes[key] for example, key in keys.items() if key in classes}
 
     def examples(self, classifier: Classifier) -> Examples:
-        classes, key, store = self.available(classifier.header), classifier.header.features.key, self._store
+        """Each example goes through the encoder once. The store keeps its features for later rounds."""
+        store, key = self._store, classifier.header.features.key
+        classes = self.available(classifier.header)
         if (last := store.db.get("embedded_with")) != key:  # The fleet may bring one new encoder after another.
             store.examples.forget_embeddings(last)
             store.db.set("embedded_with", key)

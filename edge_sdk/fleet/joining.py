@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from edge_sdk.fleet.broker import connection_of
 from edge_sdk.fleet.membership import Limits, Membership
-from edge_sdk.fleet.standing import connection_of
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.frames import Frame, Identity, topic

@@ -1,4 +1,9 @@
-"""Fetching the models and files that the coordinator names, and installing those that work."""
+"""Fetching the models and files that the coordinator names, and installing those that work.
+
+Everything is a blob, named by its digest in a signed message, and fetched in chunks (`edge_sdk.protocol.transfer`). A
+model's header lists further blobs, such as its encoder. A meter has two *slots*: its group's model, and the distilled
+student. A model that does not run here is refused, and the last good one stays.
+"""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -90,14 +95,15 @@ class Library:
         """Put a published model to use if all of it is here, it runs, and `judge` finds it no worse than the last."""
         if self._store.installed(slot) == (release.version, release.ref):
             return
-        if self.refused.get(slot, (None,))[0] == release.ref or not self.has(self.parts(release.ref)):
+        if self.has_refused(slot, release) or not self.has(self.parts(release.ref)):
             return
         try:
             classifier = self.open(release.ref)
             # A student that only stands by is run when first needed, which spares most meters onnxruntime.
             if slot == SLOTS[0] or not self._store.installed(SLOTS[0]):
                 self._source.try_out(classifier)
-            if judge and (last := self._store.installed(slot)) and (objection := judge(classifier, self.open(last[1]))):
+            last = self._store.installed(slot)
+            if judge and last and (objection := judge(classifier, self.open(last[1]))):
                 raise DataError(objection)
         except Exception as error:  # Whatever a bad model raises, the meter must go on with its last one.
             self.refused[slot] = (release.ref, f"{slot} version {release.version} was refused: {error}")
@@ -106,6 +112,10 @@ class Library:
         self.refused.pop(slot, None)
         self._store.install(slot, release.version, release.ref)
         _log.debug("now using the fleet's %s, version %d", slot, release.version)
+
+    def has_refused(self, slot: str, release: Release) -> bool:
+        """Whether this model has been tried, and will not be again."""
+        return slot in self.refused and self.refused[slot][0] == release.ref
 
     def keep_only(self, refs: Iterable[BlobRef]) -> None:
         """Forget everything but these and the models in use."""

@@ -1,4 +1,12 @@
-"""The meter's state machine: frames and the time go in, frames come out."""
+"""The meter's side of the whole protocol: frames and the time go in, frames come out.
+
+The link may lose, repeat or reorder anything, so the two ends exchange states and not changes. The meter sends its
+`Status` until the coordinator has acknowledged that edition, and then only heartbeats. The coordinator answers with the
+`GroupStatus`, which names the models to hold. Whatever changes either marks the node *stale*, and the next tick takes
+stock: it installs what has arrived, trains if it has been called, fetches what is missing, and restates its status.
+
+The other side is `coordinator.rounds.node`.
+"""
 
 import hashlib
 import logging
@@ -10,10 +18,10 @@ from edge_sdk.core.profile import Profile
 from edge_sdk.core.sums import PROTOCOL
 from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.examples import ExampleSource
-from edge_sdk.fleet.ledger import Ledger
 from edge_sdk.fleet.library import SLOTS, Library
 from edge_sdk.fleet.membership import Membership
 from edge_sdk.fleet.participation import Participation
+from edge_sdk.fleet.sent import SentRecord
 from edge_sdk.fleet.trainer import Trainer
 from edge_sdk.fleet.uplink import Uplink
 from edge_sdk.io.store.meter import MeterStore
@@ -58,13 +66,13 @@ class MeterNode:
     ) -> None:
         self._store, self._source, self._settle_s, self._salt = store, source, settle_s, membership.seed
         self._link = Uplink(membership)
-        self._ledger = Ledger(store.db, membership.limits)
+        self._record = SentRecord(store.db, membership.limits)
         self._budget, self._meter = Budget(store.db, membership.limits.epsilon), membership.invite.meter
-        self._trainer = Trainer(store, source, self._ledger, self._budget, membership)
+        self._trainer = Trainer(store, source, self._record, self._budget, membership)
         self._library = Library(store, source)
-        self._rounds = Participation(membership, self._ledger, self._budget, self._trainer, self._link.send)
+        self._rounds = Participation(membership, self._record, self._budget, self._trainer, self._link.send)
         self.rejections = Rejections()
-        self.standing = m.Standing()
+        self.group_status = m.GroupStatus()
         self.answered = False
         """Whether the coordinator has answered in this session."""
         self.stood_down = ""
@@ -72,13 +80,19 @@ class MeterNode:
         self.link = b""
         """Names the connection whose will stands for this meter. Whoever carries the frames sets it."""
         self._told: dict[int, tuple[int, bytes]] = {}
+        """By kind of beat: the session and the tag that it was last sent with."""
         self._status = m.Status(profile, protocol=PROTOCOL, edition=1, exact_sums=membership.limits.exact_sums)
-        self._acknowledged, self._ask_every, self._quiet_beats = 0, 1, 0
+        self._acknowledged = 0
+        """The newest edition of the status that the coordinator has."""
+        self._ask_every, self._quiet_beats = 1, 0
+        """One heartbeat in so many asks for an echo, and so many are left before the next that does."""
         self._pulsed_s = self._round_heard_s = self._newcomer_until_s = -math.inf
         self._not_ready = self._lacks = self._over_budget = ""
-        self._heartbeat_s, self._status_due_s, self._silences, self._sessions = 30.0, 0.0, 0, 0
+        self._heartbeat_s, self._status_due_s = 30.0, 0.0
+        self._silences = self._sessions = 0
         self._revision: int | None = None
         self._changes_s: tuple[float, float] | None = None
+        """While examples are arriving: when the first and the last came."""
         self._clock_s: float | None = None
         self._stale = True
         self._round_models: list[BlobRef] = []
@@ -89,7 +103,7 @@ class MeterNode:
         if self.stood_down:
             return self.stood_down
         refused = [reason for _, reason in self._library.refused.values()]
-        idle = self._not_ready or self._over_budget or self.standing.note
+        idle = self._not_ready or self._over_budget or self.group_status.note
         return "; ".join(filter(None, [*refused, self._rounds.problem, idle]))
 
     @property
@@ -99,7 +113,7 @@ class MeterNode:
 
     @property
     def state_tag(self) -> bytes:
-        """Names the standing that this meter holds."""
+        """Names the group status that this meter holds."""
         return self._status.state_tag
 
     @property
@@ -186,17 +200,7 @@ class MeterNode:
             self._round_heard_s = now
         match message:
             case m.State() if newest:
-                self.answered = True
-                if self._link.came_after(m.State, m.Call):
-                    self._stale |= not self._rounds.still_called(message.round)
-                self._budget.catch_up(message.spent, self._meter)
-                self._stale |= self._budget.total != self._status.spent or self._rounds.waiting_call is not None
-                self._heartbeat_s = min(max(message.heartbeat_s, 1.0), 3600.0)
-                self._acknowledged, self._ask_every = message.edition, min(max(message.ask_every, 1), 100)
-                self._answered(now)
-                if message.standing is not None:
-                    self.standing, self._stale = message.standing, True
-                    self._status = replace(self._status, state_tag=message.tag)
+                self._take_state(message, now)
             case m.Call() if newest:
                 self._rounds.called(message)
                 self._library.hurry()
@@ -209,6 +213,21 @@ class MeterNode:
                 self._stale |= isinstance(message, m.Outcome)
                 self._rounds.instructed(message)
                 self._stale |= isinstance(message, m.Relay) and self._budget.total != self._status.spent
+
+    def _take_state(self, state: m.State, now: float) -> None:
+        self.answered = True
+        if self._link.came_after(m.State, m.Call):  # An older state would not know of the call.
+            self._stale |= not self._rounds.still_called(state.round)
+        self._budget.catch_up(state.spent, self._meter)
+        self._stale |= self._budget.total != self._status.spent or self._rounds.waiting_call is not None
+        # The coordinator sets the pace, but only within bounds.
+        self._heartbeat_s = min(max(state.heartbeat_s, 1.0), 3600.0)
+        self._ask_every = min(max(state.ask_every, 1), 100)
+        self._acknowledged = state.edition
+        self._answered(now)
+        if state.standing is not None:
+            self.group_status, self._stale = state.standing, True
+            self._status = replace(self._status, state_tag=state.tag)
 
     def _watch_examples(self, now: float) -> None:
         if (revision := self._source.revision()) != self._revision:
@@ -225,47 +244,56 @@ class MeterNode:
             self._clock_s = now
         elif now - self._clock_s >= _CLOCK_S:
             elapsed_s, self._clock_s, self._stale = now - self._clock_s, now, True
-            self._ledger.add_running_time(elapsed_s)
+            self._record.add_running_time(elapsed_s)
 
     def _take_stock(self) -> None:
         """Install what has arrived, train if called, turn to the next download, and update the status."""
-        library, call, header = self._library, self._rounds.waiting_call, self.standing.header
+        library, call, header = self._library, self._rounds.waiting_call, self.group_status.header
         if call:  # They are kept after the round, since the next one often needs one of them.
             self._round_models = [call.model, *filter(None, [call.baseline])]
         called_for = [part for model in self._round_models for part in library.parts(model)]
         needed = list(called_for) if call else []
         if call and self.answered and library.has(needed):  # The answer has brought the budget up to date.
             self._rounds.train(call, library.open)
-        for slot, release in zip(SLOTS, (self.standing.model, self.standing.student), strict=True):
-            if release is not None:
-                judged = self.standing.scoring and slot == SLOTS[0]
-                library.install(slot, release, self._trainer.objection if judged else None)
-                needed += library.parts(release.ref)
+        for slot, release in self._releases():
+            judged = self.group_status.scoring and slot == SLOTS[0]
+            library.install(slot, release, self._trainer.objection if judged else None)
+            needed += library.parts(release.ref)
         needed += header.files.values() if header else ()
         library.fetch_first_missing(needed)
         if header is not None:
             library.keep_only(needed + called_for)
+        self._restate(self._present_status())
+
+    def _releases(self) -> list[tuple[str, m.Release]]:
+        """Return the published models that this meter should hold, each after its slot."""
+        offered = zip(SLOTS, (self.group_status.model, self.group_status.student), strict=True)
+        return [(slot, release) for slot, release in offered if release]
+
+    def _present_status(self) -> m.Status:
         news = self._news()
+        # Keyed, so that the coordinator can see that the examples have changed, but cannot guess how.
         revision = hashlib.blake2b(news.encode(), digest_size=8, key=self._salt).digest() if news else b""
         supply = self._status.supply or (self._source.supply() if news else 0)
         model, student = (installed[0] if installed else 0 for installed in map(self._store.installed, SLOTS))
         status = replace(self._status, ready=news is not None, revision=revision, supply=supply, lacks=self._lacks)
-        self._restate(replace(status, model=model, student=student, budget=self._budget.left, spent=self._budget.total))
+        return replace(status, model=model, student=student, budget=self._budget.left, spent=self._budget.total)
 
     def _news(self) -> str | None:
-        """Return None if this meter is not ready for a round."""
-        header, cost, self._not_ready, self._lacks = self.standing.header, self.standing.cost, "", ""
+        """Return `Trainer.news`; or None if this meter is not ready for a round, having noted why."""
+        header, cost = self.group_status.header, self.group_status.cost
+        self._not_ready = self._lacks = ""
         self._over_budget = self._budget.refusal(cost) if cost < math.inf else ""
         if header is None:
             return None
         try:
-            if self.standing.protocol < PROTOCOL:
+            if self.group_status.protocol < PROTOCOL:
                 raise Refusal(_OLD_COORDINATOR)
             if not self._library.has(header.files.values()):
                 raise Refusal("this meter is fetching its encoder and the public set")
             if self._changes_s:
                 raise Refusal("new examples are still arriving")
-            return self._trainer.news(header, self.standing)
+            return self._trainer.news(header, self.group_status)
         except Refusal as reason:
             self._not_ready = str(reason)
             if isinstance(reason, PluginError):  # The other reasons are the household's own business.
@@ -275,8 +303,8 @@ class MeterNode:
             return None
 
     def _refused_version(self) -> bytes:
-        for slot, release in zip(SLOTS, (self.standing.model, self.standing.student), strict=True):
-            if release and self._library.refused.get(slot, (None,))[0] == release.ref:
+        for slot, release in self._releases():
+            if self._library.has_refused(slot, release):
                 return release.version.to_bytes(8, "big")
         return b""
 
@@ -287,6 +315,7 @@ class MeterNode:
             self._link.outbox.append(self._link.beat(kind, tag))
 
     def _report(self, now: float) -> None:
+        """Send the status if it is news, and otherwise a heartbeat, when one is due."""
         if self._sessions != self._link.sessions:
             self._sessions, self._status_due_s, self._silences = self._link.sessions, 0.0, 0
             self._newcomer_until_s, self._acknowledged = now + _NEWCOMER_S, 0

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from edge_sdk.core.model import BlobRef
 from edge_sdk.fleet.budget import Budget
-from edge_sdk.fleet.ledger import Ledger, Spending
 from edge_sdk.fleet.membership import Membership
+from edge_sdk.fleet.sent import SentRecord, Spending
 from edge_sdk.fleet.trainer import Trainer
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.protocol import messages as m
@@ -48,23 +48,23 @@ class Participation:
     def __init__(
         self,
         membership: Membership,
-        ledger: Ledger,
+        record: SentRecord,
         budget: Budget,
         trainer: Trainer,
         send: Callable[[m.Message], None],
     ) -> None:
         self._keyring, self._min_meters = membership.keyring(), membership.limits.floor
-        ledger.recall_peers(self._keyring)
-        self._ledger, self._budget, self._trainer, self._send = ledger, budget, trainer, send
+        record.recall_peers(self._keyring)
+        self._record, self._budget, self._trainer, self._send = record, budget, trainer, send
         self.waiting_call: m.Call | None = None
         """A call whose model has not yet arrived."""
         self.problem = ""
         self._round = b""
         self._parts: dict[str, _Progress] = {}
         self._declined: dict[str, str] = {}
-        self._holdings: dict[m.SumMessage, Holding] = ledger.holdings()
+        self._holdings: dict[m.SumMessage, Holding] = record.holdings()
         self.unsettled = set(self._holdings)
-        """The sums that are in the ledger."""
+        """The sums that are in the record."""
 
     def called(self, call: m.Call) -> None:
         """Take up a new round, or answer a repeated call."""
@@ -157,7 +157,7 @@ class Participation:
         wanted = set(self._keyring.unknown(cohort))
         agreed = map(self._keyring.learn, certificates[: m.MOST_CERTIFICATES])
         new = {peer: key for peer, key in agreed if peer in wanted}
-        self._ledger.keep_peers(new)
+        self._record.keep_peers(new)
         self._keyring.shared |= new
         return bool(new)
 
@@ -177,7 +177,7 @@ class Participation:
                 raise Rejected("unsafe", refusal)
             self._budget.charge(cost)
         if part.spending.examples:
-            self._ledger.open(key, holding, part.spending)
+            self._record.open(key, holding, part.spending)
             self.unsettled.add(key)
         self._holdings[key], part.masker, part.vector = holding, None, vector
         part.masked = m.Masked.of(key.round, key.name, vector, holding.vector_tags(self._keyring), self._budget.total)
@@ -189,7 +189,7 @@ class Participation:
             return m.Decline(key.round, key.name, "restarted")
         holding = self._holdings[key].accept(survivors.bits)
         if key in self.unsettled and holding is not self._holdings[key]:
-            self._ledger.commit(key, holding)
+            self._record.commit(key, holding)
         self._holdings[key] = holding
         if not holding.confirmed(self._keyring, survivors.confirmations):
             return m.Confirm(key.round, key.name, holding.confirmations(self._keyring))
@@ -198,7 +198,7 @@ class Participation:
     def _settle(self, outcome: m.Outcome) -> None:
         key = m.SumMessage(outcome.round, outcome.name)
         if key in self.unsettled:
-            self._ledger.settle(key, outcome.spent)
+            self._record.settle(key, outcome.spent)
             self.unsettled.discard(key)
         self._holdings.pop(key, None)
         if outcome.round == self._round:

@@ -1,7 +1,8 @@
-"""Running a method's meter half, within the household's limits.
+"""Computing what a meter puts into a round's sums, within its household's limits.
 
 A noisy round is simple: the method trains on all the examples, and the noise and the budget protect whatever it
-returns. An exact round has only floors and rules against repeats to protect it, and needs the household's consent.
+returns. An exact round needs the household's consent, and has only minimum sizes and rules against repeats to protect
+it. Those rules are here for a method that sends each example once, and in `polls` for sums that train nothing.
 """
 
 import hashlib
@@ -14,20 +15,21 @@ import numpy as np
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.extras import naming_extras
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
-from edge_sdk.core.sums import HOLDERS, NAMES, SCORES, TALLY
+from edge_sdk.core.sums import COUNT, HOLDERS, NAMES, SCORES
 from edge_sdk.fleet import polls
 from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.examples import ExampleSource
-from edge_sdk.fleet.giving import Stock
-from edge_sdk.fleet.ledger import Ledger, Spending, epoch_of
 from edge_sdk.fleet.membership import Membership
+from edge_sdk.fleet.sent import SentRecord, Spending, epoch_of
+from edge_sdk.fleet.stock import Stock
 from edge_sdk.io.store.meter import MeterStore
-from edge_sdk.methods import learner_type
+from edge_sdk.methods import method_of
+from edge_sdk.methods.accumulator import Accumulator
 from edge_sdk.methods.base import Contribution, Examples, Local
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.protocol.messages import Call, Standing
+from edge_sdk.protocol.messages import Call, GroupStatus
+from edge_sdk.protocol.name_requests import MOST_REQUESTS
 from edge_sdk.protocol.spelling import to_votes
-from edge_sdk.protocol.wishes import MOST_WISHES
 from firmware_bridge.core.errors import Refusal
 
 Answers = dict[str, polls.Answer]
@@ -45,23 +47,23 @@ class Trainer:
     """Applies the meter's limits before a method sees any example. The noise is added with the masks."""
 
     def __init__(
-        self, store: MeterStore, source: ExampleSource, ledger: Ledger, budget: Budget, membership: Membership
+        self, store: MeterStore, source: ExampleSource, record: SentRecord, budget: Budget, membership: Membership
     ) -> None:
-        self._store, self._source, self._ledger, self._budget = store, source, ledger, budget
+        self._store, self._source, self._record, self._budget = store, source, record, budget
         self._limits, self._fleet = membership.limits, membership.invite.fleet
 
-    def news(self, header: ModelHeader, standing: Standing) -> str:
+    def news(self, header: ModelHeader, group: GroupStatus) -> str:
         """Return text that changes when this meter has something new for a model; empty if it has nothing new.
 
         Raises:
             Refusal: The meter can take no part in the model's rounds, with the reason.
         """
-        exact = standing.cost == math.inf
+        exact = group.cost == math.inf
         offered = self._on_offer(header, exact=exact)
-        if not (exact and learner_type(header.method).spends_examples):
+        if not (exact and _sends_once(header)):
             return f"{self._source.revision()} {offered} {header.epoch} {exact}"
         # It stays ready with nothing new, or the coordinator would see whose appliances are still waiting.
-        examples = self._training(Classifier(Model(header, {}), self._store.blobs.get), standing.scoring)
+        examples = self._training(Classifier(Model(header, {}), self._store.blobs.get), group.scoring)
         fresh = examples.ids[self._stock(header, examples).fresh()]
         return f"{fresh.tolist()} {header.epoch}" if len(fresh) else ""
 
@@ -85,12 +87,11 @@ class Trainer:
 
         The coordinator sees which model a meter keeps, and no noise hides that. So it takes consent to exact sums.
         """
-        if not self._limits.exact_sums or epoch_of(new.header) != epoch_of(old.header):
-            return ""
-        if not self._source.available(new.header):
+        comparable = epoch_of(new.header) == epoch_of(old.header)
+        if not (self._limits.exact_sums and comparable and self._source.available(new.header)):
             return ""
         examples = self._source.examples(new)
-        if len(examples := examples.take(new.learner.held_out(examples))) < _LEAST_TO_OVERRULE:
+        if len(examples := examples.take(new.learner.task.held_out(examples))) < _LEAST_TO_OVERRULE:
             return ""
         after, before = new.learner.marks(examples), old.learner.marks(examples)
         if after.score < before.score and after.worse_than(before):
@@ -99,40 +100,38 @@ class Trainer:
 
     def _before_noise(self, call: Call, classifier: Classifier) -> dict[str, Arrays]:
         if (first := call.requests[0]).kind == NAMES:
-            return {first.name: {NAMES: to_votes(self._unlisted(classifier.header)[:MOST_WISHES])}}
+            return {first.name: {NAMES: to_votes(self._unlisted(classifier.header)[:MOST_REQUESTS])}}
         examples = self._source.examples(classifier)
         return self._contribute(call, classifier, examples).sums if len(examples) else {}
 
     def _exact(self, call: Call, classifier: Classifier, baseline: Classifier | None) -> Answers:
         header, first = classifier.header, call.requests[0]
         if first.kind == NAMES:
-            return {first.name: polls.wanted(self._ledger, self._fleet, first, self._unlisted(header))}
+            return {first.name: polls.wanted(self._record, self._fleet, first, self._unlisted(header))}
         self._on_offer(header, exact=True)
         if first.kind == SCORES:
             answer = polls.scores(classifier, baseline or classifier, self._source.examples(classifier))
             return {first.name: answer} if answer else {}
         examples = self._training(classifier, call.scoring)
         if first.kind == HOLDERS:
-            answer = polls.census(self._ledger, call, classifier, examples)
+            answer = polls.census(self._record, call, classifier, examples)
             return {first.name: answer} if answer else {}
-        if classifier.learner.spends_examples:
-            return self._from_tallies(call, classifier, examples)
-        return {
-            name: (arrays, Spending()) for name, arrays in self._contribute(call, classifier, examples).sums.items()
-        }
+        if _sends_once(header):
+            return self._send_once(call, classifier, examples)
+        sums = self._contribute(call, classifier, examples).sums
+        return {name: (arrays, Spending()) for name, arrays in sums.items()}
 
     def _unlisted(self, header: ModelHeader) -> list[str]:
         return list(self._source.unlisted(header)) if self._limits.share_names else []
 
     def _on_offer(self, header: ModelHeader, *, exact: bool) -> int:
         """Return how many examples suit a model, or refuse its rounds."""
-        learner = learner_type(header.method)
-        learner.check(header)
+        sends_once = _sends_once(header)
         if exact and not self._limits.exact_sums:
             raise Refusal(_NO_CONSENT)
         if not (examples := self._source.available(header)):
             raise Refusal("this meter has no labelled example of an appliance in the fleet's vocabulary")
-        if exact and learner.spends_examples and (wait_s := self._ledger.epoch_wait_s(epoch_of(header))):
+        if exact and sends_once and (wait_s := self._record.epoch_wait_s(epoch_of(header))):
             hours = math.ceil(wait_s / 3600)
             raise Refusal(f"the fleet has begun a new epoch, which this meter accepts in about {hours} h")
         return len(examples)
@@ -141,28 +140,29 @@ class Trainer:
         examples = self._source.examples(classifier)
         if not len(examples):
             raise Refusal("none of this meter's examples holds what the fleet's feature map needs")
-        return examples.take(~classifier.learner.held_out(examples)) if scoring else examples
+        return examples.take(~classifier.learner.task.held_out(examples)) if scoring else examples
 
     def _stock(self, header: ModelHeader, examples: Examples) -> Stock:
-        ledger, epoch = self._ledger, epoch_of(header)
-        return Stock(examples, ledger.entries(epoch, TALLY), ledger.entries(epoch, _DELIVERY))
+        record, epoch = self._record, epoch_of(header)
+        return Stock(examples, record.entries(epoch, COUNT), record.entries(epoch, _DELIVERY))
 
-    def _from_tallies(self, call: Call, classifier: Classifier, examples: Examples) -> Answers:
+    def _send_once(self, call: Call, classifier: Classifier, examples: Examples) -> Answers:
+        """Answer a count, or the sum of statistics that follows it. The two must be of the very same examples."""
         request, stock = call.requests[0], self._stock(classifier.header, examples)
-        counting = request.kind == TALLY
-        with_fresh = counting and call.number in call.tallies
-        listed = stock.listed(call.tallies, call.void, with_fresh=with_fresh)
+        counting = request.kind == COUNT
+        with_fresh = counting and call.number in call.counts
+        listed = stock.listed(call.counts, call.rejected, with_fresh=with_fresh)
         fresh = examples.ids[listed & stock.fresh()] if with_fresh else examples.ids[:0]
         if with_fresh and not len(fresh):
-            return {}  # It would count towards the floor while hiding nobody.
+            return {}  # It would count towards the minimum cohort while hiding nobody.
         chosen = examples.take(listed)
         digest = hashlib.sha256(np.c_[chosen.ids, chosen.y].tobytes()).digest()
         if counting:
             self._store.db.set("last_count", digest)
         elif digest != self._store.db.get("last_count"):
             raise Refusal("labels have changed since they were counted")
-        given = self._contribute(call, classifier, chosen, examples.take(stock.sent(call.void)))
-        kind, ids = (TALLY, tuple(fresh.tolist())) if counting else (_DELIVERY, given.spent)
+        given = self._contribute(call, classifier, chosen, examples.take(stock.sent(call.rejected)))
+        kind, ids = (COUNT, tuple(fresh.tolist())) if counting else (_DELIVERY, given.spent)
         spending = Spending(epoch_of(classifier.header), ids, f"{kind}/{call.number}", begins_epoch=True)
         return {request.name: (given.sums[request.name], spending)}
 
@@ -170,11 +170,17 @@ class Trainer:
         self, call: Call, classifier: Classifier, examples: Examples, spent: Examples | None = None
     ) -> Contribution:
         header = classifier.header
-        public, declared = partial(self._source.public, classifier), polls.declared(self._ledger, header, call.void)[1]
+        public = partial(self._source.public, classifier)
+        _, declared = polls.declared(self._record, header, call.rejected)
         local = Local(examples, self._store.personal(header), public, call.seed, spent, declared)
-        contribution = classifier.learner.respond({request.name: request for request in call.requests}, local)
+        contribution = classifier.learner.contribute({request.name: request for request in call.requests}, local)
         if contribution.personal:
             with self._store.db.transaction():
                 self._store.keep_personal(header, contribution.personal)
                 self._store.db.set("personal_revision", self._store.db.get("personal_revision", 0) + 1)
         return contribution
+
+
+def _sends_once(header: ModelHeader) -> bool:
+    """Whether a model's exact sums take each example once. It raises `PluginError` if its method cannot run here."""
+    return isinstance(method_of(header), Accumulator)

@@ -1,6 +1,8 @@
-"""The meter's end of its session with the coordinator.
+"""The meter's end of its session with the coordinator: messages become frames here, and frames messages.
 
-A session is the coordinator's answer to a fresh nonce, so old frames are worthless without any clock.
+A session is the coordinator's answer to a fresh nonce, so old frames are worthless without any clock. Its name is the
+coordinator's random `boot` and then a counter. A frame of a *later* session under the same boot can therefore only be
+meant for a copy of this meter. The other end is `coordinator.rounds.sessions`.
 """
 
 import itertools
@@ -23,12 +25,15 @@ class Uplink:
         self._invite = membership.invite
         self._channel = membership.channel()
         self._newest: dict[type[Message], int] = {}
+        """The highest sequence number of each kind of message in this session."""
         self.outbox: list[bytes] = []
         self.sessions = 0
+        """How many it has had."""
         self.displaced = False
         """Whether another holder of this meter's keys has opened a session since this one."""
         self._beats, self._echoed = itertools.count(1), 0
         self._nonce = b""
+        """Of the request for a session, while that is unanswered."""
         self._due_s = self._retry_s = 0.0
         self._ask()
 
@@ -89,6 +94,10 @@ class Uplink:
             if newest:
                 self._newest[type(message)] = frame.sequence
             return message, newest
+        self._about_sessions(message)
+        return None
+
+    def _about_sessions(self, message: Message) -> None:
         boot = self._channel.session[:ID_BYTES]
         if isinstance(message, Knock) and message.boot != boot:
             self._ask()  # The knock may be a replay, so the session stands until the answer says otherwise.
@@ -98,7 +107,6 @@ class Uplink:
                 self._channel.begin(message.session)
                 self._newest.clear()
                 self.sessions += 1
-        return None
 
     def _later(self, session: bytes) -> bool:
         """The coordinator numbers its sessions, and speaks in one only after the meter has. So no replay is later."""

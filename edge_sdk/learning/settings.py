@@ -33,26 +33,6 @@ class NoiseSettings:
 
 
 @dataclass(frozen=True)
-class StepSettings(NoiseSettings):
-    """How a linear head moves by the homes' clipped steps."""
-
-    rounds: int = 8
-    clip: float = 0.5
-    directions: int = 160
-    """The head moves in this many of the leading directions of the public features."""
-    learning_rate: float = 0.6
-    """The head moves by this times the homes' mean step."""
-    sharpness: float = 10.0
-    """Scores are multiplied by this before the softmax."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("directions", self.directions, 1, 1024)
-        require_range("learning_rate", self.learning_rate, 1e-9, 100)
-        require_range("sharpness", self.sharpness, 1e-3, 1e3)
-
-
-@dataclass(frozen=True)
 class SumSettings(NoiseSettings):
     """How the meters' updates are added up."""
 
@@ -67,7 +47,8 @@ class SumSettings(NoiseSettings):
         super().__post_init__()
         require_range("max_change", self.max_change, 1e-6, 1e6)
         require_range("max_examples", self.max_examples, 1, 1e6)
-        require_range("min_holders", self.min_holders, 1)
+        if self.min_holders is not None:  # A method may leave it open, to follow from its other settings.
+            require_range("min_holders", self.min_holders, 1)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Training a head on one machine, with no fleet."""
+"""Training a head on one machine, with no fleet.
+
+It solves the same regression as `exact_ridge`, so its result is an ordinary model of the method `ridge`.
+"""
 
 from collections.abc import Sequence
 
@@ -13,10 +16,10 @@ from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.features.encoders.builtin import builtin_file, builtin_parameters
 from edge_sdk.features.encoders.images import IMAGES
 from edge_sdk.features.encoders.quantities import quantity_spec
-from edge_sdk.learning.steps import bounded_rows, even_weights
 from edge_sdk.methods.base import KNOWN
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.methods.ridge import RidgeSettings
+from edge_sdk.methods.exact_ridge import HEAD, ExactRidge
+from edge_sdk.methods.steps import bounded_rows, even_weights
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.names import name_key
 
@@ -43,13 +46,13 @@ def train_head(examples: Sequence[Labelled], signature: str = "blocks") -> Class
     y = np.array([list(names).index(name_key(each.appliance)) for each in usable])
     rows = bounded_rows(mapping([each.observation for each in usable]))
     weighted = rows.T * even_weights(y, y)
-    gram = weighted @ rows + RidgeSettings.penalty * np.eye(rows.shape[1])
+    gram = weighted @ rows + ExactRidge.penalty * np.eye(rows.shape[1])
     head = np.linalg.solve(gram, weighted @ np.eye(len(names))[y]).astype(np.float32)
     # The encoder goes with the model, which then outlives the release that ships it.
     encoder = builtin_file()
     files = {"encoder": BlobRef.of(encoder)} if "digest" in spec.parameters else {}
     header = ModelHeader("ridge", {}, tuple(names.values()), spec, f"{signature}:{spec.encoder}", files=files)
-    return Classifier(Model(header, {"head": head, KNOWN: np.ones(len(names), bool)}), lambda _: encoder)
+    return Classifier(Model(header, {HEAD: head, KNOWN: np.ones(len(names), bool)}), lambda _: encoder)
 
 
 def _spec(signature: str, examples: Sequence[Labelled]) -> FeatureSpec:

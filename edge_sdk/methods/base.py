@@ -1,28 +1,34 @@
-"""The meter half of a method: local examples and the current model in, named arrays out."""
+"""The values that pass between a `Method` and the fleet that runs it.
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+coordinator   Fleet -> plan_sums -> Sum               Total -> apply_totals -> export_model -> Export
+                                     | Request          ^
+                                     v                  | secure sum
+meter                      Local -> answer_sums -> Contribution
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.model import Model, ModelHeader
-from edge_sdk.core.scores import predictions
-from edge_sdk.core.settings import from_mapping
-from edge_sdk.core.sums import Request
-from edge_sdk.learning.scoring import Marks, every_fifth, log_loss
+from edge_sdk.core.profile import FeatureSpec, Profile
+from edge_sdk.core.sums import COUNT, HOLDERS, NAMES, Noise, Request
 
-S = TypeVar("S")
-
-_SURE = 0.45  # A probability counts from this far along the way from chance to certainty.
-_AT_MOST = 0.6  # A softmax is often certain of a kind that it has never seen.
+if TYPE_CHECKING:
+    from edge_sdk.methods.shipped import Priors
 
 KNOWN = "known"
-"""In a model, the classes that have been taught."""
+"""In a model: marks the classes that it has been taught."""
+SUPPLY = "supply"
+"""In a model that began as the shipped head, and so takes its place on a meter: that head's mains voltage."""
+CLEAR = 0.5
+"""The `Total.signal` from which a noisy sum teaches more than it blurs."""
+
+
+# On a meter.
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Examples:
     y: Array
     """Indices into the vocabulary. For power series, watts for each appliance, NaN where unknown."""
     ids: Array = field(default_factory=lambda: np.zeros(0, np.int64))
-    """The store's number for each row, for methods that spend examples."""
+    """The store's number for each row, for methods that send each example once."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -48,17 +54,17 @@ class Local:
     """What a meter brings to a round."""
 
     examples: Examples
-    """In an exact sum of a method that spends examples, only those not yet spent."""
+    """In an exact sum of a method that sends each example once, only those not yet sent."""
     personal: Arrays
     """What the method kept last time; empty at first. It survives restarts and never leaves the meter."""
     public: Callable[[], Array]
-    """The public set under this meter's feature map."""
+    """Returns the public set under this meter's feature map."""
     seed: "int | np.random.Generator"
     """Of `rng`."""
     spent: Examples | None = None
-    """For a method that spends examples, those that it has sent in this epoch."""
+    """For a method that sends each example once, those that it has sent in this epoch."""
     declared: int = 0
-    """How many examples this home has declared to the fleet, which is what it weighs by."""
+    """How many examples this home has declared in the census, which is what it weighs by."""
 
     @cached_property
     def rng(self) -> "np.random.Generator":
@@ -73,99 +79,98 @@ class Contribution:
     sums: dict[str, Arrays]
     """By request name, each filling that request's layout. A request left out is declined."""
     personal: Arrays = field(default_factory=dict)
+    """What to keep for the next round. If it is empty, what was kept before stays."""
     spent: tuple[int, ...] = ()
-    """Examples that may not be sent again in this epoch once their sum is being unmasked."""
+    """The ids of examples that may not be sent again in this epoch, once their sum is being unmasked."""
 
 
-class Learner(ABC, Generic[S]):
-    """A method's meter half, bound to one model."""
+# On the coordinator.
 
-    settings_type: type[S]
-    spends_examples: ClassVar[bool] = False
-    """Whether its exact sums take each example only once."""
 
-    def __init__(self, model: Model, read_file: Callable[[str], bytes]) -> None:
-        self.header = model.header
-        self.arrays = model.arrays
-        self.classes = len(model.header.vocabulary)
-        self.settings = from_mapping(self.settings_type, model.header.settings, strict=False)
-        self.read_file = read_file
+@dataclass(frozen=True)
+class Group:
+    """Meters that share a feature map and a width."""
 
-    @classmethod
-    def check(cls, header: ModelHeader) -> None:
-        """Raise a `Refusal` if this meter's code cannot train the fleet's model."""
+    profile: Profile
+    features: FeatureSpec
+    shape: tuple[int, ...]
+    """Of one example's features."""
+    public: Callable[[], Array]
+    """Returns the public set under this group's feature map, computed once."""
+    prior: "Priors | None" = None
+    """Given a supply in volts and a feature map, returns the public sums that a method may start from, if any."""
 
-    def respond(self, requests: Mapping[str, Request], local: Local) -> Contribution:
-        """Contribute to a round, with only the appliances that its requests admit."""
-        if admitted := [r.parameters["classes"] for r in requests.values() if "classes" in r.parameters]:
-            local = replace(local, examples=self.only(local.examples, admitted[0]))
-        return self.contribute(requests, local)
 
-    def holdings(self, examples: Examples) -> Array:
-        """Mark the appliances that these examples teach."""
-        return np.bincount(examples.y, minlength=self.classes) > 0
+@dataclass(frozen=True)
+class Fleet:
+    """What a method may know of the fleet. Groups and appliance names are only ever added."""
 
-    def size(self, examples: Examples) -> int:
-        """Return how many examples a home declares, and so weighs by."""
-        return len(examples)
+    vocabulary: tuple[str, ...]
+    groups: Mapping[str, Group]
+    seed: int = 0
+    public_size: int = 0
+    """The rows of the public set; 0 unless the method asks for it."""
+    ready: Mapping[str, int] = field(default_factory=dict)
+    """While a round is planned: how many meters of each group would be called."""
+    supply: int = 120
+    """The nominal mains voltage of most meters."""
+    job: int = 0
+    """Which of the method's training jobs the call is for. Only an `Accumulator` runs several at once."""
 
-    def only(self, examples: Examples, classes: Sequence[int]) -> Examples:
-        """Return the examples with nothing in them that teaches any appliance but these."""
-        return examples.take(np.isin(examples.y, classes))
 
-    def held_out(self, examples: Examples) -> Array:
-        """Mark the examples that a meter keeps out of training, to score models on."""
-        return every_fifth(examples.y)
+@dataclass(frozen=True)
+class Sum:
+    """One secure sum of a round. With too few survivors it is skipped, and the others go on."""
 
-    def marks(self, examples: Examples) -> Marks:
-        """Score the model as a new house would get it. The examples may be of a later, longer vocabulary."""
-        said = self.predict(examples.x, {})
-        said = np.pad(said, ((0, 0), (0, max(examples.y.max() + 1 - self.classes, 0))))
-        known = np.pad(self.arrays[KNOWN], (0, said.shape[1] - self.classes))[examples.y] & said.any(axis=1)
-        losses = np.where(known, log_loss(said[np.arange(len(said)), examples.y]), np.nan)
-        return Marks(float(np.mean(predictions(said) == examples.y)), losses, math.log(max(self.classes, 2)))
-
-    @abstractmethod
-    def contribute(self, requests: Mapping[str, Request], local: Local) -> Contribution:
-        """Train once, and answer each request. With no requests, train only the personal state."""
-
-    @abstractmethod
-    def predict(self, x: Array, personal: Arrays) -> Array:
-        """Return rows × classes probabilities. `personal` is empty for a house that took no part.
-
-        A class that nothing has taught yet gets zero, so an untrained model returns only zeros.
-        `personal` may date from a shorter vocabulary.
-        """
-
-    def standalone(self, personal: Arrays) -> Arrays:
-        """Return the arrays to save: the group's, unless the method leaves each meter with only its own."""
-        return self.arrays
+    request: Request
+    groups: tuple[str, ...]
+    """Whose meters are called."""
+    follows: str = ""
+    """Call only the meters that survived the previous round's sum of this name."""
+    keep: bool = False
+    """Keep the total, so that the operator can drop it later."""
+    clip: float | None = None
+    """With noise: the greatest length of one home's arrays, if it is not the method's `clip`."""
+    share: float = 1.0
+    """With noise: its part of the round's privacy cost. The sums that one meter joins should add up to 1 at most."""
+    known: Array | None = None
+    """Marks the classes that the model has already. An exact sum admits them however few homes declared them."""
 
     @property
-    def supply(self) -> int:
-        """The mains voltage whose shipped head this model began as, and so stands in for. Otherwise 0."""
-        return 0
+    def spends(self) -> bool:
+        """Whether the meters send its contents only once, so that it must outlast a restart."""
+        return self.keep or (self.request.kind in (COUNT, HOLDERS, NAMES) and not self.request.noise)
 
-    def opinion(self, x: Array, personal: Arrays) -> Array:
-        """Return rows × (1 + classes) of scores for a meter to name by. Column 0 is for any other appliance.
 
-        A name is shown if its score, plus its lead over the next, reaches 1. By default that takes a probability well
-        above chance, of a class that the fleet's homes have taught, for a row that is not strange.
-        """
-        said = self.predict(x, personal)
-        top, classes = said.max(axis=1), np.count_nonzero(said, axis=1)
-        above_chance = (top * classes - 1) / np.maximum(classes - 1, 1) * (classes > 1)
-        sure = np.minimum(
-            np.interp(above_chance, (0, _SURE, 1), (0, 0.5, _AT_MOST)),
-            np.interp(self.strangeness(x), (0.5, 1, 2), (_AT_MOST, 0.5, 0)),
-        )
-        best = (said == top[:, None]) & ~self.borrowed()
-        return np.column_stack([np.zeros(len(x)), best * sure[:, None]])
+@dataclass(frozen=True)
+class Total:
+    """The result of a secure sum."""
 
-    def borrowed(self) -> Array:
-        """Mark the appliances that the model knows only from the shipped model, and from no home of the fleet."""
-        return np.zeros(self.classes, bool)
+    arrays: Arrays
+    meters: int
+    noise: Noise | None = None
+    """What each meter did to its arrays; None for an exact sum."""
+    signal: float = 1.0
+    """From 0 to 1: how much of a step to believe, given the noise."""
 
-    def strangeness(self, x: Array) -> Array:
-        """Return a number for each row: above 1 if it is unlike all that the fleet has seen, 0 if that is not known."""
-        return np.zeros(len(x))
+    @property
+    def deviation(self) -> float:
+        """Of the noise in each value."""
+        return self.noise.deviation * self.meters**0.5 if self.noise else 0.0
+
+
+@dataclass(frozen=True)
+class Export:
+    """What the meters of one group receive."""
+
+    arrays: Arrays
+    taught: bool
+    """Whether the model knows anything yet, and so is worth publishing. Meters train on it either way."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """Larger parts that seldom change, such as an ONNX network. A meter fetches each once."""
+    pretrained: bool = False
+    """Whether noisy steps set out from a trained model, such as one that ships, which they leave about as good."""
+
+
+class ImplausibleSum(Exception):
+    """No honest meters could have produced this total. It is discarded, and its meters are suspected."""

@@ -1,4 +1,9 @@
-"""A fleet's model, ready to name observations."""
+"""A model, ready to name observations: its feature map in front of its `Learner`.
+
+    observations -> feature map (signature, encoder) -> the method's meter half -> probabilities -> names
+
+It comes from the fleet, from a file (`model_file`), or from a head that was trained on one machine (`alone`).
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -13,13 +18,20 @@ from edge_sdk.core.profile import FeatureMap
 from edge_sdk.core.scores import UNNAMED, predictions
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.io.store.meter import MeterStore
-from edge_sdk.methods import learner_for
+from edge_sdk.methods.learner import Learner
 from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import DataError
 
 
 class Classifier:
-    """A model with its feature map and its method's meter half."""
+    """A model with its feature map and its method's meter half.
+
+    Get one from `load`, `installed` or `train_head`.
+
+    Attributes:
+        header: The model's method, settings, vocabulary and feature map.
+        version: Its number in the fleet; 0 for one from a file.
+    """
 
     def __init__(
         self,
@@ -32,11 +44,16 @@ class Classifier:
         self.version = version
         self.personal = personal or {}
         self._read_blob = read_blob
-        self.learner = learner_for(model, self._read_file)
+        self.learner = Learner(model, self._read_file)
 
     @classmethod
     def installed(cls, store: MeterStore, slot: str = "model") -> "Classifier | None":
-        """Return the newest model that the fleet has given this meter, in the slot `model` or `student`."""
+        """Return the newest model that the fleet has given a meter, or None if there is none yet.
+
+        Args:
+            store: The meter's.
+            slot: `model` for that of the meter's group, or `student` for the distilled one.
+        """
         with store.db.transaction():
             if (entry := store.installed(slot)) is None:
                 return None
@@ -46,6 +63,9 @@ class Classifier:
     @classmethod
     def load(cls, path: str | Path) -> "Classifier":
         """Return the model in a file from `save`, `fedcoord experiment --save-model` or `fedcoord models --export`.
+
+        Args:
+            path: Of a `.model` file.
 
         Raises:
             Refusal: The file is not a whole model, or its method or plug-in is not installed.
@@ -78,13 +98,15 @@ class Classifier:
         return self._answers(observations, self.learner.predict, len(self.vocabulary))
 
     def opinions(self, observations: Sequence[Observation]) -> Array:
-        """Return observations × (1 + vocabulary), as `Learner.opinion` does; zeros where it has nothing to say."""
-        return self._answers(observations, self.learner.opinion, 1 + len(self.vocabulary))
+        """Return observations × (1 + vocabulary), as `Method.naming_scores` does; zeros for what it cannot read."""
+        return self._answers(observations, self.learner.naming_scores, 1 + len(self.vocabulary))
 
     def _answers(self, observations: Sequence[Observation], ask: Callable[[Array, Arrays], Array], width: int) -> Array:
         answers = np.zeros((len(observations), width))
-        if rows := [row for row, seen in enumerate(observations) if self.feature_map.accepts(seen)]:
-            answers[rows] = ask(self.feature_map([observations[row] for row in rows]), self.personal)
+        readable = [row for row, seen in enumerate(observations) if self.feature_map.accepts(seen)]
+        if readable:
+            features = self.feature_map([observations[row] for row in readable])
+            answers[readable] = ask(features, self.personal)
         return answers
 
     def try_out(self) -> bool:

@@ -1,9 +1,17 @@
-"""FedKD, the meter half (§3.2 of the paper): learn from own examples and from the fleet's soft labels."""
+"""FedKD: meters with different encoders learn from each other through soft labels on a public set.
+
+A meter (§3.2 of the paper) trains on its own examples and on the fleet's soft labels. It sends its own soft labels and
+the change in its head, both weighed by its validation F1. The coordinator (§3.3) averages the soft labels across the
+whole fleet, and the heads within each group. Equation numbers are the paper's.
+
+A group with too few meters for a sum of its own keeps its heads local, and still learns from the soft labels.
+"""
 
 import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,11 +19,12 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.scores import confusion, macro_f1, predictions
 from edge_sdk.core.settings import require_range
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import bounded_change, weighted
+from edge_sdk.learning.averaging import WEIGHTED, bounded_change, nest, unnest, weighted
 from edge_sdk.learning.extractors import Extractor, extractor_type
 from edge_sdk.learning.head import (
     BIAS,
     WEIGHT,
+    fits,
     grow,
     grow_head,
     head_gradients,
@@ -24,8 +33,12 @@ from edge_sdk.learning.head import (
 )
 from edge_sdk.learning.losses import cross_entropy, kl_divergence
 from edge_sdk.learning.networks import NetworkSettings
-from edge_sdk.learning.optimisers import OPTIMISERS, batches
-from edge_sdk.methods.base import KNOWN, Contribution, Examples, Learner, Local
+from edge_sdk.learning.optimisers import batches
+from edge_sdk.methods.averaging import ROUNDING, mean_request, server_step, weighted_mean
+from edge_sdk.methods.base import KNOWN, Contribution, Examples, Export, Fleet, Group, ImplausibleSum, Local, Sum, Total
+from edge_sdk.methods.fedavg import network_for, optimiser_for
+from edge_sdk.methods.learner import Learner
+from edge_sdk.methods.method import Method
 
 SOFT_LABELS = "soft_labels"
 """Public set × vocabulary. A row adds up to its weight, from 0 to 1."""
@@ -36,15 +49,16 @@ AVERAGED = "averaged"
 STATISTICS = "statistics/"
 """Starts the names of a fine-tuned network's batch-norm statistics, which are neither trained nor sent."""
 
-_EPSILON = 1e-8
+_HEAD_SUMS = "heads/"
+_EPSILON = 1e-8  # ε of equation 9.
 _RIDGE_PENALTY, _RIDGE_SHARPNESS, _RIDGE_ROWS = 0.01, 10.0, 1024
 _LEAST_FAMILIARITY = 1e-4
 _ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
-class FedKDSettings(NetworkSettings):
-    """The `[fedkd]` and `[fedmd]` tables."""
+class FedKD(NetworkSettings, Method):
+    """The `[fedkd]` table. The state holds the fleet's `soft_labels`, `known` and `round`, and each group's weights."""
 
     rounds: int = 10
     epochs: int = 5
@@ -68,6 +82,17 @@ class FedKDSettings(NetworkSettings):
     mask_untaught: bool = True
     """Leave an appliance out of the softmax until this meter or the fleet has taught it."""
 
+    model_scope = "fleet"
+    public_set = "meters"
+    solo_settings: ClassVar[Mapping[str, Any]] = {"min_holders": 1, "distillation": 0.0}
+    # A head that starts from a home's own solution, or that Adam trains, spends its clip on what suits that home alone.
+    noisy_defaults: ClassVar[Mapping[str, Any]] = {
+        "optimiser": "sgd",
+        "learning_rate": 3.0,
+        "ridge_start": False,
+        "clip": 10.0,
+    }
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("least_steps", self.least_steps, 0, 100_000)
@@ -77,98 +102,152 @@ class FedKDSettings(NetworkSettings):
         require_range("validation_share", self.validation_share, 0, 0.5)
         require_range("reach", self.reach, 0.01)
 
+    # The meter half.
 
-class FedKDLearner(Learner[FedKDSettings]):
-    """Uses its group's head or, where too few meters share its encoder for an average, its own."""
-
-    settings_type = FedKDSettings
-
-    def contribute(self, requests: Mapping[str, Request], local: Local) -> Contribution:
+    def answer_sums(self, learner: Learner, requests: Mapping[str, Request], local: Local) -> Contribution:
         if not len(local.examples):
-            return Contribution({}, local.personal)
-        start = self._in_use(local.personal)
-        held = self.holdings(local.examples)
-        known = held | start[KNOWN] | self.arrays[KNOWN] | (not self.settings.mask_untaught)
-        training, validation = self._split(local.examples)
-        extractor, head = self._train(start, known, training, local)
+            return Contribution({})
+        start, received = _in_use(learner, local.personal), learner.arrays
+        known = learner.task.holdings(local.examples) | start[KNOWN] | received[KNOWN] | (not self.mask_untaught)
+        training, validation = self._split(local.examples, int(received[ROUND]))
+        extractor, head = self._trained(learner, start, known, training, local)
         weight = self._weight(head, known, extractor.features(validation.x), validation.y)
         trained, sums = extractor.arrays() | head, {}
         for name, request in requests.items():
             if name == SOFT_LABELS:
-                labels = self._soft_labels(extractor, head, known, local)
-                sums[name] = weighted({SOFT_LABELS: labels}, weight, request)
+                part = {SOFT_LABELS: self._soft_labels(extractor, head, known, local)}
             else:
-                sums[name] = weighted(bounded_change(trained, self.arrays, self.settings.max_change), weight, request)
-        return Contribution(sums, trained | {KNOWN: known, ROUND: self.arrays[ROUND] + 1})
+                part = bounded_change(trained, received, self.max_change)
+            sums[name] = weighted(part, weight, request)
+        return Contribution(sums, trained | {KNOWN: known, ROUND: received[ROUND] + 1})
 
-    def predict(self, x: Array, personal: Arrays) -> Array:
-        arrays = self._in_use(personal)
-        return known_probabilities(head_logits(arrays, self.extractor(arrays).features(x)), arrays[KNOWN])
+    def class_probabilities(self, learner: Learner, x: Array, personal: Arrays) -> Array:
+        arrays = _in_use(learner, personal)
+        return known_probabilities(head_logits(arrays, self.extractor(learner, arrays).features(x)), arrays[KNOWN])
 
-    def standalone(self, personal: Arrays) -> Arrays:
-        if self.arrays[AVERAGED] or not personal:
-            return self.arrays
-        return self._in_use(personal) | {AVERAGED: personal[ROUND]}
+    def standalone_model(self, learner: Learner, personal: Arrays) -> Arrays:
+        if learner.arrays[AVERAGED] or not personal:
+            return learner.arrays
+        return _in_use(learner, personal) | {AVERAGED: personal[ROUND]}
 
-    def _in_use(self, personal: Arrays) -> Arrays:
-        """Return the group's network if it was averaged since this meter last trained, or else its own."""
-        if personal and personal[ROUND] > self.arrays[AVERAGED]:
-            own = grow_head(personal, self.classes) | {KNOWN: grow(personal[KNOWN], (self.classes,))}
-            return self.arrays | personal | own
-        return self.arrays | {KNOWN: self.arrays[KNOWN] & (self.arrays[AVERAGED] > 0)}
-
-    def extractor(self, arrays: Arrays) -> Extractor:
+    def extractor(self, learner: Learner, arrays: Arrays) -> Extractor:
         """Return the network beneath the head, with these weights."""
-        if "network" not in self.header.features.parameters:
-            return extractor_type(arrays)(arrays, self.settings)
+        parameters = learner.header.features.parameters
+        if "network" not in parameters:
+            return extractor_type(arrays)(arrays, self)
         from edge_sdk.learning.imagenet import FineTuner  # It loads torch.
 
-        return FineTuner(arrays, self.settings, self.header.features.parameters)
+        return FineTuner(arrays, self, parameters)
 
-    def _split(self, examples: Examples) -> tuple[Examples, Examples]:
-        """Hold out a share of each class, never its last example. With too few, validate on what trains."""
-        held_out = np.zeros(len(examples), bool)
+    def _split(self, examples: Examples, number: int) -> tuple[Examples, Examples]:
+        """Hold out a share of each class for a round, never its last example. With too few, validate on what trains."""
+        held_out, turn = np.zeros(len(examples), bool), number * self.rotate_validation
         for label in np.unique(examples.y):
             rows = np.flatnonzero(examples.y == label)
-            count = int(len(rows) * self.settings.validation_share)
-            turn = int(self.arrays[ROUND]) * self.settings.rotate_validation
+            count = int(len(rows) * self.validation_share)
             held_out[np.roll(rows, -turn * count)[:count]] = True
-        return examples.take(~held_out), examples.take(held_out) if held_out.any() else examples
+        validation = examples.take(held_out) if held_out.any() else examples
+        return examples.take(~held_out), validation
 
-    def _train(self, start: Arrays, known: Array, own: Examples, local: Local) -> tuple[Extractor, Arrays]:
-        settings, extractor, head = self.settings, self.extractor(start), grow_head(start, self.classes)
-        if settings.ridge_start and not start[KNOWN].any():
-            head = ridge_head(extractor.features(own.x), own.y, self.classes)
-        optimiser = OPTIMISERS[settings.optimiser](head, settings.learning_rate, settings.weight_decay)
-        share = settings.distillation * self.arrays[SOFT_LABELS].any()  # Equation 3 alone in the first round.
-        taught = self.arrays[SOFT_LABELS] if share else np.zeros((0, self.classes), np.float32)
+    def _trained(
+        self, learner: Learner, start: Arrays, known: Array, own: Examples, local: Local
+    ) -> tuple[Extractor, Arrays]:
+        """Each step takes a batch of the meter's `own` examples, and one of the public set."""
+        extractor, head = self.extractor(learner, start), grow_head(start, learner.classes)
+        if self.ridge_start and not start[KNOWN].any():
+            head = ridge_head(extractor.features(own.x), own.y, learner.classes)
+        optimiser, targets = optimiser_for(self, head), learner.arrays[SOFT_LABELS]
+        share = self.distillation * targets.any()  # Equation 3 alone in the first round.
         public = local.public() if share else own.x[:0]
-        taught = taught / max(taught.sum() / max(len(taught), 1), 1e-9)
+        targets = targets / max(targets.sum() / max(len(targets), 1), 1e-9)  # So that a mean row weighs 1.
         absent = np.where(known, 0, -1e4).astype(np.float32)
-        steps = max(settings.least_steps, settings.epochs * math.ceil(len(own) / settings.batch_size))
-        both = (_endless(len(rows), settings.batch_size, local.rng) for rows in (own, public))
-        for rows, others in itertools.islice(zip(*both, strict=True), steps):
+        steps = max(self.least_steps, self.epochs * math.ceil(len(own) / self.batch_size))
+        own_batches = _endless(len(own), self.batch_size, local.rng)
+        public_batches = _endless(len(public), self.batch_size, local.rng)
+        for rows, others in itertools.islice(zip(own_batches, public_batches, strict=True), steps):
             features = extractor.forward(np.concatenate([own.x[rows], public[others]]))
             logits = head_logits(head, features) + absent
             _, by_logits = cross_entropy(logits[: len(rows)], own.y[rows])  # (3)
             if share:
-                _, by_public = kl_divergence(logits[len(rows) :], taught[others], settings.temperature)  # (4)
+                _, by_public = kl_divergence(logits[len(rows) :], targets[others], self.temperature)  # (4)
                 by_logits = np.concatenate([(1 - share) * by_logits, share * by_public])  # (6)
             extractor.step(by_logits @ head[WEIGHT])
             optimiser.step(head_gradients(features, by_logits))  # (7)
         return extractor, head
 
-    def _weight(self, head: Arrays, known: Array, features: Array, labels: Array) -> float:
-        """Return the numerator of equation 9. The coordinator divides by the sum of them."""
-        named = predictions(known_probabilities(head_logits(head, features), known))
-        score = macro_f1(confusion(labels, named, self.classes))
-        return float(((score + _EPSILON) / (1 + _EPSILON)) ** self.settings.smoothing)
-
     def _soft_labels(self, extractor: Extractor, head: Arrays, known: Array, local: Local) -> Array:
         public = extractor.features(local.public())
-        labels = known_probabilities(head_logits(head, public) / self.settings.temperature, known)  # (8)
-        nearness = familiarity(public, extractor.features(local.examples.x), self.settings.reach)
+        labels = known_probabilities(head_logits(head, public) / self.temperature, known)  # (8)
+        nearness = familiarity(public, extractor.features(local.examples.x), self.reach)
         return np.asarray(np.minimum(labels, 1) * nearness[:, None])
+
+    def _weight(self, head: Arrays, known: Array, features: Array, labels: Array) -> float:
+        """Return the numerator of equation 9, scaled to 1 at most. The coordinator divides by the sum of them."""
+        named = predictions(known_probabilities(head_logits(head, features), known))
+        score = macro_f1(confusion(labels, named, len(known)))
+        return float(((score + _EPSILON) / (1 + _EPSILON)) ** self.smoothing)
+
+    # The coordinator half.
+
+    def prepare_state(self, state: Arrays, fleet: Fleet) -> Arrays:
+        state, classes = {ROUND: np.array(0), KNOWN: np.zeros(0, bool)} | state, len(fleet.vocabulary)
+        labels = state.get(SOFT_LABELS)
+        if labels is None or len(labels) != fleet.public_size:
+            labels = np.zeros((0, 0), np.float32)
+        state[SOFT_LABELS] = grow(labels, (fleet.public_size, classes))
+        state[KNOWN] = grow(state[KNOWN], (classes,))
+        for name, group in fleet.groups.items():
+            weights = unnest(f"{name}/weights", state) or self._first_weights(group, fleet.seed)
+            state |= nest(f"{name}/weights", weights | grow_head(weights, classes))
+            state.setdefault(f"{name}/{AVERAGED}", np.array(0))
+        return state
+
+    def plan_sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
+        request = mean_request(SOFT_LABELS, {SOFT_LABELS: state[SOFT_LABELS]}, 1.0)
+        # Only the proportions of soft labels matter, so with noise every home's are cut to the same length.
+        sums = [Sum(request, tuple(fleet.groups), clip=1.0, share=0.5, known=state[KNOWN])]
+        for group in fleet.groups:
+            weights = unnest(f"{group}/weights", state)
+            trained = {name: array for name, array in weights.items() if not name.startswith(STATISTICS)}
+            request = mean_request(_HEAD_SUMS + group, trained, self.max_change)
+            sums.append(Sum(request, (group,), share=0.5, known=state[KNOWN]))
+        return sums
+
+    def apply_totals(self, state: Arrays, totals: Mapping[str, Total], fleet: Fleet) -> Arrays:
+        state = state | {ROUND: state[ROUND] + 1}
+        for name, total in totals.items():
+            if name == SOFT_LABELS:
+                labels = _denoised_labels(total) if total.noise else _mean_labels(total)  # (10)
+                state[SOFT_LABELS] = grow(labels, state[SOFT_LABELS].shape)
+                state[KNOWN] = state[KNOWN] | self.teachable_classes(state, fleet, next(iter(fleet.groups)))
+                continue
+            group = name.removeprefix(_HEAD_SUMS)
+            change, _ = weighted_mean(total, self.max_change)  # (11) and (12)
+            weights, moments = unnest(f"{group}/weights", state), unnest(f"{group}/moments", state)
+            weights, moments = server_step(weights, change, moments, self)
+            state |= nest(group, nest("weights", weights) | nest("moments", moments) | {AVERAGED: state[ROUND]})
+        return state
+
+    def export_model(self, state: Arrays, fleet: Fleet, group: str) -> Export:
+        shared = {name: state[name] for name in (SOFT_LABELS, KNOWN, ROUND)}
+        arrays = unnest(f"{group}/weights", state) | shared | {AVERAGED: state[f"{group}/{AVERAGED}"]}
+        return Export(arrays, taught=bool(state[KNOWN].any()))
+
+    def resume_from(self, state: Arrays, fleet: Fleet, group: str, model: Arrays) -> Arrays | None:
+        weights = unnest(f"{group}/weights", state)
+        if not (fits(model, weights) and model[AVERAGED]):
+            return None
+        number, known = state[ROUND] + 1, state[KNOWN] | grow(model[KNOWN], state[KNOWN].shape)
+        own = nest("weights", {name: model[name] for name in weights}) | {AVERAGED: number}
+        return state | nest(group, own) | {ROUND: number, KNOWN: known}
+
+    def _first_weights(self, group: Group, seed: int) -> Arrays:
+        parameters = group.features.parameters
+        if "network" not in parameters:
+            return network_for(self, group).initial(0, np.random.default_rng(seed))
+        from edge_sdk.learning.pretrained import pretrained_arrays  # It loads torch.
+
+        return pretrained_arrays(parameters["network"], parameters["weights"])
 
 
 def ridge_head(features: Array, labels: Array, classes: int) -> Arrays:
@@ -186,16 +265,38 @@ def familiarity(public: Array, own: Array, reach: float) -> Array:
     Distances are in units of the public set's spread, so that meters with different encoders compare.
     """
     spread = max(2 * float(public.var(axis=0).sum()), 1e-12)
-    lengths = np.square(own).sum(axis=1)
-    nearest = [
-        (lengths - 2 * part @ own.T).min(axis=1) + np.square(part).sum(axis=1)
-        for part in np.array_split(public, math.ceil(len(public) / _ROWS_AT_ONCE))
-    ]
+    own_squares, nearest = np.square(own).sum(axis=1), []
+    for part in np.array_split(public, math.ceil(len(public) / _ROWS_AT_ONCE)):
+        nearest.append((own_squares - 2 * part @ own.T).min(axis=1) + np.square(part).sum(axis=1))
     beyond = np.concatenate(nearest).astype(np.float64) / (spread * reach**2)
     return np.asarray(np.maximum(1 / (1 + beyond**2), _LEAST_FAMILIARITY))
+
+
+def _in_use(learner: Learner, personal: Arrays) -> Arrays:
+    """Return the group's network if it was averaged since this meter last trained, or else its own."""
+    received = learner.arrays
+    if personal and personal[ROUND] > received[AVERAGED]:
+        grown = grow_head(personal, learner.classes) | {KNOWN: grow(personal[KNOWN], (learner.classes,))}
+        return received | personal | grown
+    return received | {KNOWN: received[KNOWN] & (received[AVERAGED] > 0)}
 
 
 def _endless(count: int, size: int, rng: np.random.Generator) -> Iterator[Array]:
     """Yield batches, epoch after epoch; of no rows, empty ones."""
     while True:
         yield from batches(count, size, rng) if count else [np.zeros(0, np.intp)]
+
+
+def _denoised_labels(total: Total) -> Array:
+    """Keep what stands out of the noise, and scale the heaviest row to 1."""
+    labels = np.maximum(unnest(WEIGHTED, total.arrays)[SOFT_LABELS] - total.deviation, 0)
+    return np.asarray(labels / max(labels.sum(axis=1).max(initial=0), 1e-9), np.float32)
+
+
+def _mean_labels(total: Total) -> Array:
+    mean, weight = weighted_mean(total, 1.0)
+    labels = mean[SOFT_LABELS]
+    slack = total.meters * labels.shape[1] * ROUNDING / weight
+    if labels.min(initial=0) < 0 or labels.sum(axis=1).max(initial=0) > 1 + slack:
+        raise ImplausibleSum("the soft labels are not a weighted sum of probabilities")
+    return labels.astype(np.float32)

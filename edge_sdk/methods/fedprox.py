@@ -1,14 +1,13 @@
-"""FedProx (Li et al. 2020), the meter half: FedAvg with μ/2 · ‖w − w_global‖² added to the loss."""
+"""FedProx (Li et al. 2020): FedAvg, with μ/2 · ‖w − w_global‖² added to each meter's loss."""
 
 from dataclasses import dataclass
 
 from edge_sdk.core.settings import require_range
-from edge_sdk.learning.networks import NetworkSettings
-from edge_sdk.methods.fedavg import NetworkLearner
+from edge_sdk.methods.fedavg import FedAvg
 
 
 @dataclass(frozen=True)
-class FedProxSettings(NetworkSettings):
+class FedProx(FedAvg):
     """The `[fedprox]` table."""
 
     mu: float = 0.01
@@ -17,12 +16,6 @@ class FedProxSettings(NetworkSettings):
         super().__post_init__()
         require_range("mu", self.mu, 0, 1000)
 
-
-class FedProxLearner(NetworkLearner[FedProxSettings]):
-    """Local training that stays near the group's model."""
-
-    settings_type = FedProxSettings
-
     @property
     def pull(self) -> float:
-        return self.settings.mu
+        return self.mu

@@ -1,4 +1,7 @@
-"""Any method's model as one file: a zip of the model as meters receive it, and of each file that its header lists."""
+"""Any method's model as one file, which users own and can give to a meter or to another fleet.
+
+It is a zip of the model as meters receive it (`edge_sdk.core.model`), and of each file that its header lists.
+"""
 
 import io
 import zipfile
@@ -45,9 +48,9 @@ class ModelFile:
         except OSError as error:
             raise DataError(f"the model {path} cannot be read: {error.strerror}") from error
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, ValueError, DataError) as error:
-            mend = "an ONNX graph is for other programs" if Path(path).suffix.lower() == ".onnx" else "copy it again"
+            advice = "an ONNX graph is for other programs" if Path(path).suffix.lower() == ".onnx" else "copy it again"
             raise DataError(
-                f"{path} is not a whole model ({error}); {mend}, and `fedcoord models --export FILE.model` writes one"
+                f"{path} is not a whole model ({error}); {advice}, and `fedcoord models --export FILE.model` writes one"
             ) from error
         return cls(model, blobs)
 

@@ -1,137 +1,91 @@
-"""A linear head on a frozen feature map, the meter half.
+"""`ridge`: a linear head on a frozen feature map.
 
-With noise, a meter sends a step: the gradient of its examples' cross-entropy at the fleet's head, in a few public
-directions. In exact sums it sends the statistics of ridge regression (Fed3R, arXiv 2406.01116), each example once.
+With exact sums it is ridge regression, in `exact_ridge`. Noise would drown a Gram matrix, so with noise meters send
+none. They take a few clipped `steps` from the *public head* instead, and the public features' directions stand in for
+the matrix. The public head is the shipped model's, with whatever exact sums the fleet has had.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, unpack_arrays
-from edge_sdk.core.settings import require_range
-from edge_sdk.core.sums import HOLDERS, Request
-from edge_sdk.learning.head import known_probabilities
-from edge_sdk.learning.settings import StepSettings
-from edge_sdk.learning.steps import DIRECTIONS, STEP, bounded_rows, even_weights, home_step
-from edge_sdk.methods.base import KNOWN, Contribution, Examples, Learner, Local
-
-COUNTS, CAPPED = "counts", "capped"
-COUNT_CAP = 8
-"""In `CAPPED` a home counts no more examples of an appliance, which bounds what its dropping out can take away."""
-STRANGENESS = "strangeness"
-LEARNT = "learnt"
-"""In a model: the appliances that the fleet's own homes have taught. It may know others from the shipped model."""
-_STRIP = 32
+from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.sums import Request
+from edge_sdk.learning.averaging import nest, unnest, weighted
+from edge_sdk.methods.accumulator import MASS
+from edge_sdk.methods.base import KNOWN, Contribution, Export, Fleet, Local, Sum, Total
+from edge_sdk.methods.exact_ridge import HEAD, LEARNT, ExactRidge
+from edge_sdk.methods.learner import Learner
+from edge_sdk.methods.steps import STEP, STEPS, Steps, basis_file, basis_of, bounded_rows, home_step
 
 
 @dataclass(frozen=True)
-class RidgeSettings(StepSettings):
-    """The `[ridge]` table. The steps' settings are for noisy sums, and the floors for exact ones."""
+class Ridge(ExactRidge):
+    """With noise, adds each group's `Steps` to the state."""
 
-    penalty: float = 0.02
-    """λ."""
-    balance: float = 0.25
-    """Each appliance's scores are divided by its share of the fleet's weight, to this power."""
-    min_examples: int | None = None
-    """New examples that a round needs. Unset, one more than there are features: fewer can be picked out."""
-    min_class_examples: int | None = None
-    """An appliance with fewer new examples in the fleet waits. Unset it is 5, or 1 with `min_examples` set."""
-    min_holders: int | None = None
-    """Homes that hold an appliance, in any sum that has it. Unset it is 3, or 1 with `min_examples` set."""
-    shipped_weight: float = 4.0
-    """What a house behind the shipped model weighs, beside a home of the fleet. 0 starts from nothing."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("penalty", self.penalty, 1e-6)
-        require_range("balance", self.balance, 0, 1)
-        require_range("min_examples", self.min_examples or 0, 0)
-        require_range("min_class_examples", self.class_floor, 1)
-        require_range("min_holders", self.holder_floor, 1)
-        require_range("shipped_weight", self.shipped_weight, 0, 100)
+    homes_needed = 150
 
     @property
-    def holder_floor(self) -> int:
-        """The fewest homes behind an appliance's part of a sum."""
-        usual = 3 if self.min_examples is None else 1
-        return usual if self.min_holders is None else self.min_holders
+    def public_set(self) -> Literal["unused", "coordinator"]:  # type: ignore[override]
+        """Where no model ships, the directions of the steps come from it."""
+        return "coordinator" if self.private else "unused"
 
-    @property
-    def class_floor(self) -> int:
-        """The fewest new examples of an appliance that join a sum."""
-        usual = 5 if self.min_examples is None else 1
-        return usual if self.min_class_examples is None else self.min_class_examples
+    # The meter half.
 
+    def answer_sums(self, learner: Learner, requests: Mapping[str, Request], local: Local) -> Contribution:
+        if not any(request.noise for request in requests.values()):
+            return super().answer_sums(learner, requests, local)
+        rows = bounded_rows(local.examples.x)
+        step = home_step(rows @ basis_of(learner), self.logits(learner, rows), local.examples.y)
+        return Contribution({name: weighted({STEP: step}, 1.0, request) for name, request in requests.items()})
 
-def statistics(x: Array, y: Array, weights: Array, classes: int) -> Arrays:
-    """Return Σ w·φφᵀ as its upper triangle, Σ w·φyᵀ, and Σ w·y."""
-    rows = bounded_rows(x)
-    weighted, targets = rows * weights[:, None], np.eye(classes)[y]
-    return {
-        "gram": _triangle(weighted, rows),
-        "cross": weighted.T @ targets,
-        "mass": weights @ targets,
-    }
+    # The coordinator half.
 
+    def prepare_state(self, state: Arrays, fleet: Fleet) -> Arrays:
+        state = super().prepare_state(state, fleet)
+        if self.private:
+            for group in fleet.groups:
+                state |= Steps.prepared(state, group, self._basis(fleet, group), len(fleet.vocabulary)).stored(group)
+        return state
 
-def _triangle(left: Array, right: Array) -> Array:
-    """Return the `upper` part of leftᵀ·right, some rows at a time, so that a meter never holds the square."""
-    features, filled = left.shape[1], 0
-    triangle = np.empty(features * (features + 1) // 2)
-    for start in range(0, features, _STRIP):
-        strip = left[:, start : start + _STRIP].T @ right[:, start:]
-        values = strip[~np.tri(len(strip), features - start, k=-1, dtype=bool)]
-        triangle[filled : filled + len(values)], filled = values, filled + len(values)
-    return triangle
+    def plan_sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
+        if not self.private:
+            return super().plan_sums(state, fleet, step)
+        return [Sum(self.step_request(f"{STEP}/{group}", Steps.of(state, group)), (group,)) for group in fleet.groups]
 
+    def apply_totals(self, state: Arrays, totals: Mapping[str, Total], fleet: Fleet) -> Arrays:
+        for name, total in totals.items():
+            group = name.partition("/")[2]
+            if total.noise:
+                steps = Steps.of(state, group).taken(total, self._basis(fleet, group), self.learning_rate, self.clip)
+                state = state | steps.stored(group)
+                continue
+            # An exact sum can reach a noisy fleet too, if that was stopped while opening one.
+            state = super().apply_totals(state, {name: total}, fleet)
+            if MASS in total.arrays:  # Any steps set out from a head that is now out of date.
+                state = {key: array for key, array in state.items() if not key.startswith(f"{STEPS}/{group}/")}
+                state = self.prepare_state(state, fleet)
+        return state
 
-def upper(features: int) -> Array:
-    """Return the mask of the triangle that travels."""
-    return ~np.tri(features, k=-1, dtype=bool)
+    def export_model(self, state: Arrays, fleet: Fleet, group: str) -> Export:
+        exact = super().export_model(state, fleet, group)
+        if not self.private:
+            return exact
+        steps, arrays = Steps.of(state, group), dict(exact.arrays)
+        taught, has_public_head = bool(steps.count[0]), bool(arrays[KNOWN].any())
+        if has_public_head and not steps.clear[0]:  # The steps would only make it worse.
+            taught |= exact.taught
+        else:
+            known = arrays[KNOWN] | (steps.proven > 0) if has_public_head else np.full_like(arrays[KNOWN], taught)
+            arrays |= {HEAD: (arrays[HEAD] + steps.change).astype(np.float32), KNOWN: known, LEARNT: known}
+        arrays[STEPS] = np.array(taught)  # So that the first step makes a new model, even if the head stays.
+        pretrained = self.prior(fleet, group) is not None or bool(state[f"{group}/{MASS}"].any())
+        return Export(arrays, taught, basis_file(self._basis(fleet, group)), pretrained)
 
+    def restorable(self, state: Arrays) -> Arrays:
+        return nest(STEPS, unnest(STEPS, state)) if self.private else {}
 
-class RidgeLearner(Learner[RidgeSettings]):
-    """Answers a noisy sum of steps, or an exact sum of counts and then one of statistics."""
-
-    settings_type = RidgeSettings
-    spends_examples = True
-
-    def contribute(self, requests: Mapping[str, Request], local: Local) -> Contribution:
-        for name, request in requests.items():
-            if request.noise:
-                return Contribution({name: {STEP: self._step(local.examples)}})
-            if COUNTS in request.layout:
-                counts = np.bincount(local.examples.y, minlength=self.classes)
-                tally = {COUNTS: counts, CAPPED: np.minimum(counts, COUNT_CAP), HOLDERS: np.minimum(counts, 1)}
-                return Contribution({name: {key: tally[key] for key in request.layout}})
-            return self._exact(request, local)
-        return Contribution({})
-
-    def predict(self, x: Array, personal: Arrays) -> Array:
-        return known_probabilities(self._logits(bounded_rows(x)), self.arrays[KNOWN])
-
-    def borrowed(self) -> Array:
-        return np.asarray(self.arrays[KNOWN] & ~self.arrays.get(LEARNT, self.arrays[KNOWN]))
-
-    def strangeness(self, x: Array) -> Array:
-        if STRANGENESS not in self.arrays:
-            return super().strangeness(x)
-        return np.asarray(np.square(x @ self.arrays[STRANGENESS].astype(np.float32)).sum(axis=1))
-
-    def _logits(self, rows: Array) -> Array:
-        logits: Array = self.settings.sharpness * (rows @ self.arrays["head"])
-        return logits
-
-    def _step(self, examples: Examples) -> Array:
-        rows, directions = bounded_rows(examples.x), unpack_arrays(self.read_file(DIRECTIONS))[DIRECTIONS]
-        return home_step(rows @ directions, self._logits(rows), examples.y)
-
-    def _exact(self, request: Request, local: Local) -> Contribution:
-        # With nothing to add it sends zeros: the floors count holders, and declining would say something of this home.
-        examples = local.examples
-        held = np.concatenate([examples.y, local.spent.y]) if local.spent else examples.y
-        arrays = statistics(examples.x, examples.y, even_weights(examples.y, held), self.classes)
-        asked = {key: arrays[key] for key in request.layout}
-        return Contribution({request.name: asked}, spent=tuple(examples.ids.tolist()))
+    def _basis(self, fleet: Fleet, group: str) -> Array:
+        return self.basis(fleet, group, self.prior(fleet, group))

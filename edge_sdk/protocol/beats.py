@@ -1,4 +1,4 @@
-"""Beats: the frames by which a meter at rest shows that it is there, and the coordinator's echoes of them.
+"""Beats: the heartbeats by which a meter at rest shows that it is there, and the coordinator's echoes of them.
 
 A beat says nothing that is secret, so it has a keyed hash in place of encryption and a signature. That costs a
 hundredth as much to check.
@@ -24,7 +24,7 @@ _MAC_BYTES = 16
 
 
 class Beat(NamedTuple):
-    """`number` rises through a session, and an echo repeats it. `tag` names the standing that the meter holds."""
+    """`number` rises through a session, and an echo repeats it. `tag` names the group status that the meter holds."""
 
     meter: bytes
     session: bytes

@@ -120,7 +120,7 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Standing:
+class GroupStatus:
     """What the fleet holds for one group of meters."""
 
     header: ModelHeader | None = None
@@ -143,7 +143,7 @@ class State(Message):
 
     tag: bytes
     heartbeat_s: float
-    standing: Standing | None = None
+    standing: GroupStatus | None = None
     round: bytes = b""
     """The round that still waits for this meter to train, if any."""
     edition: int = 0
@@ -182,12 +182,12 @@ class Call(Message):
     seed: int = 0
     """For training alone."""
     scoring: bool = False
-    """As in `Standing`."""
+    """As in `GroupStatus`."""
     number: int = 0
     """The round's, by which later calls name it."""
-    tallies: tuple[int, ...] = ()
+    counts: tuple[int, ...] = ()
     """Give the examples that these rounds counted. This round's own number asks for those not yet counted."""
-    void: tuple[int, ...] = ()
+    rejected: tuple[int, ...] = ()
     """Rounds whose sums were thrown away, so that what they held may be sent again."""
     baseline: BlobRef | None = None
     """The model that a sum of scores compares `model` with."""

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.processes import free_ports, nats_node
+from edge_sdk.fleet.broker import broker_of
 from edge_sdk.fleet.membership import Membership
-from edge_sdk.fleet.standing import broker_of
 from edge_sdk.io.mqtt import Connection
 from tests.fleet_bench import Deployment, cli
 

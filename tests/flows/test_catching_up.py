@@ -46,11 +46,11 @@ def test_a_meter_of_watts_takes_part_in_a_fedtp_fleet_and_fetches_its_model(site
     for name in ("one", "two", "three"):
         site.join(name)
         site.run(name, house)
-    wait_for(lambda: (track := site.store.tracks.get("fedtp")) and track.rounds == 10 and not track.trial)
+    wait_for(lambda: (track := site.store.progress.get("fedtp")) and track.rounds == 10 and not track.trial)
     site.join("newcomer")
     replay(site, house)
     with closing(MeterStore(site.folder / "newcomer")) as store:
-        assert Classifier.installed(store).learner.settings.appliances == ("kettle",)
+        assert Classifier.installed(store).learner.method.appliances == ("kettle",)
 
 
 def test_a_replay_goes_on_with_a_warning_when_the_coordinator_is_down(site, monkeypatch, caplog):

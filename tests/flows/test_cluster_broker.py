@@ -9,8 +9,8 @@ from coordinator.research.simulation.fleet import enrol
 from coordinator.service.broker import control
 from coordinator.service.broker.addresses import coordinator_connection, use_external
 from edge_sdk import FleetClient, Meter, MeterStore, Profile, join
+from edge_sdk.fleet.broker import connection_of
 from edge_sdk.fleet.membership import Limits, Membership
-from edge_sdk.fleet.standing import connection_of
 from edge_sdk.protocol.frames import topic
 from edge_sdk.protocol.invite import Invite
 from edge_sdk.sensing.replay import observe

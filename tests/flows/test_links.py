@@ -85,7 +85,7 @@ def learners(site, count):
 @pytest.mark.user_fault("training or a large model outlasts the keepalive")
 def test_a_large_file_and_slow_training_outlast_the_keepalive(tmp_path, monkeypatch):
     broker, accepted = plain_mosquitto(tmp_path), []
-    monkeypatch.setattr("edge_sdk.fleet.standing.KEEPALIVE_S", 2)
+    monkeypatch.setattr("edge_sdk.fleet.broker.KEEPALIVE_S", 2)
     with mosquitto(*broker), Deployment(tmp_path) as site, socket.create_server(("127.0.0.1", 0)) as listener:
         site.place = ("--broker", f"mqtt://127.0.0.1:{broker[1]}")
         site.serve('method="fedkd"', "fedkd.rounds=1", "fleet.start_meters=3")
@@ -105,7 +105,7 @@ def test_a_large_file_and_slow_training_outlast_the_keepalive(tmp_path, monkeypa
         source.examples = lambda classifier: time.sleep(5) or examples(classifier)
         with meter:
             wait_for(lambda: store.installed("model"))
-        assert site.store.tracks.get("fedkd").public.size > 1e6
+        assert site.store.progress.get("fedkd").public.size > 1e6
         assert site.store.rounds.recent(1)[0].counted == 3 and len(accepted) == 2
 
 

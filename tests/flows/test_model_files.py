@@ -16,8 +16,8 @@ import pytest
 
 from benchmarks.processes import wait_for
 from coordinator.config.settings import FleetSettings
+from coordinator.rounds.global_model import GlobalModel
 from coordinator.rounds.operations import serve_file
-from coordinator.rounds.programme import Programme
 from coordinator.rounds.retraining import can_retrain
 from coordinator.store import FleetStore
 from coordinator.training.catalogue import Catalogue
@@ -88,14 +88,14 @@ def test_each_methods_model_is_saved_served_and_exported_with_the_same_answers(m
     assert expected.sum(axis=1) == pytest.approx(1, abs=1e-5) and np.ptp(expected, axis=0).max() > 1e-3
 
     settings = settings_for(file.model.header, FleetSettings())
-    assert settings.aggregator(method).private and not any("min_" in name for name in settings.tables[method])
+    assert settings.configured(method).private and not any("min_" in name for name in settings.tables[method])
     with closing(FleetStore(tmp_path)) as store:
         catalogue = Catalogue(store, settings, Reference(seen, examples, False))
         for _ in range(2):
             serve_file(store, settings, catalogue, file)
         assert [version.note for version in store.registry.history()].count("from a file") == 1
         assert Ensemble(store).soft_labels() is None and not can_retrain(store)
-        working = Programme(method, store, settings, catalogue).model(file.model.header.group)
+        working = GlobalModel(method, store, settings, catalogue).working_model(file.model.header.group)
         if method != "ridge":
             assert Classifier(working, store.blobs.get).probabilities(seen)[:, :3] == pytest.approx(expected, abs=1e-4)
     for name in ("again.model", "graph.onnx"):

@@ -17,8 +17,8 @@ from coordinator.config.credentials import COORDINATOR
 from coordinator.service.broker.addresses import invite
 from coordinator.service.broker.embedded import EmbeddedBroker, free_port
 from edge_sdk import MeterStore
+from edge_sdk.fleet.broker import broker_of
 from edge_sdk.fleet.membership import Membership
-from edge_sdk.fleet.standing import broker_of
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.ledger.ledger import Ledger
 from edge_sdk.protocol.frames import topic

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.processes import wait_for
 from edge_sdk import Meter, MeterStore
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.methods.separator.learner import SHIFT
+from edge_sdk.methods.separator.method import SHIFT
 from edge_sdk.methods.separator.types import TYPES
 from tests.home_bench import NOON_S, house
 

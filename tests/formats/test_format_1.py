@@ -216,13 +216,13 @@ def test_each_method_takes_up_its_track_where_it_stood(site):
     with closing(FleetStore(site / "fleet")) as store:
         assert store.settings == read_settings(site / "fleet.toml", {"method": "ridge"}, ())
         assert (store.settings.fleet.dropout, store.settings.tables["ridge"]["penalty"]) == (0.3, 0.01)
-        tracks = store.tracks.all()
+        tracks = store.progress.all()
         assert len(tracks) == 9
         for old in tracks:
             settings = replace(store.settings, method=old.method)
-            programme = CoordinatorNode(store, settings, Catalogue(store, settings), 0).schedules[old.method].programme
-            assert (programme.track.epoch, programme.track.rounds) == (old.epoch, old.rounds), old.method
-            assert all(programme.model(group).arrays for group in old.groups)
+            model = CoordinatorNode(store, settings, Catalogue(store, settings), 0).schedulers[old.method].model
+            assert (model.progress.epoch, model.progress.rounds) == (old.epoch, old.rounds), old.method
+            assert all(model.working_model(group).arrays for group in old.groups)
 
 
 def test_an_upgraded_fleet_ends_the_round_that_was_cut_short_and_honours_its_invite(site, port):
@@ -280,7 +280,7 @@ def test_json_results_keep_the_type_of_every_key_that_they_still_have(unpacked, 
 def test_the_power_model_that_the_release_shipped_still_finds_a_fridge(site):
     model = FROZEN / "starter.model"
     day_w = np.loadtxt("next-day.csv", delimiter=",", skiprows=1)[:, 1]
-    on = read_model(model).predict(day_w, {})[:, 0] > 0.5
+    on = read_model(model).estimate(day_w, {})[0][:, 0] > 0.5
     assert np.mean(on == (np.arange(1440) % 60 < 22)) > 0.9
 
 
@@ -301,9 +301,9 @@ def test_a_fleet_of_format_1_opens_whole_and_reads_a_frame_of_version_1(frozen):
     assert [member.standing for member in store.roster.members()] == ["enrolled"] * 3
     assert (store.vocabulary, store.rounds.counts()) == (("Kettle", "Fridge"), {"complete": 2})
     node = CoordinatorNode(store, store.settings, Catalogue(store, store.settings), 0)
-    assert node.schedules["ridge"].programme.model("harmonics:kernel").arrays["known"].all()
+    assert node.schedulers["ridge"].model.working_model("harmonics:kernel").arrays["known"].all()
     frame = Frame.parse((frozen / "open.frame").read_bytes(), store.fleet)
-    assert node.hub._peer(frame.meter).channel.open(frame) == messages.Open(b"nonce")
+    assert node.sessions._peer(frame.meter).channel.open(frame) == messages.Open(b"nonce")
     assert "without round 2" in cli("fedcoord", "rollback", "--drop-round", 2, "--state", frozen)
 
 
@@ -313,5 +313,5 @@ def test_a_feature_map_of_format_1_computes_what_it_did(frozen):
 
 
 def test_a_power_model_of_format_1_runs(frozen):
-    chance = read_model(frozen / "power.model").predict(np.full(200, 100.0), {})
+    chance = read_model(frozen / "power.model").estimate(np.full(200, 100.0), {})[0]
     assert chance.shape == (200, 3) and np.isfinite(chance).all()

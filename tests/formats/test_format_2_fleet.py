@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.processes import running, wait_for
 from coordinator.config.settings import read_settings
-from coordinator.rounds.programme import Programme
+from coordinator.rounds.global_model import GlobalModel
 from coordinator.service.broker.embedded import free_port
 from coordinator.store import FleetStore
 from coordinator.training.catalogue import Catalogue
@@ -63,8 +63,8 @@ def test_the_fleet_keeps_its_rounds_and_the_head_that_it_learnt_through_noise(si
     expected, store = json.loads((site / "expected.json").read_text()), FleetStore(site / "fleet")
     assert [[entry.method, entry.outcome] for entry in store.rounds.recent(99)] == expected["rounds"]
     assert store.settings.tables["ridge"] == {"epsilon": 1}
-    programme = Programme("ridge", store, store.settings, Catalogue(store, store.settings))
-    np.testing.assert_allclose(programme.model("harmonics:kernel").arrays["head"][:8], expected["head"], atol=1e-4)
+    model = GlobalModel("ridge", store, store.settings, Catalogue(store, store.settings))
+    np.testing.assert_allclose(model.working_model("harmonics:kernel").arrays["head"][:8], expected["head"], atol=1e-4)
 
 
 def test_a_settings_file_with_retired_settings_is_read(tmp_path):

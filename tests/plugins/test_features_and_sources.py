@@ -171,10 +171,10 @@ def test_a_meter_that_names_no_plugin_never_looks_for_one():
     script = """
 import sys
 from edge_sdk.cli.run import Profile, MeterService
-from edge_sdk.methods import learner_type
+from edge_sdk.methods import method_type
 from firmware_bridge.capture.spec import is_live
 from firmware_bridge.capture.spec import Spec
-Profile("vi", "resnet18"), learner_type("ridge"), Spec.parse("pcm:-").wiring
+Profile("vi", "resnet18"), method_type("ridge"), Spec.parse("pcm:-").wiring
 assert not any(map(is_live, ("simulated:home", "mqtt:a", "shelly:b", "data/take 10:30.flac")))
 assert "importlib.metadata" not in sys.modules
 """

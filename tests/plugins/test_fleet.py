@@ -20,10 +20,11 @@ from coordinator.training.reference import Reference
 from edge_sdk import Profile, Refusal, register
 from edge_sdk.core.model import Model
 from edge_sdk.fleet.examples import StoredExamples
-from edge_sdk.fleet.standing import standing
+from edge_sdk.fleet.status import fleet_status
 from edge_sdk.io.store.meter import MeterStore
-from edge_sdk.methods import learner_for
+from edge_sdk.methods import method_of
 from edge_sdk.methods.classifier import Classifier
+from edge_sdk.methods.learner import Learner
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 from tests.capture_bench import SCALES
@@ -61,9 +62,9 @@ def test_an_installed_method_is_served_and_a_meter_without_it_stands_aside(packa
             stores = [start(name, "--signature", "spectrum") for name in "abc"]
         bare, said = start("bare"), "the method 'scaffold' is not installed"
         wait_for(lambda: all((store.installed("model") or [0])[0] == 3 for store in stores))  # The last round's.
-        wait_for(lambda: said in meters()["bare"]["problem"] and said in standing(bare).waiting_for)
+        wait_for(lambda: said in meters()["bare"]["problem"] and said in fleet_status(bare).waiting_for)
         model = Classifier.installed(stores[0])
-        assert (model.header.group, model.learner.settings.learning_rate) == ("spectrum:raw", 0.1)
+        assert (model.header.group, model.learner.method.learning_rate) == ("spectrum:raw", 0.1)
         guesses = model.probabilities([example.observation for example in examples]).argmax(axis=1)
         assert np.mean([model.vocabulary[g] == e.appliance for g, e in zip(guesses, examples, strict=True)]) > 0.4
         assert meters()["bare"]["state"] == "unserved" and site.log("bare").count(said) == 1
@@ -78,7 +79,7 @@ def test_a_meter_with_another_version_of_the_method_stands_aside(packages):
     list(fleet.rounds())
     learner = fleet.learner("harmonics:raw")
     later = Model(replace(learner.header, settings=learner.header.settings | {"version": 2}), learner.arrays)
-    for use in (lambda: learner.check(later.header), lambda: learner_for(later, bytes)):
+    for use in (lambda: method_of(later.header), lambda: Learner(later, bytes)):
         with pytest.raises(Refusal, match="runs version 2 of the method nearest, and this is 1"):
             use()
 
@@ -133,7 +134,7 @@ def test_a_coordinator_outlives_a_fault_in_any_call_and_the_operator_sees_it(pac
     fleet = fleet_of(FleetSettings.of(BRIEF | {"method": "faulty"}), *[Profile()] * 3)
     steps(fleet)
     seen = [each.detail for each in fleet.store.rounds.recent(9)] + [v.note for v in fleet.store.registry.history()]
-    seen += [fleet.node.standing(Profile())[1].note]
+    seen += [fleet.node.group_status(Profile())[1].note]
     # What a meter's training raised may quote its examples, so the coordinator gets only the kind of error.
     said = "3 PluginError" if call == "train" else "the method faulty does not work: RuntimeError: unlucky"
     assert any(said in each for each in seen) and "unlucky" in caplog.text

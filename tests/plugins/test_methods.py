@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from coordinator import FleetSettings, Plan, Runner, run_experiment
-from coordinator.methods import aggregator_for
 from coordinator.research.experiment.plugin_code import PinnedMethod
 from edge_sdk import Method, Refusal, register
 from edge_sdk.app.plugins import KINDS, survey, warn_of_ignored
-from edge_sdk.methods import learner_type
+from edge_sdk.core.model import ModelHeader
+from edge_sdk.core.profile import FeatureSpec
+from edge_sdk.methods import configured, method_of
 from tests.fleet_bench import blobs, cli, give_more, run_for, small_fleet, watched
 from tests.plugins.bench import ROOT, install
 
@@ -76,14 +77,14 @@ def test_state_lasts_on_both_ends_and_the_model_grows_with_the_vocabulary(restar
     for _ in fleet.rounds():
         for part in (fleet.simulated, *fleet.meters):
             part.restart()
-    programme = fleet.simulated.node.schedules["counter"].programme
-    assert programme.state["harmonics:raw/model/_updates"] == 3 and homes[0].x.any()
+    model = fleet.simulated.node.schedulers["counter"].model
+    assert model.state["harmonics:raw/model/_updates"] == 3 and homes[0].x.any()
     assert fleet.learner("harmonics:raw").arrays["model/seen"] == pytest.approx([1 + 2 + 3] * 3, abs=1e-2)
     fleet.simulated.store.add_names(["d"])
     give_more(fleet, 1)
     run_for(fleet, 10)
     list(fleet.rounds())
-    assert programme.model("harmonics:raw").arrays["model/seen"] == pytest.approx([12, 12, 12, 6], abs=1e-2)
+    assert model.working_model("harmonics:raw").arrays["model/seen"] == pytest.approx([12, 12, 12, 6], abs=1e-2)
 
 
 def test_a_personal_method_is_scored_with_each_meters_memory(restart, table):
@@ -148,11 +149,11 @@ def test_a_method_that_checks_its_own_settings_keeps_the_inherited_checks(restar
             assert self.layer[1] > 0
 
     register("method", "checked", Checked)
-    assert aggregator_for("checked", {"layer": ["tanh", 4]}).settings.layer == ("tanh", 4)
+    assert configured("checked", {"layer": ["tanh", 4]}).layer == ("tanh", 4)
     with pytest.raises(Refusal, match="item 2: expected a whole number"):
-        aggregator_for("checked", {"layer": ["tanh", "wide"]})
+        configured("checked", {"layer": ["tanh", "wide"]})
     with pytest.raises(Refusal, match="surviving_share must be from"):
-        aggregator_for("checked", {"surviving_share": 5})
+        configured("checked", {"surviving_share": 5})
 
 
 def test_the_cache_notices_a_change_of_code_a_helper_or_the_version(packages, restart, table, tmp_path):
@@ -227,7 +228,7 @@ def test_faulty_plugins_get_a_message_each_and_harm_no_other(packages, table, ca
         refusal = cli("fedcoord", "experiment", table, "--method", name, "--no-cache", ok=False)
         assert f"the method {name} does not work" in refusal and said in refusal and refusal.count("\n") == 1
     with pytest.raises(Refusal, match=r"scaffold is both .* of (faulty|my_nilm) 1.0 and .* uninstall one"):
-        aggregator_for("scaffold", {})
+        configured("scaffold", {})
     caplog.clear()
     words = ("--method", "fedavg,nearest", "--set", "fedavg.rounds=1", "--jobs", 1, "--no-cache")
     assert "method fedavg: rounds=1" in cli("fedcoord", "experiment", table, *words)
@@ -252,7 +253,10 @@ def test_the_installed_plugins_are_listed(packages):
 
 @pytest.mark.parametrize("name", ["my_nilm", "my_nilm:NearestMean", ".my_nilm", "../packages/my_nilm.py"])
 def test_a_name_from_the_coordinator_is_never_taken_for_a_module(packages, name):
-    for load in (learner_type, *(kind.load for kind in KINDS.values())):
+    def from_header(method):
+        return method_of(ModelHeader(method, {}, (), FeatureSpec("harmonics", "raw")))
+
+    for load in (from_header, *(kind.load for kind in KINDS.values())):
         with pytest.raises(Refusal, match="is not installed"):
             load(name)
     assert "my_nilm" not in sys.modules

@@ -9,8 +9,6 @@ from statistics import mode
 from typing import Any
 
 from coordinator.config.settings import FleetSettings, Rules
-from coordinator.methods import USUAL_METHODS, aggregator_for
-from coordinator.methods.base import Fleet
 from coordinator.research.demo.story import Story
 from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.naming import NamingData, NamingStudy
@@ -26,6 +24,8 @@ from coordinator.training.catalogue import Catalogue
 from coordinator.training.reference import Reference
 from edge_sdk.io.mqtt import BrokerAddress
 from edge_sdk.io.web.addresses import LOOPBACK
+from edge_sdk.methods import USUAL_METHODS, configured
+from edge_sdk.methods.base import Fleet
 from edge_sdk.methods.shipped import shipped_classifier, shipped_priors
 from edge_sdk.methods.shipped.classifier import supply_of
 from firmware_bridge.core.errors import DataError, SettingError
@@ -119,7 +119,7 @@ def _through_broker(
     rules = replace(rules, dropout=0.2, start_meters=meters)
     chosen = FleetSettings(method, vocabulary=fleet.vocabulary, fleet=rules, tables={method: {**settings}})
     # With no public set, the training rows still scale a table's own columns.
-    rows = data.partition.public if aggregator_for(method, settings).needs_public else data.partition.training
+    rows = data.partition.training if configured(method, settings).public_set == "unused" else data.partition.public
     reference = Reference(
         [examples[row].observation for row in rows], [], True, next(iter(fleet.groups.values())).prior
     )

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coordinator.methods.heads import Heads
 from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.naming import NamingData
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.summing.sizing import graph_for
 from edge_sdk.methods.fedkd import SOFT_LABELS
+from edge_sdk.methods.heads import Heads
 from edge_sdk.nilm.naming.recogniser import Recogniser
 from firmware_bridge.core.names import name_key
 
@@ -59,19 +59,19 @@ class Story:
     def round(self, fleet: SimulatedFleet, number: int) -> None:
         """Tell of a round that has ended."""
         [entry] = fleet.store.rounds.recent(1, number)
-        graph, sent_mb = graph_for(entry.called, fleet.settings.fleet), sum(fleet.node.hub.traffic) / 1e6
+        graph, sent_mb = graph_for(entry.called, fleet.settings.fleet), sum(fleet.node.sessions.traffic) / 1e6
         shares = f"{graph.threshold} of {graph.holders} shares open a mask"
         self.say(f"   round {number:<2} {entry.counted} meters, {shares}, {sent_mb:4.1f} MB so far: {entry.detail}")
 
     def outcome(self, fleet: SimulatedFleet, data: NamingData, before: list[tuple[float, float]]) -> None:
         """Tell what the coordinator made of the sums, and what that did for each meter."""
-        (schedule,) = fleet.node.schedules.values()
-        programme, rounds = schedule.programme, fleet.store.rounds.recent(1)
-        if isinstance(programme.aggregator, Heads) and SOFT_LABELS in rounds[0].detail:
+        (schedule,) = fleet.node.schedulers.values()
+        model, rounds = schedule.model, fleet.store.rounds.recent(1)
+        if isinstance(model.method, Heads) and SOFT_LABELS in rounds[0].detail:
             rows = data.fleet.public_size
             self.say(f"6. Distillation: the heads and the soft labels were pooled on {rows} examples, into each head.")
         else:
-            self.say(f"6. Distillation: {programme.method} has turned the sums into its model.")
+            self.say(f"6. Distillation: {model.name} has turned the sums into its model.")
         self.say("7. The model on every meter. Of held-out examples, each names this share rightly (and wrongly):")
         for number, (meter, old, new) in enumerate(
             zip(fleet.meters.values(), before, self.named(fleet, data), strict=True), 1

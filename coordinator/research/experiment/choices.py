@@ -5,7 +5,6 @@ from pathlib import Path
 
 from coordinator.config.encoders import EncoderSettings
 from coordinator.config.toml_files import overlay
-from coordinator.methods import USUAL_METHODS
 from coordinator.research.experiment.corpus import Corpus
 from coordinator.research.experiment.plan import Entry, Plan
 from coordinator.research.experiment.training import USUAL_MIN_METERS
@@ -14,23 +13,26 @@ from edge_sdk.core.settings import from_mapping
 from edge_sdk.features.encoders.images import is_image
 from edge_sdk.features.encoders.plugin import signature_plugin
 from edge_sdk.features.encoders.quantities import ENCODERS as QUANTITY_ENCODERS
+from edge_sdk.methods import USUAL_METHODS
 from firmware_bridge.core.errors import SettingError
 
 DEFAULT_METHOD = "ridge"  # An experiment has no shipped model to start from, and this needs none.
 _METERS = 5  # As in the FedCACP paper.
 _PUBLIC_SHARE, _VALIDATION_SHARE = 0.2, 0.05
+_WIDTHS = {"widths": (1.0, 0.5, 0.25)}
+"""By a method's `model_scope`: the widths that its meters are given, if it has several."""
 _SIGNATURES = ("blocks", "harmonics", "vi", "mtf", "current")
 
 
 def completed(plan: Plan, corpus: Corpus) -> Plan:
     """Fill in the plan. Each choice holds for the whole table, so that its rows train on the same data."""
     entries = plan.entries(DEFAULT_METHOD)
-    aggregators = [entry.aggregator() for entry in entries]
+    methods = [entry.configured() for entry in entries]
     split = _split(plan, corpus)
     unseen = corpus.has_second_set or split == "leave-house-out"
     if unseen and plan.score == "personal":
         raise SettingError("a house that took no part has no personal score; leave score open")
-    personal = not unseen and any(aggregator.personal for aggregator in aggregators)
+    personal = not unseen and any(method.personal for method in methods)
     score = plan.score or ("personal" if personal else "pooled")
     names = [entry.name for entry in entries]
     if score == "personal":  # Under skew it flatters every method, most of all a meter that learns alone.
@@ -38,7 +40,7 @@ def completed(plan: Plan, corpus: Corpus) -> Plan:
     meters = plan.meters
     if meters is None and split in ("iid", "dirichlet"):
         meters = max(_METERS, *(USUAL_MIN_METERS * len(profiles(plan, entry)) for entry in entries))
-    public = any(aggregator.needs_public for aggregator in aggregators)
+    public = any(method.public_set != "unused" for method in methods)
     if public and plan.public_share == 0:
         raise SettingError("a method of this table reads a public set, so public_share must be above 0")
     return replace(
@@ -54,7 +56,7 @@ def completed(plan: Plan, corpus: Corpus) -> Plan:
 
 def profiles(plan: Plan, entry: Entry) -> list[Profile]:
     """Return the kinds of meter in a row: every signature with each of its encoders that suits it, at every width."""
-    aggregator = entry.aggregator()
+    method = entry.configured()
     encoders = [*map(_name, entry.encoders)]
     signatures = [signature.lower() for signature in entry.signatures] or [_usual_signature(entry.method, encoders)]
     for signature in signatures:
@@ -70,8 +72,10 @@ def profiles(plan: Plan, entry: Entry) -> list[Profile]:
     found = []
     for signature in signatures:
         suited = [encoder for encoder in encoders if _suits(signature, encoder)]
-        for encoder in suited or [aggregator.default_encoder(signature)]:
-            found += [Profile(signature, encoder, width) for width in plan.width or aggregator.default_widths]
+        for encoder in suited or [method.default_encoder(signature)]:
+            found += [
+                Profile(signature, encoder, width) for width in plan.width or _WIDTHS.get(method.model_scope, (1.0,))
+            ]
     return list(dict.fromkeys(found))
 
 

@@ -16,9 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from coordinator.config.toml_files import overlay
-from coordinator.methods import aggregator_for
-from coordinator.methods.base import Fleet, Group
 from coordinator.research.experiment import choices
 from coordinator.research.experiment.cache import cache_key
 from coordinator.research.experiment.corpus import Corpus
@@ -32,7 +29,8 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import BlobRef, Model
 from edge_sdk.core.scores import UNNAMED, accuracy, predictions, scores
 from edge_sdk.learning.averaging import nest, unnest
-from edge_sdk.methods.base import Examples
+from edge_sdk.methods.accumulator import Accumulator
+from edge_sdk.methods.base import Examples, Fleet, Group
 from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import SettingError
 
@@ -52,10 +50,10 @@ class NamingData(TrainingData):
         return np.bincount(holder.examples.y, minlength=len(self.fleet.vocabulary))
 
     def pooled(self, entry: Entry, group: str, meters: Sequence[int]) -> tuple[dict[str, Any], list[Holder]]:
-        settings = overlay(entry.settings, entry.aggregator().by_itself)
+        settings = entry.solo_settings()
         parts = [self.partition.train[meter] for meter in meters]
         # Statistics add up to those of the pooled examples, and kept apart, each house's examples keep their weights.
-        if not aggregator_for(entry.method, settings).deterministic:
+        if not isinstance(entry.configured(), Accumulator):
             parts = [np.concatenate(parts)]
         return settings, [Holder(group, Examples(self.x[group][rows], self.y[rows], rows)) for rows in parts]
 
@@ -68,7 +66,7 @@ class NamingStudy(Study):
         self.plan = plan = choices.completed(plan, corpus)
         self.entries = plan.entries(choices.DEFAULT_METHOD)
         for entry in self.entries:
-            if entry.aggregator().suits("power"):
+            if entry.configured().task_type.suits("power"):
                 raise SettingError(
                     f"{entry.method} learns from power series; for waveforms or features try ridge or fedkd"
                 )

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from coordinator.methods import aggregator_for
-from coordinator.methods.base import Fleet, Sum, Total
 from coordinator.research.simulation.embedded import Holder
-from coordinator.rounds.pacing import campaign_cost
+from coordinator.rounds.aggregator import Aggregator
+from coordinator.rounds.pacing import job_cost
 from coordinator.summing import noise
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
 from edge_sdk.core.sums import EXAMPLES, HOLDERS, HOMES
-from edge_sdk.methods import learner_for
-from edge_sdk.methods.base import Learner, Local
+from edge_sdk.methods import configured
+from edge_sdk.methods.base import Fleet, Local, Sum, Total
+from edge_sdk.methods.learner import Learner
 from edge_sdk.protocol.noise import with_noise
 
 
 class PlainFleet:
     """Holders whose contributions are added in the clear. All take part in every round.
 
-    With noise, each clips its arrays and adds its share as a meter does, in a first campaign of a fleet of this size.
+    With noise, each clips its arrays and adds its share as a meter does, in a first job of a fleet of this size.
     Given more `homes` than there are holders, their mean gets only the noise that so many homes' mean would.
     """
 
@@ -32,18 +32,18 @@ class PlainFleet:
     def __init__(
         self, method: str, settings: Mapping[str, Any], fleet: Fleet, holders: Sequence[Holder], homes: int = 0
     ) -> None:
-        self._method = method
-        self._aggregator = aggregator_for(method, settings)
+        self._method = configured(method, settings)
+        self._aggregator = Aggregator(method, self._method)
         self._fleet = fleet
         homes = max(homes, len(holders))
-        cost = campaign_cost(self._aggregator, [math.inf] * homes, homes) if self._aggregator.private else 0.0
+        cost = job_cost(self._method, [math.inf] * homes, homes) if self._method.private else 0.0
         self.cost = cost * (homes / len(holders)) ** 2
         """Of the rounds, to each holder's privacy budget."""
         self._holders = holders
         self._unspent = [holder.examples for holder in holders]
         self._rng = np.random.default_rng(fleet.seed)
         self._state = self._aggregator.prepare({}, fleet)
-        self._learners: dict[str, Learner[Any]] = {}
+        self._learners: dict[str, Learner] = {}
         self._personal: list[Arrays] = [{} for _ in holders]
 
     def rounds(self) -> Iterator[int]:
@@ -58,20 +58,19 @@ class PlainFleet:
             step += 1
             yield step
 
-    def learner(self, group: str) -> Learner[Any]:
+    def learner(self, group: str) -> Learner:
         """Return the meter half, bound to the group's newest model."""
         if group not in self._learners:
-            files = self._aggregator.files(self._state, self._fleet, group)
+            export = self._aggregator.export(self._state, self._fleet, group)
             header = ModelHeader(
-                self._method,
-                asdict(self._aggregator.settings),
+                self._aggregator.name,
+                asdict(self._method),
                 self._fleet.vocabulary,
                 self._fleet.groups[group].features,
                 group,
-                files={name: BlobRef.of(data) for name, data in files.items()},
+                files={name: BlobRef.of(data) for name, data in export.files.items()},
             )
-            model = Model(header, self._aggregator.model(self._state, self._fleet, group))
-            self._learners[group] = learner_for(model, files.__getitem__)
+            self._learners[group] = Learner(Model(header, export.arrays), export.files.__getitem__)
         return self._learners[group]
 
     def personal(self, holder: int) -> Arrays:
@@ -80,13 +79,13 @@ class PlainFleet:
 
     def _census(self, planned: Sum) -> Total:
         own = [(self.learner(each.group), each.examples) for each in self._holders if each.group in planned.groups]
-        holders = np.sum([learner.holdings(examples) for learner, examples in own], axis=0)
+        holders = np.sum([learner.task.holdings(examples) for learner, examples in own], axis=0)
         return Total({HOLDERS: holders, HOMES: np.array([len(own)]), EXAMPLES: np.zeros(1)}, len(own))
 
     def _totals(self, sums: Sequence[Sum]) -> Mapping[str, Total]:
         if self.cost:
             sizes = [sum(holder.group in each.groups for holder in self._holders) for each in sums]
-            sums = [noise.with_noise(s, self._aggregator, self.cost, n, 2) for s, n in zip(sums, sizes, strict=True)]
+            sums = [noise.with_noise(s, self._method, self.cost, n, 2) for s, n in zip(sums, sizes, strict=True)]
         requests, totals = {each.request.name: each.request for each in sums}, dict[str, Total]()
         for number in range(len(self._holders)):
             for name, arrays in self._contribute(number, sums).items():
@@ -94,7 +93,7 @@ class PlainFleet:
                 so_far = totals.get(name, Total({}, 0))
                 added = {key: so_far.arrays.get(key, 0) + np.asarray(sent[key], float) for key in sent}
                 totals[name] = Total(added, so_far.meters + 1, requests[name].noise)
-        return {name: noise.weighed(total, self._aggregator, self.cost) for name, total in totals.items()}
+        return {name: noise.weighed(total, self._method, self.cost) for name, total in totals.items()}
 
     def _contribute(self, number: int, sums: Sequence[Sum]) -> dict[str, Arrays]:
         group, examples = self._holders[number].group, self._unspent[number]
@@ -102,7 +101,7 @@ class PlainFleet:
             return {}
         requests = {each.request.name: each.request for each in sums if group in each.groups}
         local = Local(examples, self._personal[number], self._fleet.groups[group].public, self._rng)
-        contribution = self.learner(group).respond(requests, local)
+        contribution = self.learner(group).contribute(requests, local)
         self._personal[number] = contribution.personal or self._personal[number]
         if contribution.spent:
             self._unspent[number] = examples.take(~np.isin(examples.ids, contribution.spent))

@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 from coordinator.config.settings import PrivacySettings
 from coordinator.config.toml_files import overlay
-from coordinator.methods import METHODS, aggregator_for
-from coordinator.methods.base import Aggregator
 from edge_sdk.core.settings import from_mapping, require_range
-from edge_sdk.methods import METHOD_PLUGINS
+from edge_sdk.methods import METHOD_PLUGINS, METHODS, configured
+from edge_sdk.methods.method import Method
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.plugins import require_known
 
@@ -33,9 +32,13 @@ class Entry:
     encoders: tuple[str, ...] = ()
     signatures: tuple[str, ...] = ()
 
-    def aggregator(self) -> Aggregator[Any]:
-        """Return the method's coordinator half, with this row's settings."""
-        return aggregator_for(self.method, self.settings)
+    def configured(self) -> Method:
+        """Return the method, with this row's settings."""
+        return configured(self.method, self.settings)
+
+    def solo_settings(self) -> dict[str, Any]:
+        """Return the row's settings as they are when one holder of examples trains alone, with nothing to hide."""
+        return overlay(self.settings, {"exact_sums": True, "epsilon": None, **self.configured().solo_settings})
 
 
 @dataclass(frozen=True)
@@ -158,7 +161,7 @@ class Plan:
         settings = overlay(self.settings.get(method, {}), changes)
         privacy = from_mapping(PrivacySettings, {"exact": True} | self.settings.get("privacy", {}))
         entry = Entry(name, method, mode, {"exact_sums": privacy.exact} | settings, tuple(encoders), tuple(signatures))
-        entry.aggregator()  # A wrong setting is refused now, not an hour into the run.
+        entry.configured()  # A wrong setting is refused now, not an hour into the run.
         return entry
 
 

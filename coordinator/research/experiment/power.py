@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 
 from coordinator.config.toml_files import overlay
-from coordinator.methods.base import Fleet, Group
-from coordinator.methods.series import SeriesAggregator
 from coordinator.research.experiment.cache import cache_key
 from coordinator.research.experiment.plan import Entry, Plan
 from coordinator.research.experiment.study import Runner, Study, Trial, TrialResult
@@ -22,7 +20,8 @@ from coordinator.research.simulation.embedded import Holder
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import Model
 from edge_sdk.core.profile import FeatureSpec, Profile
-from edge_sdk.methods.base import Examples, Local
+from edge_sdk.methods.base import Examples, Fleet, Group, Local
+from edge_sdk.methods.fedtp.task import SeriesTask
 from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.recorded import PowerSeries, PowerSet
@@ -31,7 +30,6 @@ _USUAL = "fedtp"
 _CURVE_READINGS = 32_768  # Of test data, for the score after each round. All houses and models share them.
 _LEAST_CURVE_READINGS = 1024
 
-_SeriesMethod = SeriesAggregator[Any]
 _Houses = dict[str, Examples]
 _Models = dict[MeterModel, Array]
 """The models that a house is tested with, each with a mask of the appliances that it answers for."""
@@ -39,15 +37,15 @@ _Models = dict[MeterModel, Array]
 
 @dataclass(frozen=True)
 class _PowerData(TrainingData):
-    method: _SeriesMethod
+    task: SeriesTask
 
     def class_counts(self, holder: Holder) -> Array:
-        return np.asarray(np.nansum(self.method.true_states(holder.examples), axis=0))
+        return np.asarray(np.nansum(self.task.true_states(holder.examples), axis=0))
 
     def pooled(self, entry: Entry, group: str, meters: Sequence[int]) -> tuple[dict[str, Any], list[Holder]]:
         """One place trains for as many steps as the houses would take together."""
-        examples, changes = self.method.pooled([self.holders[meter].examples for meter in meters])
-        return entry.settings | changes, [Holder(group, examples)]
+        examples, changes = self.task.pooled([self.holders[meter].examples for meter in meters])
+        return entry.solo_settings() | changes, [Holder(group, examples)]
 
 
 class PowerStudy(Study):
@@ -64,45 +62,45 @@ class PowerStudy(Study):
         self.second_set = bool(self._second)
         self.entries = plan.entries(_USUAL)
         for entry in self.entries:
-            encoders = _method(entry).encoders
+            encoders = _task(entry).encoders
             if len(entry.encoders) > 1 or not set(entry.encoders) <= set(encoders):
                 raise SettingError(f"the encoder for power series is {' or '.join(encoders)}")
         unseen = plan.split == "leave-house-out" and not test
         self.folds = min(plan.folds or len(self._houses), len(self._houses)) if unseen else 1
         if unseen and self.folds < 2:
             raise SettingError("--split leave-house-out needs two houses or more; use --split time")
-        method = _method(self.entries[0])
+        task = _task(self.entries[0])
         self.notes = (*data.notes, *(test.notes if test else ()), *self._unmetered(self.entries[0]))
-        self.notes += (f"A model that always says ON has an F1 of {self._always_on(method):.3f}.",)
+        self.notes += (f"A model that always says ON has an F1 of {self._always_on(task):.3f}.",)
         self.fingerprint = cache_key([_digest(series) for series in (*self._houses, *self._second)], not test)
         tested = f"houses held out in {self.folds} folds" if unseen else f"the last {plan.test_share:.0%} of each house"
         tested = "a second data set, which took no part" if test else tested
         self.protocol = (
-            f"{len(self._houses)} houses at {method.period_s:g} s, tested on {tested}. Scores are means over "
+            f"{len(self._houses)} houses at {task.settings.period_s:g} s, tested on {tested}. Scores are means over "
             "each house and appliance that is ON in the test data; F1 is of the ON state, and energy error is "
             "a share of the true kWh."
         )
 
     def run(self, trial: Trial) -> TrialResult:
-        method = _method(trial.entry)
-        train, test = self._divided(method, trial.fold)
+        task = _task(trial.entry)
+        train, test = self._divided(task, trial.fold)
         training = self._training(trial.entry, trial.seed, [*train.values()])
         own = {house: model for house, model in zip(train, training.models, strict=True) if house in test}
-        models = dict.fromkeys(test, _distinct(method, training.models, [*train.values()]))
-        models |= {house: {model: np.ones(len(method.appliances), bool)} for house, model in own.items()}
+        models = dict.fromkeys(test, _distinct(task, training.models, [*train.values()]))
+        models |= {house: {model: np.ones(len(task.names), bool)} for house, model in own.items()}
 
         readings = max(_CURVE_READINGS // sum(map(len, models.values())), _LEAST_CURVE_READINGS)
-        short = {house: _busiest(examples, method, readings) for house, examples in test.items()}
-        curve = [self.scores(_tested(method, short, models, {}))["macro_f1"] for _ in training.rounds()]
+        short = {house: _busiest(examples, task, readings) for house, examples in test.items()}
+        curve = [self.scores(_tested(task, short, models, {}))["macro_f1"] for _ in training.rounds()]
 
         rng, personal = np.random.default_rng(trial.seed), {}
         for house, model in own.items():  # With no request, a meter fits its own copy of the final model.
             personal[house] = model.learner.contribute({}, Local(train[house], {}, _no_public, rng)).personal
-        return training.result(_tested(method, test, models, personal), curve)
+        return training.result(_tested(task, test, models, personal), curve)
 
     def final_model(self, runner: Runner) -> ModelFile:
         entry = self.entries[0]
-        houses = [*map(_method(entry).examples, self._houses)]
+        houses = [*map(_task(entry).examples, self._houses)]
         learner = self._training(entry, self.plan.first_seed, houses).finished().learner
         return ModelFile.of(Model(learner.header, learner.arrays), learner.read_file)
 
@@ -124,38 +122,38 @@ class PowerStudy(Study):
         if plan.split in ("iid", "dirichlet"):
             raise SettingError(f"--split {plan.split} would mix past and future; use time or leave-house-out")
         period_s = max(series.period_s for series in self._houses)
-        defaults = {entry.method: _method(entry).trial_defaults(period_s) for entry in plan.entries(_USUAL)}
+        defaults = {entry.method: _task(entry).trial_defaults(period_s) for entry in plan.entries(_USUAL)}
         chosen = {"appliances": plan.appliances} if plan.appliances else {}
         settings = overlay(overlay(defaults, plan.settings), dict.fromkeys(defaults, chosen))
         return replace(plan, split="time" if plan.split in ("", "house") else plan.split, settings=settings)
 
     def _unmetered(self, entry: Entry) -> Iterator[str]:
         """Yield a note on each house that lacks some submeter."""
-        method = _method(entry)
-        absent = {s.house: np.asarray(np.isnan(method.examples(s).y).all(axis=0)) for s in self._houses}
+        task = _task(entry)
+        absent = {s.house: np.asarray(np.isnan(task.examples(s).y).all(axis=0)) for s in self._houses}
         if all(flags.all() for flags in absent.values()):
             columns = ", ".join(dict.fromkeys(name for s in self._houses for name in s.appliances_w)) or "none"
             raise DataError(
-                f"no house has a submeter for {', '.join(method.appliances)}; their columns are {columns}. "
+                f"no house has a submeter for {', '.join(task.names)}; their columns are {columns}. "
                 f"Name the appliances with --set '{entry.method}.appliances=[\"NAME\"]', or see `edge-sdk states`"
             )
         for house, flags in absent.items():
-            if names := [name for name, flag in zip(method.appliances, flags, strict=True) if flag]:
+            if names := [name for name, flag in zip(task.names, flags, strict=True) if flag]:
                 yield f"{house} has no submeter for {', '.join(names)}: unknown there, not OFF."
 
-    def _always_on(self, method: _SeriesMethod) -> float:
+    def _always_on(self, task: SeriesTask) -> float:
         """An appliance that is ON for a share s of the time has precision s and recall 1, so F1 is 2s / (1 + s)."""
-        train, test = self._divided(method, 0)
+        train, test = self._divided(task, 0)
         tested = (train | test if self.folds > 1 else test).values()  # The folds test each house once, whole.
-        states = [column for examples in tested for column in method.true_states(examples).T]
+        states = [column for examples in tested for column in task.true_states(examples).T]
         shares = [np.nanmean(column) for column in states if (column == 1).any()]
         return float(np.mean([2 * share / (1 + share) for share in shares] or [0]))
 
-    def _divided(self, method: _SeriesMethod, fold: int) -> tuple[_Houses, _Houses]:
+    def _divided(self, task: SeriesTask, fold: int) -> tuple[_Houses, _Houses]:
         """Return the series to train on, and those to test on."""
-        houses = {series.house: method.examples(series) for series in self._houses}
+        houses = {series.house: task.examples(series) for series in self._houses}
         if self._second:
-            return houses, dict(zip(self._tested, map(method.examples, self._second), strict=True))
+            return houses, dict(zip(self._tested, map(task.examples, self._second), strict=True))
         if self.folds > 1:
             test = dict(list(houses.items())[fold :: self.folds])
             return {name: examples for name, examples in houses.items() if name not in test}, test
@@ -166,16 +164,16 @@ class PowerStudy(Study):
         )
 
     def _training(self, entry: Entry, seed: int, houses: Sequence[Examples]) -> Training:
-        method = _method(entry)
-        profile = Profile("power", (entry.encoders or method.encoders)[0])
+        task = _task(entry)
+        profile = Profile("power", (entry.encoders or task.encoders)[0])
         groups = {profile.group: Group(profile, FeatureSpec("power", profile.encoder), (1,), _no_public)}
         holders = [Holder(profile.group, examples) for examples in houses]
-        return Training(entry, _PowerData(Fleet((), groups, seed), holders, method), self.plan.rounds)
+        return Training(entry, _PowerData(Fleet((), groups, seed), holders, task), self.plan.rounds)
 
 
-def _distinct(method: _SeriesMethod, models: Sequence[MeterModel], houses: Sequence[Examples]) -> _Models:
+def _distinct(task: SeriesTask, models: Sequence[MeterModel], houses: Sequence[Examples]) -> _Models:
     """Return every distinct model. One does not answer for an appliance that only others were trained on."""
-    taught = np.array([(method.true_states(house) == 1).any(axis=0) for house in houses])  # Houses × appliances.
+    taught = np.array([(task.true_states(house) == 1).any(axis=0) for house in houses])  # Houses × appliances.
     found = {}
     for model in {model.fleet: model for model in models}.values():
         its_houses = [other.fleet is model.fleet for other in models]
@@ -183,21 +181,22 @@ def _distinct(method: _SeriesMethod, models: Sequence[MeterModel], houses: Seque
     return found
 
 
-def _tested(method: _SeriesMethod, test: _Houses, models: dict[str, _Models], personal: dict[str, Arrays]) -> Arrays:
+def _tested(task: SeriesTask, test: _Houses, models: dict[str, _Models], personal: dict[str, Arrays]) -> Arrays:
     """Return each house's counts, added over the models that it is tested with."""
     counts: Arrays = {}
     for house, examples in test.items():
-        total = np.zeros((len(method.appliances), 6))
+        total = np.zeros((len(task.names), 6))
         for model, answered in models[house].items():
-            total += _counts(method, model, examples, personal.get(house, {})) * answered[:, None]
-        counts |= {f"{house}/{name}": row for name, row in zip(method.appliances, total, strict=True)}
+            total += _counts(task, model, examples, personal.get(house, {})) * answered[:, None]
+        counts |= {f"{house}/{name}": row for name, row in zip(task.names, total, strict=True)}
     return counts
 
 
-def _method(entry: Entry) -> _SeriesMethod:
-    if not isinstance(aggregator := entry.aggregator(), SeriesAggregator):
+def _task(entry: Entry) -> SeriesTask:
+    configured = entry.configured()
+    if not isinstance(task := configured.task_type(configured, ()), SeriesTask):
         raise SettingError(f"{entry.method} needs waveforms or features; for power series use --method {_USUAL}")
-    return aggregator
+    return task
 
 
 def _no_public() -> Array:
@@ -208,18 +207,18 @@ def _part(examples: Examples, rows: slice) -> Examples:
     return Examples(examples.x[rows], examples.y[rows])
 
 
-def _busiest(examples: Examples, method: _SeriesMethod, readings: int) -> Examples:
+def _busiest(examples: Examples, task: SeriesTask, readings: int) -> Examples:
     """Return so many readings in a row: those in which the rarest appliance runs most."""
-    on = np.nan_to_num(method.true_states(examples))
+    on = np.nan_to_num(task.true_states(examples))
     starts = range(0, len(on), readings)
     start = max(starts, key=lambda at: np.log1p(on[at : at + readings].sum(axis=0)).sum())
     return _part(examples, slice(start, start + readings))
 
 
-def _counts(method: _SeriesMethod, model: MeterModel, examples: Examples, personal: Arrays) -> Array:
+def _counts(task: SeriesTask, model: MeterModel, examples: Examples, personal: Arrays) -> Array:
     """Return appliances × 6, in the order that `PowerStudy` gives."""
-    truth = method.true_states(examples)
-    on, estimated_w = method.estimate(model.learner, examples.x, personal)
+    truth = task.true_states(examples)
+    on, estimated_w = task.estimate(model.learner, examples.x, personal)
     cells = [((truth == t) & (on == p)).sum(axis=0) for t, p in ((1, 1), (0, 1), (1, 0), (0, 0))]
     energies = [np.where(np.isnan(truth), 0, watts).sum(axis=0, dtype=float) for watts in (examples.y, estimated_w)]
     return np.stack([*cells, *energies], axis=1)

@@ -236,7 +236,7 @@ def _row_json(table: Table, result: Result) -> dict[str, Any]:
         "table": table.plan.title,
         "trained_as": result.entry.method,
         "winner": result.entry.name in table.winners,
-        "settings": asdict(result.entry.aggregator().settings),
+        "settings": asdict(result.entry.configured()),
         "settings_used": first["method"],
         "fleet": first["fleet"],
         "varied": {name: values for each in result.used.values() for name, values in each.items() if len(values) > 1},

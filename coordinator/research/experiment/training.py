@@ -12,23 +12,24 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from coordinator.config.settings import Rules
-from coordinator.methods import aggregator_for
-from coordinator.methods.base import Fleet
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.experiment.plan import Entry, RoundSettings
 from coordinator.research.experiment.study import SettingsUsed, TrialResult, merged
 from coordinator.research.simulation.embedded import FAULTLESS, EmbeddedFleet, Holder
-from coordinator.rounds.pacing import campaign_cost
+from coordinator.rounds.pacing import job_cost
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.privacy import epsilon_of
-from edge_sdk.methods.base import Learner
+from edge_sdk.methods import configured
+from edge_sdk.methods.base import Fleet, Group
+from edge_sdk.methods.learner import Learner
+from edge_sdk.methods.method import Method
 from firmware_bridge.core.errors import SettingError
 
 USUAL_MIN_METERS = 3
@@ -70,7 +71,7 @@ class MeterModel:
     """Its number within that fleet."""
 
     @property
-    def learner(self) -> Learner[Any]:
+    def learner(self) -> Learner:
         """The method's meter half, with the group's newest model."""
         return self.fleet.learner(self.group)
 
@@ -139,7 +140,7 @@ class Training:
         entry, data, lowered = self._entry, self._data, dict[str, Any]()
         for group in data.fleet.groups:
             counts = np.array([data.class_counts(holder) for holder in data.holders if holder.group == group])
-            lowered |= entry.aggregator().lowered_floors(counts, data.fleet_of(group))
+            lowered |= _lowered_minimums(entry.configured(), counts, data.fleet.groups[group])
         for name, value in lowered.items():
             if name not in entry.settings:
                 self.notes.append(
@@ -169,13 +170,13 @@ class Training:
         return replace(FAULTLESS, min_meters=minimum, participation=rounds.participation, max_cohort=20_000)
 
     def _note_noise(self) -> None:
-        aggregator, homes = self._entry.aggregator(), len(self._data.holders)
-        if not aggregator.private:
+        method, homes = self._entry.configured(), len(self._data.holders)
+        if not method.private:
             return
-        epsilon = epsilon_of(campaign_cost(aggregator, [math.inf] * homes, homes))
+        epsilon = epsilon_of(job_cost(method, [math.inf] * homes, homes))
         note = f"{self._entry.name} has privacy noise, which no seed fixes, at ε = {epsilon:.2g} for each household."
-        if homes < aggregator.homes_needed:
-            note += f" It needs about {aggregator.homes_needed} homes to learn through the default noise."
+        if homes < method.homes_needed:
+            note += f" It needs about {method.homes_needed} homes to learn through the default noise."
         self.notes.append(note)
 
     def _settings_used(self) -> SettingsUsed:
@@ -187,9 +188,23 @@ class Training:
             who |= {"min_meters": [rules.min_meters], "participation": [rules.participation]}
         used: list[SettingsUsed] = []
         for header in (model.learner.header for model in self.models):
-            chosen = aggregator_for(header.method, header.settings).chosen(self._data.fleet, header.group)
+            chosen = configured(header.method, header.settings).resolved_settings(self._data.fleet.groups[header.group])
             used.append({"method": {name: [value] for name, value in (header.settings | chosen).items()}})
         return merged([*used, {"fleet": who}])
+
+
+def _lowered_minimums(method: Method, counts: Array, group: Group) -> dict[str, int]:
+    """Return the minimums of exact sums that a group cannot meet with `counts`, meters × classes, of examples."""
+    held = counts[:, counts.any(axis=0)]
+    if method.private or not held.size:
+        return {}
+    available = {
+        "min_class_examples": held.sum(axis=0).min(),
+        "min_examples": held.sum(),
+        "min_holders": np.count_nonzero(held, axis=0).min(),
+    }
+    needed = asdict(method) | method.resolved_settings(group)
+    return {name: 1 for name, count in available.items() if count < needed.get(name, 0)}
 
 
 def _has_traceback(record: logging.LogRecord) -> bool:

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from coordinator.config.settings import FleetSettings, Rules
-from coordinator.methods.base import Fleet
-from coordinator.methods.gradient import CENSUS_SUMS
 from coordinator.research.simulation.fleet import Link, SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.store import FleetStore
-from coordinator.store.tracks import GroupEntry
+from coordinator.store.progress import GroupEntry
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.reference import Reference
 from edge_sdk.core.arrays import Array, Arrays
@@ -21,9 +19,10 @@ from edge_sdk.core.profile import Profile
 from edge_sdk.core.sums import SCORES
 from edge_sdk.fleet.examples import ExampleSource
 from edge_sdk.io.store.meter import MeterStore
-from edge_sdk.methods import learner_for
-from edge_sdk.methods.base import Examples, Learner
+from edge_sdk.methods.base import Examples, Fleet
+from edge_sdk.methods.census import CENSUS
 from edge_sdk.methods.classifier import Classifier
+from edge_sdk.methods.learner import Learner
 
 FAULTLESS = Rules(dropout=0.0, rest_s=0.0, gather_s=0.0, heartbeat_s=3600.0, train_s=1e6, upload_s=1e6, scoring=False)
 """For a link that loses nothing, and meters that train on all their examples."""
@@ -89,7 +88,7 @@ class EmbeddedFleet:
     def __init__(self, method: str, simulated: SimulatedFleet) -> None:
         self._method, self.simulated = method, simulated
         self.meters = list(simulated.meters.values())
-        self._learners: dict[str, Learner[Any]] = {}
+        self._learners: dict[str, Learner] = {}
 
     @classmethod
     def of(
@@ -118,18 +117,18 @@ class EmbeddedFleet:
         """Train until the method rests, yielding the number of each round but those that train nothing."""
         for entry in self.simulated.rounds():
             self._learners.clear()
-            if not entry.detail.startswith((f"{CENSUS_SUMS}/", f"{SCORES}/")):
+            if not entry.detail.startswith((f"{CENSUS}/", f"{SCORES}/")):
                 yield entry.number
 
-    def learner(self, group: str) -> Learner[Any]:
+    def learner(self, group: str) -> Learner:
         """Return the meter half, bound to the group's newest model."""
         if group not in self._learners:
             model, blobs = (
-                self.simulated.node.schedules[self._method].programme.model(group),
+                self.simulated.node.schedulers[self._method].model.working_model(group),
                 self.simulated.store.blobs,
             )
             files = {name: blobs.get(ref) for name, ref in model.header.files.items()}
-            self._learners[group] = learner_for(model, files.__getitem__)
+            self._learners[group] = Learner(model, files.__getitem__)
         return self._learners[group]
 
     def personal(self, holder: int) -> Arrays:
@@ -140,5 +139,5 @@ class EmbeddedFleet:
     @property
     def meter_bytes(self) -> tuple[int, ...]:
         """Sent plus received, for each meter."""
-        peers = self.simulated.node.hub.peers
+        peers = self.simulated.node.sessions.peers
         return tuple(int(np.sum(peers[meter.id].traffic)) for meter in self.meters)

@@ -111,16 +111,16 @@ class SimulatedFleet:
                 if failures >= _MOST_FAILURES:
                     raise Refusal(f"{failures} rounds in a row have failed: {entry.detail}. {self._reasons()}")
                 yield entry
-            if faults := [schedule.fault for schedule in self.node.schedules.values() if schedule.fault]:
+            if faults := [schedule.fault for schedule in self.node.schedulers.values() if schedule.fault]:
                 raise Refusal(f"training has stopped: {faults[0]}")
-            if any(schedule.busy for schedule in self.node.schedules.values()) or not self._models_arrived():
+            if any(schedule.busy for schedule in self.node.schedulers.values()) or not self._models_arrived():
                 busy_s = self.link.now
             if self.link.now - moved_s > patience_s:
                 raise Refusal(f"no round has ended for {patience_s:g} s. {failure}{self._reasons()}")
 
     def _models_arrived(self) -> bool:
         return all(
-            meter.node.settled and meter.node.state_tag == self.node.standing(self.node.served_as(meter.profile))[0]
+            meter.node.settled and meter.node.state_tag == self.node.group_status(self.node.served_as(meter.profile))[0]
             for meter in self.meters.values()
         )
 

@@ -20,11 +20,11 @@ from typing import TypeVar
 from coordinator.research.simulation.fleet import SimulatedMeter
 from edge_sdk.core.observation import Labelled
 from edge_sdk.core.profile import Profile
+from edge_sdk.fleet.broker import connection_of
 from edge_sdk.fleet.client import take_in
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.fleet.joining import redeem
 from edge_sdk.fleet.membership import Limits, Membership
-from edge_sdk.fleet.standing import connection_of
 from edge_sdk.io.mqtt import Connection
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.protocol.frames import topic

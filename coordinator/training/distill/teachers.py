@@ -64,7 +64,7 @@ class Ensemble:
             if SOFT_LABELS in learner.arrays and learner.arrays[SOFT_LABELS].any() and "public" in learner.header.files:
                 public = unpack_observations(learner.read_file("public"))
                 labels = grow(learner.arrays[SOFT_LABELS], (len(public), len(self.vocabulary)))
-                return public, normalised(normalised(labels.astype(float)) ** learner.settings.temperature)
+                return public, normalised(normalised(labels.astype(float)) ** learner.header.settings["temperature"])
         return None
 
 

@@ -8,7 +8,7 @@ The trunk is defined once, in torch. A meter with no torch runs its export in on
     windows, distractors         training batches, and the simulated loads that are mixed into them
     network, trunk, head         the trunk in torch, the same in ONNX, and the last layer
     training, validation         a round's steps for the whole network, and the paper's schedule
-    learner                      the method itself
+    model, task, method          running a model, what an example is, and the method itself with both halves
     inference, thermostats       from a trained model to clean states
     model_file                   the model that ships, and others from files
 """

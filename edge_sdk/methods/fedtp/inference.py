@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.methods.fedtp.learner import SOURCE, FedTPLearner
+from edge_sdk.methods.fedtp.model import SOURCE, FedTPModel
 from edge_sdk.methods.fedtp.states import states
 from edge_sdk.methods.fedtp.thermostats import WASHERS, without_clouds, without_thermostats
 
@@ -19,20 +19,20 @@ class Estimate:
     watts: Array
 
 
-def infer(learner: FedTPLearner, total_w: Array, personal: Arrays) -> Estimate:
+def infer(model: FedTPModel, total_w: Array, personal: Arrays) -> Estimate:
     """Run the network, and clean its states with each appliance's minimum durations.
 
     Args:
-        learner: The model.
+        model: The model.
         total_w: The house's watts at the model's period. NaN is a gap.
         personal: This meter's own copy of the model, or nothing.
     """
-    settings = learner.settings
+    settings = model.settings
     # A model that knows a heat pump, or that this house's submeters have fitted, needs to see everything.
     appliances = {appliance.keys[0] for appliance in settings.outputs}
     usual = SOURCE not in personal and appliances <= {"fridge", "freezer", *WASHERS}
     judged_w = without_thermostats(total_w, settings.period_s) if settings.guards and usual else total_w
-    chance, watts = learner.estimate(judged_w, personal)
+    chance, watts = model.estimate(judged_w, personal)
     on = np.empty_like(chance)
     for column, appliance in enumerate(settings.outputs):
         on[:, column] = states(chance[:, column], settings.on_probability, appliance.min_on, appliance.min_off)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from edge_sdk.methods.fedtp.learner import FedTPLearner
+from edge_sdk.methods.fedtp.model import FedTPModel
+from edge_sdk.methods.learner import Learner
 from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import DataError
 
@@ -11,10 +12,10 @@ STARTER = Path(__file__).with_name("starter.model")
 and on simulated loads."""
 
 
-def read_model(path: Path) -> FedTPLearner:
+def read_model(path: Path) -> FedTPModel:
     """Return the model in a file, ready to run."""
     saved = ModelFile.read(path)
     if (header := saved.model.header).method != "fedtp":
         taker = "fedcoord serve" if header.features.signature == "power" else "edge-sdk run"
         raise DataError(f"{path} is a model of {header.method}, not of fedtp; give it to `{taker} --model`")
-    return FedTPLearner(saved.model, saved.file)
+    return FedTPModel.of(Learner(saved.model, saved.file))

@@ -6,7 +6,7 @@
                                                                                                 |
     watts that never add up to more than the house used <- sharing out (`separation`) <---------+
 
-Read `types`, `summary`, `network`, `prompts` and `separation`, and then `learner`, by which a fleet improves the types'
+Read `types`, `summary`, `network`, `prompts` and `separation`, and then `method`, by which a fleet improves the types'
 vectors. Nothing here reads or writes a store. `coordinator.training.shipped.separator` defines and trains the network.
 The nearest published work is RefQuery (arXiv 2603.04998).
 """

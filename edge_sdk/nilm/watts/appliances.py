@@ -26,7 +26,7 @@ from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import Model
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.methods.base import Examples
-from edge_sdk.methods.separator.learner import METHOD, NETWORK, SHIFT, network_digest
+from edge_sdk.methods.separator.method import METHOD, NETWORK, SHIFT, network_digest
 from edge_sdk.methods.separator.network import MOST_NO, Prompt, shipped_network, shipped_vectors
 from edge_sdk.methods.separator.prompts import CONTEXT, Interval, best_prompt, found_watts, lesson_intervals, prompt_of
 from edge_sdk.methods.separator.types import OTHER, TYPES, type_of

@@ -9,11 +9,11 @@ import pytest
 from benchmarks.bad_meter import FAULTS, accuracy, settle
 from benchmarks.faults import PROFILE
 from benchmarks.homes import BRISK, WatchedLink
-from coordinator.methods.fedavg import BIAS, FedAvg
 from coordinator.rounds.suspects import Suspects
 from coordinator.store.registry import Version
 from edge_sdk.core.model import Model
 from edge_sdk.learning.scoring import Marks, every_fifth
+from edge_sdk.methods.fedavg import BIAS, FedAvg
 from tests.fleet_bench import blobs, small_fleet
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # Of the oversized values.
@@ -27,7 +27,7 @@ def with_fault(method, fault, meters=8):
     fleet = small_fleet(method, SETTINGS[method], blobs(meters, 24), BRISK, WatchedLink())
     FAULTS[fault](fleet.meters[0])
     settle(fleet)
-    return fleet, fleet.simulated.node.schedules[method].suspects
+    return fleet, fleet.simulated.node.schedulers[method].suspects
 
 
 @pytest.mark.parametrize("fault", ["oversized", "scaled", "mislabelled", "lying", "lying_wildly"])
@@ -43,7 +43,7 @@ def test_an_oversized_update_among_25_costs_one_small_batch_and_no_sums_differ_b
     fleet, suspects = with_fault("ridge", "oversized", 25)
     simulated = fleet.simulated
     assert fleet.meters[0].id in suspects and 3 <= len(suspects) <= 5
-    mass = simulated.store.tracks.state("ridge")[f"{PROFILE.group}/mass"]
+    mass = simulated.store.progress.state("ridge")[f"{PROFILE.group}/mass"]
     assert mass == pytest.approx(25 - len(suspects), abs=1e-3)
     sums = (each for ended in simulated.link.rounds.values() for each in ended.sums.values())
     cohorts = {frozenset(each.survivors) for each in sums if each.survivors and each.request.kind != "scores"}
@@ -60,9 +60,9 @@ def test_a_model_that_most_homes_find_worse_is_held_back_and_the_operator_sees_t
 
 def rounds_and_trouble(fleet):
     settle(fleet)
-    schedule = fleet.simulated.node.schedules["fedavg"]
-    assert not schedule.suspects and not schedule.busy
-    return [entry.detail for entry in fleet.simulated.store.rounds.recent(99)], schedule.fault
+    scheduler = fleet.simulated.node.schedulers["fedavg"]
+    assert not scheduler.suspects and not scheduler.busy
+    return [entry.detail for entry in fleet.simulated.store.rounds.recent(99)], scheduler.fault
 
 
 def test_training_that_has_stopped_gaining_ends_and_nobody_is_suspected(monkeypatch):
@@ -73,8 +73,8 @@ def test_training_that_has_stopped_gaining_ends_and_nobody_is_suspected(monkeypa
             return state
         return {name: array / 4 if array.dtype == np.float32 else array for name, array in state.items()}
 
-    steps, stepped = [], FedAvg.stepped
-    monkeypatch.setattr(FedAvg, "stepped", overshoot)
+    steps, stepped = [], FedAvg.apply_totals
+    monkeypatch.setattr(FedAvg, "apply_totals", overshoot)
     fleet = small_fleet("fedavg", SETTINGS["fedavg"], blobs(8, 24), BRISK, WatchedLink())
     details, fault = rounds_and_trouble(fleet)
     assert [each for each in details if "undone" in each] == ["undone: training has stopped gaining, so it ends"]
@@ -87,17 +87,17 @@ def test_a_method_that_spoils_its_own_model_is_blamed_and_no_meter_is(monkeypatc
         after = stepped(self, state, totals, fleet)
         return after | {name: np.array([9, 0, 0], "f4") for name in after if name.endswith(f"weights/{BIAS}")}
 
-    stepped = FedAvg.stepped
-    monkeypatch.setattr(FedAvg, "stepped", scrambled)
+    stepped = FedAvg.apply_totals
+    monkeypatch.setattr(FedAvg, "apply_totals", scrambled)
     fleet = small_fleet("fedavg", SETTINGS["fedavg"], blobs(meters, 24), BRISK, WatchedLink())
     details, fault = rounds_and_trouble(fleet)
     assert "look at the method" in fault and 2 <= sum("undone" in each for each in details) <= 7
 
 
-def test_a_trial_outlasts_a_restart_of_the_coordinator():
+def test_a_candidate_outlasts_a_restart_of_the_coordinator():
     fleet = small_fleet("ridge", {}, blobs(4, 24), BRISK, link := WatchedLink())
     store = fleet.simulated.store
-    while not ((track := store.tracks.get("ridge")) and track.trial):
+    while not ((progress := store.progress.get("ridge")) and progress.candidate):
         link.step(fleet.simulated)
     store.tidy()
     assert not store.registry.history()
@@ -122,7 +122,7 @@ def test_a_round_of_scores_is_complete_only_once_its_model_is_published(monkeypa
     with pytest.raises(PowerCut):
         link.run(fleet.simulated, 30)
     [last] = store.rounds.recent(1)
-    assert last.outcome == "running" and store.tracks.get("ridge").trial.number == last.number - 1
+    assert last.outcome == "running" and store.progress.get("ridge").candidate.number == last.number - 1
 
 
 def test_a_meter_keeps_the_model_that_is_better_in_its_home():
@@ -157,13 +157,13 @@ def test_forgetting_an_appliance_counts_as_guessing_and_one_that_neither_model_k
 
 def test_a_search_in_which_no_quarter_does_better_clears_everyone():
     suspects, meters = Suspects(3, 100), {bytes([n]) for n in range(64)}
-    going_on = [suspects.harmed(meters - suspects.benched(meters, 0), 0) for _ in range(7)]
+    going_on = [suspects.harmed(meters - suspects.quarantined(meters, 0), 0) for _ in range(7)]
     assert going_on == [True] * 6 + [False] and not set(suspects)
 
 
 def test_suspicion_lapses_and_a_small_fleet_gets_a_second_try():
     suspects, meters = Suspects(3, 100), [b"a", b"b", b"c", b"d"]
     suspects.spoilt(meters, 0)
-    assert not suspects.benched(meters, 1)
+    assert not suspects.quarantined(meters, 1)
     suspects.spoilt(meters, 1)
-    assert len(suspects.benched(meters, 100)) == 4 and not suspects.benched(meters, 102)
+    assert len(suspects.quarantined(meters, 100)) == 4 and not suspects.quarantined(meters, 102)

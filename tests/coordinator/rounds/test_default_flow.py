@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 from coordinator.config.settings import FleetSettings, PrivacySettings
-from coordinator.methods import aggregator_for
-from coordinator.methods.base import Fleet, Group, ImplausibleSum, Total
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.rounds.operations import rebuild, rollback, serve_file
@@ -21,6 +19,8 @@ from edge_sdk.core.model import Model
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.learning.averaging import WEIGHTED, nest
+from edge_sdk.methods import configured
+from edge_sdk.methods.base import Fleet, Group, ImplausibleSum, Total
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedkd import SOFT_LABELS
 from edge_sdk.methods.model_file import ModelFile
@@ -104,11 +104,11 @@ def test_a_changed_label_reaches_the_next_model(units, unseen, reference, change
 def test_soft_labels_that_no_meters_could_have_sent_are_refused(label):
     profile, public = Profile("harmonics", "raw"), np.eye(6, 4)
     group = Group(profile, FeatureSpec("harmonics", "raw"), (4,), public.view)
-    fleet, method = Fleet(("a", "b"), {profile.group: group}, public_size=6), aggregator_for("heads", {})
+    fleet, method = Fleet(("a", "b"), {profile.group: group}, public_size=6), configured("heads", {})
 
     def add(value):
         total = Total(nest(WEIGHTED, {SOFT_LABELS: np.full((6, 2), value)}), meters=4)
-        return method.update(method.prepare({}, fleet), {SOFT_LABELS: total}, fleet)
+        return method.apply_totals(method.prepare_state({}, fleet), {SOFT_LABELS: total}, fleet)
 
     assert add(0.5)["labels/meters"] == 4
     with pytest.raises(ImplausibleSum, match="soft labels"):
@@ -158,6 +158,6 @@ def test_meters_of_watts_train_only_where_a_method_is_chosen_for_them(reference)
     chosen = (FleetSettings("fedtp"), FleetSettings("fedavg", tables={"separator": {"rounds": 2}}))
     assert [settings.method_for("power") for settings in chosen] == ["fedtp", "separator"]
     fleet, _ = fleet_of([(Profile("power"), [])] * 3, reference)
-    assert not fleet.store.tracks.all()
+    assert not fleet.store.progress.all()
     assert all("shares nothing" in meter.node.waiting_for for meter in fleet.meters.values())
     assert {meter["state"] for meter in watched(fleet)["meters"]} == {"online"}

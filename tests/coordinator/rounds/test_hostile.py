@@ -91,7 +91,7 @@ def answer_to_join(fleet, meter, secret, seed):
     store, node = fleet.simulated.store, fleet.simulated.node
     end = Membership(Invite("", store.fleet, meter, store.identity.public, secret), seed).channel()
     node.receive(end.seal(m.Join(secret, Identity(seed).public)), 0)
-    return end.open(Frame.parse(node.hub.outbox.pop()[1], store.fleet)).refusal
+    return end.open(Frame.parse(node.sessions.outbox.pop()[1], store.fleet)).refusal
 
 
 def test_an_invite_works_once_and_expires(fleet):
@@ -109,7 +109,7 @@ def test_a_meter_cannot_make_groups_without_end(fleet, monkeypatch):
     monkeypatch.setattr(fleet.simulated.catalogue, "entry", lambda profile: (replace(entry, profile=profile), None))
     for number in range(80):
         refusal_of(fleet, channel(fleet).seal(m.Status(Profile("harmonics", f"e{number}"), protocol=PROTOCOL)))
-    assert len(fleet.simulated.store.tracks.get("ridge").groups) == 64
+    assert len(fleet.simulated.store.progress.get("ridge").groups) == 64
 
 
 def test_junk_and_endless_chunks_fit_in_capped_memory():
@@ -160,8 +160,8 @@ def test_a_model_announced_under_another_key_is_refused(fleet):
     impostor = Channel(store.fleet, meter.id, Identity(b"x" * 32), Identity(meter.membership.seed).public)
     impostor.begin(channel(fleet).session)
     impostor._sent = 999
-    meter.node.receive(impostor.seal(m.State(b"t", 30, m.Standing(model=m.Release(9, BlobRef.of(b"x"))))), 0)
-    assert meter.node.rejections["forged"] == 1 and meter.node.standing.model.version == 1
+    meter.node.receive(impostor.seal(m.State(b"t", 30, m.GroupStatus(model=m.Release(9, BlobRef.of(b"x"))))), 0)
+    assert meter.node.rejections["forged"] == 1 and meter.node.group_status.model.version == 1
 
 
 def test_an_encoder_that_is_not_the_one_named_is_refused(fleet):

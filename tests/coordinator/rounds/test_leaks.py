@@ -8,14 +8,13 @@ import pytest
 
 from benchmarks.faults import PROFILE
 from benchmarks.homes import BRISK, WatchedLink
-from coordinator.methods import METHODS
-from coordinator.methods.base import Fleet, Group
 from coordinator.research.simulation.embedded import EmbeddedFleet, Holder
 from coordinator.summing.batches import whole
 from edge_sdk.core.profile import FeatureSpec, Profile
-from edge_sdk.core.sums import HOLDERS, SCORE, SCORES, TALLY
-from edge_sdk.fleet.giving import MOST_SENDS, Stock
-from edge_sdk.methods.base import Examples
+from edge_sdk.core.sums import COUNT, HOLDERS, SCORE, SCORES
+from edge_sdk.fleet.stock import MOST_SENDS, Stock
+from edge_sdk.methods import METHODS
+from edge_sdk.methods.base import Examples, Fleet, Group
 from tests.fleet_bench import assert_no_home_is_isolated, blobs, small_fleet
 
 GROUP, RULES = PROFILE.group, replace(BRISK, scoring=False)
@@ -62,8 +61,8 @@ def test_under_dropouts_every_ridge_sum_keeps_its_floors_and_no_combination_isol
     sent, views = np.zeros(60), []
     for ended, each in opened(link):
         assert each.total.meters >= 3
-        views.append({(meter, tally) for meter in each.survivors for tally in ended._calls[meter].tallies})
-        if each.request.kind != TALLY:
+        views.append({(meter, tally) for meter in each.survivors for tally in ended._calls[meter].counts})
+        if each.request.kind != COUNT:
             inside = each.total.arrays["cross"] > 1e-3
             examples, holders = inside.sum(axis=0), inside.reshape(10, 6, 6).any(axis=1).sum(axis=0)
             assert examples.sum() >= 9 and (examples[examples > 0] >= 4).all() and (holders[holders > 0] >= 3).all()
@@ -87,7 +86,7 @@ def test_under_dropouts_a_gradient_method_sends_a_homes_appliances_and_count_onl
     settings = {"rounds": 4, "epochs": 1, "hidden": [5]} | ({"least_steps": 2} if method in ("fedkd", "fedmd") else {})
     settings = {"rounds": 4} if method == "heads" else settings
     fleet = power_fleet(link) if method == "fedtp" else small_fleet(method, settings, homes, BRISK, link)
-    while not (track := fleet.simulated.store.tracks.get(method)) or track.rounds < 4:
+    while not (track := fleet.simulated.store.progress.get(method)) or track.rounds < 4:
         link.step(fleet.simulated)
     declared, cohorts = [], set()
     for _, each in opened(link):
@@ -115,7 +114,7 @@ def test_when_the_large_home_leaves_after_the_counts_the_small_ones_stay_shut_un
         link.step(fleet.simulated)
     link.offline = {fleet.meters[0].id}
     link.run(fleet.simulated, 120)
-    assert [each.request.kind for _, each in opened(link)] == [TALLY]
+    assert [each.request.kind for _, each in opened(link)] == [COUNT]
     link.offline = set()
     link.run(fleet.simulated, 120)
     assert opened(link)[-1][1].total.meters == 5 and fleet.simulated.store.registry.current("ridge")
@@ -130,7 +129,7 @@ def test_a_large_fleet_goes_on_without_a_meter_that_leaves_after_the_counts():
     assert [each.total.meters for _, each in opened(link)] == [12, 9]
     link.offline = set()
     link.run(fleet.simulated, 120)
-    assert fleet.simulated.store.tracks.state("ridge")[f"{GROUP}/mass"].sum() == pytest.approx(36, abs=1.01)
+    assert fleet.simulated.store.progress.state("ridge")[f"{GROUP}/mass"].sum() == pytest.approx(36, abs=1.01)
 
 
 @pytest.mark.parametrize(("method", "settings"), [("ridge", {"min_class_examples": 1}), ("fedavg", {"rounds": 2})])

@@ -43,7 +43,7 @@ def at_rest(meters=3):
 
 def online(fleet):
     node = fleet.simulated.node
-    return [node.online(node.hub.peers[meter.id], fleet.simulated.link.now) for meter in fleet.meters]
+    return [node.online(node.sessions.peers[meter.id], fleet.simulated.link.now) for meter in fleet.meters]
 
 
 @pytest.mark.parametrize(("small", "echoes"), [(1000, 24), (0, 6)])
@@ -81,10 +81,10 @@ def test_a_beat_brings_the_news_that_a_meter_missed_and_it_reports_its_model():
     version = store.registry.add(Version("ridge", store.registry.current("ridge").models))
     run_for(fleet, 2)
     link.deaf.clear()
-    status = fleet.simulated.node.hub.peers[meter.id].status
+    status = fleet.simulated.node.sessions.peers[meter.id].status
     assert status.model == version.number - 1
     run_for(fleet, 35)
-    assert fleet.simulated.node.hub.peers[meter.id].status.model == version.number
+    assert fleet.simulated.node.sessions.peers[meter.id].status.model == version.number
 
 
 def test_a_meter_whose_link_returns_sends_a_beat_and_one_that_is_never_answered_says_so():
@@ -113,11 +113,11 @@ def test_a_round_gives_up_on_an_offline_meter_and_names_it():
     fleet, link = at_rest()
     node, store, victim = fleet.simulated.node, fleet.simulated.store, fleet.meters[0]
     give_more(fleet, 1)
-    while not node.schedules["ridge"].rounds:
+    while not node.schedulers["ridge"].rounds:
         link.step(fleet.simulated)
     link.dead.add(victim.id)
     start_s = link.now
-    while node.schedules["ridge"].rounds:
+    while node.schedulers["ridge"].rounds:
         link.step(fleet.simulated)
     (entry,) = store.rounds.recent(1)
     assert 60 < link.now - start_s < 80 and entry.outcome == "failed"
@@ -126,8 +126,8 @@ def test_a_round_gives_up_on_an_offline_meter_and_names_it():
 
 def test_a_storm_of_sessions_is_spread_and_everyone_gets_in(monkeypatch):
     fleet, link = at_rest(12)
-    monkeypatch.setattr("coordinator.rounds.hub.SESSIONS_AT_ONCE", 2.0)
-    monkeypatch.setattr("coordinator.rounds.hub.SESSIONS_A_SECOND", 1.0)
+    monkeypatch.setattr("coordinator.rounds.sessions.SESSIONS_AT_ONCE", 2.0)
+    monkeypatch.setattr("coordinator.rounds.sessions.SESSIONS_A_SECOND", 1.0)
     fleet.simulated.restart()
     node = fleet.simulated.node
     node.connected()
@@ -136,7 +136,7 @@ def test_a_storm_of_sessions_is_spread_and_everyone_gets_in(monkeypatch):
     counts = []
     for _ in range(40):
         run_for(fleet, 2)
-        counts.append(sum(node.online(peer, link.now) for peer in node.hub.peers.values()))
+        counts.append(sum(node.online(peer, link.now) for peer in node.sessions.peers.values()))
     assert counts[0] <= 5 and counts[-1] == 12 and node.rejections["busy"]
 
 

@@ -12,13 +12,10 @@ from benchmarks import leaks
 from benchmarks.faults import PROFILE, RULES
 from benchmarks.homes import WatchedLink
 from coordinator.config.settings import FleetSettings
-from coordinator.methods import METHODS, aggregator_for
-from coordinator.methods.base import ImplausibleSum, Total
-from coordinator.methods.heads import Heads
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.rounds import operations
-from coordinator.rounds.pacing import campaign_cost
+from coordinator.rounds.pacing import job_cost
 from coordinator.store import FleetStore
 from coordinator.summing import noise
 from coordinator.training.catalogue import Catalogue
@@ -29,6 +26,9 @@ from edge_sdk.core.sums import Noise
 from edge_sdk.fleet.budget import Budget
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.fleet.membership import Limits
+from edge_sdk.methods import METHODS, configured
+from edge_sdk.methods.base import ImplausibleSum, Total
+from edge_sdk.methods.heads import Heads
 from edge_sdk.methods.shipped import shipped_prior, shipped_priors
 from edge_sdk.nilm.naming.recogniser import Recogniser
 from edge_sdk.sensing.replay import observe
@@ -65,9 +65,9 @@ def requests(fleet):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_served_method_has_noise_unless_the_operator_asks_for_exact_sums(method):
-    assert FleetSettings().aggregator(method).private
-    assert not FleetSettings.of({"privacy": {"exact": True}}).aggregator(method).private
-    assert FleetSettings.of({"privacy": {"exact": True}, method: {"epsilon": 1}}).aggregator(method).private
+    assert FleetSettings().configured(method).private
+    assert not FleetSettings.of({"privacy": {"exact": True}}).configured(method).private
+    assert FleetSettings.of({"privacy": {"exact": True}, method: {"epsilon": 1}}).configured(method).private
 
 
 @pytest.mark.parametrize("method", [method for method in METHODS if method not in ("fedtp", "separator")])
@@ -152,14 +152,14 @@ def test_a_small_fleet_spends_little_says_what_it_needs_and_waits_for_time_or_gr
     ("left", "share"),
     [([1] * 5, 64), ([1] * 75, 16), ([1] * 200, 4), ([1] * 1000, 16), ([0.2] * 200, 8), ([0] * 200 + [1] * 5, 64)],
 )
-def test_a_campaign_costs_what_suits_the_homes_that_can_afford_it(left, share):
-    cost = campaign_cost(aggregator_for("ridge", {}), [each * YEARLY for each in left], 1000)
+def test_a_job_costs_what_suits_the_homes_that_can_afford_it(left, share):
+    cost = job_cost(configured("ridge", {}), [each * YEARLY for each in left], 1000)
     assert cost == pytest.approx(YEARLY / share, rel=1e-3)
 
 
 @pytest.mark.parametrize("method", ["ridge", "fedavg", "fedkd"])
 def test_with_enough_homes_the_appliances_are_learnt_and_published(method, monkeypatch):
-    monkeypatch.setattr(type(aggregator_for(method, {})), "homes_needed", 8)
+    monkeypatch.setattr(type(configured(method, {})), "homes_needed", 8)
     fleet = noisy(
         method, blobs(12), Limits(epsilon=100), epsilon=100, **({"network": "linear"} if "fed" in method else {})
     )
@@ -171,7 +171,7 @@ def test_with_enough_homes_the_appliances_are_learnt_and_published(method, monke
 
 
 def test_a_total_that_clipped_updates_cannot_make_is_refused():
-    aggregator, honest = aggregator_for("ridge", {}), np.random.default_rng(0).normal(0.05, 1, 10_000)
+    aggregator, honest = configured("ridge", {}), np.random.default_rng(0).normal(0.05, 1, 10_000)
     assert 0 < noise.weighed(Total({"a": honest}, 25, Noise(1, 0.2)), aggregator, 1.0).signal < 0.2
     with pytest.raises(ImplausibleSum, match="longer than 25"):
         noise.weighed(Total({"a": honest + 1}, 25, Noise(1, 0.2)), aggregator, 1.0)
@@ -211,7 +211,7 @@ def test_a_large_fleet_learns_a_type_that_the_shipped_model_lacks_and_a_rollback
         "coordinator.rounds.planning.with_noise", lambda s, a, cost, *rest: noise.with_noise(s, a, 625 * cost, *rest)
     )
     monkeypatch.setattr("edge_sdk.fleet.budget.cost_of", lambda _: 1e4)
-    monkeypatch.setattr("coordinator.rounds.lane.pause_s", lambda *_: 0.0)
+    monkeypatch.setattr("coordinator.rounds.job.pause_s", lambda *_: 0.0)
     list((fleet := served([observe(simulate_cycles(1, seed)) for seed in range(8)])).rounds())
     test = [each for each in observe(simulate_cycles(4, 9)) if each.appliance not in shipped_prior().vocabulary]
     truth = np.array([each.appliance for each in test])
@@ -219,9 +219,9 @@ def test_a_large_fleet_learns_a_type_that_the_shipped_model_lacks_and_a_rollback
     for meter in fleet.meters.values():
         meter.store.examples.add(test[0].observation, test[0].appliance)
     next(fleet.rounds())
-    assert fleet.store.tracks.state("heads")["blocks:builtin/count"] == 9
+    assert fleet.store.progress.state("heads")["steps/blocks:builtin/count"] == 9
     operations.rollback(fleet.store, 1)
-    assert fleet.store.tracks.state("heads")["blocks:builtin/count"] == 8
+    assert fleet.store.progress.state("heads")["steps/blocks:builtin/count"] == 8
 
 
 def test_the_operator_reads_a_wanted_name_through_the_noise_and_each_home_pays_once(tmp_path):
@@ -231,7 +231,7 @@ def test_the_operator_reads_a_wanted_name_through_the_noise_and_each_home_pays_o
     for _ in range(2):
         list(fleet.rounds())
         fleet.restart()
-    assert list(fleet.store.wishes.wanted(())) == ["spa"] and len(fleet.store.rounds.recent(9)) == 1
+    assert list(fleet.store.name_requests.wanted(())) == ["spa"] and len(fleet.store.rounds.recent(9)) == 1
     assert [Budget(m.store.db, 8).used for m in fleet.meters.values()] == pytest.approx([YEARLY / 8] * 60, rel=1e-3)
 
 

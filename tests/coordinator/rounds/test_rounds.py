@@ -13,7 +13,7 @@ from coordinator.summing.secure_sum import SHARES, UNMASKING, VECTORS
 from edge_sdk.fleet.library import Library
 from edge_sdk.fleet.membership import Limits
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.methods.ridge import RidgeLearner
+from edge_sdk.methods.ridge import Ridge
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.masking import Masker
 from firmware_bridge.core.errors import SettingError
@@ -24,7 +24,7 @@ TRIAL = {"min_examples": 1}
 
 
 def mass(fleet):
-    return fleet.simulated.store.tracks.state("ridge")[f"{GROUP}/mass"].sum()
+    return fleet.simulated.store.progress.state("ridge")[f"{GROUP}/mass"].sum()
 
 
 def outcomes(fleet):
@@ -34,9 +34,10 @@ def outcomes(fleet):
 def run_to(fleet, phase, name=f"statistics/{GROUP}"):
     for _ in range(2000):
         fleet.simulated.link.step(fleet.simulated)
-        for schedule in fleet.simulated.node.schedules.values():
-            if schedule.round and name in schedule.round.sums and schedule.round.sums[name].phase == phase:
-                return schedule.round
+        for schedule in fleet.simulated.node.schedulers.values():
+            for running in schedule.rounds:
+                if name in running.sums and running.sums[name].phase == phase:
+                    return running
     raise AssertionError(f"no sum reached {phase}")
 
 
@@ -95,8 +96,8 @@ def test_a_meter_refuses_to_send_its_examples_twice_in_an_epoch():
     fleet = small_fleet("ridge", TRIAL, blobs(3))
     call = run_to(fleet, SHARES)._calls[fleet.meters[0].id]
     list(fleet.rounds())
-    hub, meter = fleet.simulated.node.hub, fleet.meters[0]
-    model = fleet.simulated.node.schedules["ridge"].programme.working[GROUP]
+    hub, meter = fleet.simulated.node.sessions, fleet.meters[0]
+    model = fleet.simulated.node.schedulers["ridge"].model.working[GROUP]
     hub.send(meter.id, replace(call, round=b"again", model=model))
     meter.node.receive(hub.outbox.pop()[1], 0)
     answers = [hub.receive(frame, fleet.simulated.link.now)[1] for frame in meter.node.tick(0)]
@@ -159,20 +160,19 @@ def test_a_meter_that_spoils_sums_is_found_and_the_fleet_goes_on(monkeypatch):
     monkeypatch.setattr(Masker, "mask", mask)
     run_for(fleet, 400)
     assert outcomes(fleet).count("complete") == 1 + 25
-    assert bad.id in list(fleet.simulated.node.schedules["fedavg"].suspects)
+    assert bad.id in list(fleet.simulated.node.schedulers["fedavg"].suspects)
     test = blobs(1, seed=9)[0]
     assert (fleet.learner(GROUP).predict(test.x, {}).argmax(1) == test.y).all()
 
 
 def test_impossible_statistics_never_reach_a_model(monkeypatch):
-    honest = RidgeLearner._exact
+    honest = Ridge.statistics
 
-    def negated(self, request, local):
-        contribution = honest(self, request, local)
-        contribution.sums[request.name]["gram"] *= -1
-        return contribution
+    def negated(self, learner, local):
+        arrays = honest(self, learner, local)
+        return arrays | {"gram": -arrays["gram"]}
 
-    monkeypatch.setattr(RidgeLearner, "_exact", negated)
+    monkeypatch.setattr(Ridge, "statistics", negated)
     fleet = small_fleet("ridge", TRIAL, blobs(3))
     run_for(fleet, 30)
     assert mass(fleet) == 0 and not fleet.simulated.store.registry.history()
@@ -203,7 +203,7 @@ def test_rollback_goes_back_a_version_at_a_time_and_training_resumes_from_there(
     assert [operations.rollback(store).restores for _ in range(2)] == [3, 2]
     run_for(fleet, 5)
     assert fleet.meters[0].store.installed("model") == (6, second.models[GROUP])
-    assert fleet.simulated.node.schedules["fedavg"].programme.working == second.models
+    assert fleet.simulated.node.schedulers["fedavg"].model.working == second.models
 
 
 @pytest.mark.parametrize(
@@ -226,11 +226,11 @@ def test_a_new_appliance_name_loses_nothing(method, settings):
 def test_settings_that_no_longer_fit_are_refused_and_nothing_is_lost():
     fleet = small_fleet("fedavg", {"rounds": 2}, blobs(3))
     list(fleet.rounds())
-    simulated, before = fleet.simulated, fleet.simulated.store.tracks.state("fedavg")
+    simulated, before = fleet.simulated, fleet.simulated.store.progress.state("fedavg")
     simulated.settings = replace(simulated.settings, tables={"fedavg": {"hidden": [7]}})
     with pytest.raises(SettingError, match="fedcoord rebuild fedavg"):
         simulated.restart()
-    assert simulated.store.tracks.state("fedavg").keys() == before.keys()
+    assert simulated.store.progress.state("fedavg").keys() == before.keys()
 
 
 @pytest.mark.user_fault("a hundred simulated clients exhaust memory")
@@ -269,7 +269,7 @@ def test_a_personal_head_survives_a_restart():
 def test_a_download_that_stalled_in_an_outage_does_not_cost_the_next_round():
     fleet = small_fleet("ridge", TRIAL, blobs(5))
     node = fleet.meters[0].node
-    node._library.take = lambda chunk, now: not node.standing.model and Library.take(node._library, chunk, now)
+    node._library.take = lambda chunk, now: not node.group_status.model and Library.take(node._library, chunk, now)
     run_for(fleet, 100)
     assert node._library._download.misses > 4
     del node._library.take

@@ -18,7 +18,7 @@ from edge_sdk import MeterStore, Observation, Profile
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.fleet.membership import Limits
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.protocol import wishes
+from edge_sdk.protocol import name_requests
 from tests.fleet_bench import cli
 
 
@@ -60,7 +60,7 @@ def test_five_homes_with_25_labels_improve_on_the_shipped_model_and_learn_what_i
     named = np.array(model.vocabulary)[model.probabilities([each.observation for each in test.examples]).argmax(axis=1)]
     assert np.mean(named == test.appliances) > np.mean(shipped == test.appliances) + 0.03
     assert np.mean(named[test.appliances == lacking] == lacking) > 0.6
-    assert max(sum(peer.traffic) for peer in fleet.node.hub.peers.values()) < 300_000
+    assert max(sum(peer.traffic) for peer in fleet.node.sessions.peers.values()) < 300_000
     assert fleet.store.registry.current("ridge").homes >= 3
 
 
@@ -86,13 +86,15 @@ def test_the_operator_learns_a_name_that_three_consenting_homes_want_and_no_othe
 def places(monkeypatch):
     """Two homes draw the same place for their shares once in a thousand times."""
     drawn = iter(range(0, 1000, 7))
-    monkeypatch.setattr(wishes.secrets, "randbelow", lambda _: next(drawn))
+    monkeypatch.setattr(name_requests.secrets, "randbelow", lambda _: next(drawn))
 
 
 def test_wishes_survive_being_added_up_and_a_false_one_opens_nothing():
-    sent = [wishes.wish(b"fleet", name) for name in ("Wärmepumpe", "Kiln", "Kiln", *["Wärmepumpe"] * 3)]
+    sent = [name_requests.sealed(b"fleet", name) for name in ("Wärmepumpe", "Kiln", "Kiln", *["Wärmepumpe"] * 3)]
     sent.append(sent[1][:8] + os.urandom(len(sent[1]) - 8))
-    found = wishes.from_table(sum(wishes.to_table([each], wishes.table_field(32).shape) for each in sent))
-    assert sorted(found) == sorted(sent) and wishes.opened(found) == {"Wärmepumpe": 4}
-    assert not wishes.opened([*sent[1:3], wishes.wish(b"another fleet", "Kiln")])
-    assert len(wishes.from_table(np.ones(wishes.table_field(3).shape))) <= 54
+    found = name_requests.from_table(
+        sum(name_requests.to_table([each], name_requests.table_field(32).shape) for each in sent)
+    )
+    assert sorted(found) == sorted(sent) and name_requests.opened(found) == {"Wärmepumpe": 4}
+    assert not name_requests.opened([*sent[1:3], name_requests.sealed(b"another fleet", "Kiln")])
+    assert len(name_requests.from_table(np.ones(name_requests.table_field(3).shape))) <= 54

@@ -15,7 +15,7 @@ def test_an_old_meter_is_told_to_upgrade_and_the_others_go_on():
     old._status = replace(old._status, protocol=2)
     run_for(fleet, 30)
     assert {entry.called for entry in fleet.simulated.store.rounds.recent(9)} == {3}
-    assert "upgrade edge-sdk" in old.waiting_for and old.standing.header is None
+    assert "upgrade edge-sdk" in old.waiting_for and old.group_status.header is None
     (warning,) = watched(fleet.simulated)["warnings"]
     assert warning.startswith("1 meter: ") and "upgrade edge-sdk" in warning
 

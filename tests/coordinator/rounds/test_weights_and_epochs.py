@@ -8,14 +8,14 @@ from coordinator.rounds import operations
 from edge_sdk.core.model import Model, ModelHeader
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.core.sums import Request
-from edge_sdk.methods import learner_for
 from edge_sdk.methods.base import Examples, Local
-from edge_sdk.methods.fedkd import FedKDLearner
+from edge_sdk.methods.fedkd import FedKD
+from edge_sdk.methods.learner import Learner
 from tests.fleet_bench import blobs, run_for, small_fleet
 
 
 def test_a_second_batch_shares_its_appliances_weight_with_the_examples_sent_before():
-    learner = learner_for(Model(ModelHeader("ridge", {}, ("a", "b"), FeatureSpec("harmonics", "raw")), {}), None)
+    learner = Learner(Model(ModelHeader("ridge", {}, ("a", "b"), FeatureSpec("harmonics", "raw")), {}), None)
     earlier, later = (Examples(np.ones((len(y), 1)), np.array(y), np.arange(len(y))) for y in ([0] * 6, [0, 0, 1]))
     request = Request("sum", {"mass": None}, {"classes": [0, 1]})
     given = learner.contribute({"sum": request}, Local(later, {}, None, None, earlier))
@@ -26,7 +26,7 @@ def test_a_second_batch_shares_its_appliances_weight_with_the_examples_sent_befo
 def test_ridge_sums_nothing_one_example_short_of_its_floor(floor, summed):
     fleet = small_fleet("ridge", {"min_examples": floor}, blobs(3))
     list(fleet.rounds())
-    assert fleet.simulated.store.tracks.state("ridge")[f"{PROFILE.group}/mass"].any() == summed
+    assert fleet.simulated.store.progress.state("ridge")[f"{PROFILE.group}/mass"].any() == summed
 
 
 def test_a_fedkd_meter_multiplies_both_its_head_and_its_soft_labels_by_its_weight(monkeypatch):
@@ -36,7 +36,7 @@ def test_a_fedkd_meter_multiplies_both_its_head_and_its_soft_labels_by_its_weigh
     requests = {"labels": Request("labels", {"soft_labels": None}), "head": Request("head", {})}
 
     def sent(weight):
-        monkeypatch.setattr(FedKDLearner, "_weight", lambda *_: weight)
+        monkeypatch.setattr(FedKD, "_weight", lambda *_: weight)
         local = Local(examples[0], {}, lambda: examples[0].x, np.random.default_rng(0))
         sums = fleet.learner(PROFILE.group).contribute(requests, local).sums
         return {(name, key): array for name, arrays in sums.items() for key, array in arrays.items()}
@@ -55,8 +55,8 @@ def test_a_rollback_to_before_a_rebuild_publishes_that_model_and_leaves_the_new_
     operations.rebuild(store, "fedavg")
     run_for(fleet, 2)
     list(fleet.rounds())
-    track, state = store.tracks.get("fedavg"), store.tracks.state("fedavg")
+    track, state = store.progress.get("fedavg"), store.progress.state("fedavg")
     assert old.state is not None and track.epoch != old.epoch
     assert operations.rollback(store, old.number).models == old.models == store.registry.current("fedavg").models
-    assert store.tracks.get("fedavg") == track
-    np.testing.assert_equal(store.tracks.state("fedavg"), state)
+    assert store.progress.get("fedavg") == track
+    np.testing.assert_equal(store.progress.state("fedavg"), state)

@@ -14,8 +14,8 @@ from benchmarks.processes import mosquitto, wait_for
 from coordinator.service.broker.addresses import BrokerRecord, invite, use_embedded, use_external
 from coordinator.service.broker.embedded import free_port
 from coordinator.store import FleetStore
+from edge_sdk.fleet.broker import broker_of, connection_of
 from edge_sdk.fleet.membership import Membership
-from edge_sdk.fleet.standing import broker_of, connection_of
 from edge_sdk.protocol.invite import Invite
 from tests.fleet_bench import cli
 

@@ -150,7 +150,7 @@ def test_a_name_outside_the_vocabulary_stays_at_home():
         *[(Profile("harmonics"), ("Kettle", "Laptop"))] * 3,
     )
     list(fleet.rounds())
-    assert fleet.store.tracks.state("ridge")["harmonics:kernel/mass"].tolist() == pytest.approx([3])
+    assert fleet.store.progress.state("ridge")["harmonics:kernel/mass"].tolist() == pytest.approx([3])
 
 
 @pytest.mark.slow

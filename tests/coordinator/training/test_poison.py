@@ -9,7 +9,6 @@ import pytest
 from benchmarks.poison import campaigns, in_plaid
 from benchmarks.privacy import Trial
 from coordinator.config.settings import FleetSettings
-from coordinator.methods.heads import Heads
 from coordinator.research.simulation.fleet import SimulatedFleet
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.training.catalogue import Catalogue
@@ -20,6 +19,7 @@ from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.methods.base import Examples
+from edge_sdk.methods.heads import Heads
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 from tests.fleet_bench import watched

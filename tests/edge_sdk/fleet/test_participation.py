@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.sum_rig import NAME, BareMeter
 from edge_sdk.core.sums import Field
-from edge_sdk.fleet import ledger
-from edge_sdk.fleet.ledger import Spending
+from edge_sdk.fleet import sent
+from edge_sdk.fleet.sent import Spending
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.ring import Ring
 from tests.sum_bench import IDS, INSTALLER, ROUND, Circle, bits, call, rejected, request
@@ -71,7 +71,7 @@ def test_agreed_keys_are_forgotten_under_another_enrolment_key_or_when_they_are_
         meter.restart()
         assert not meter.part._keyring.shared
     for most, kept in ((4, 4), (3, 0), (4, 0)):
-        monkeypatch.setattr(ledger, "_MOST_PEERS", most)
+        monkeypatch.setattr(sent, "_MOST_PEERS", most)
         circle.meters[1].restart()
         assert len(circle.meters[1].part._keyring.shared) == kept
 
@@ -116,11 +116,11 @@ def test_shares_that_guard_no_examples_are_dropped_at_the_next_call():
 )
 def test_an_outcome_settles_the_ledger_and_ends_the_sum(confirmed, spent, sent):
     circle, meter = masked()
-    assert meter.part.unsettled == {KEY} and meter.ledger.sent("e") == {1, 2}
+    assert meter.part.unsettled == {KEY} and meter.record.sent("e") == {1, 2}
     if confirmed:
         circle.tell(0, EVERYONE)
     assert [circle.tell(0, m.Outcome(*IDS, spent)) for _ in range(2)] == [None, None]
-    assert meter.part.unsettled == set() and meter.ledger.sent("e") == sent
+    assert meter.part.unsettled == set() and meter.record.sent("e") == sent
     assert [circle.tell(0, each) for each in (circle.relay(0), EVERYONE)] == [RESTARTED] * 2
 
 

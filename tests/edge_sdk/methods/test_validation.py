@@ -4,13 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from coordinator.methods import aggregator_for
-from coordinator.methods.base import Fleet, Group
 from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.experiment.plan_files import read_plans
 from coordinator.research.simulation.embedded import Holder
 from edge_sdk.core.profile import FeatureSpec, Profile
-from edge_sdk.methods.base import Examples, Local
+from edge_sdk.methods import configured
+from edge_sdk.methods.base import Examples, Fleet, Group, Local
 from edge_sdk.methods.fedtp.settings import FedTPSettings
 from edge_sdk.methods.fedtp.validation import Plateau, Validation, split
 
@@ -88,7 +87,7 @@ def test_as_written_the_watts_do_not_train_the_network():
 
 def test_a_stored_network_from_before_views_and_skips_is_kept_unless_they_are_turned_off():
     fleet = fleet_of("frozen")
-    state = aggregator_for("fedtp", {}).prepare({}, fleet)
+    state = configured("fedtp", {}).prepare_state({}, fleet)
     stored = state | {"design": state["design"][:4], "rounds": np.array([7])}
-    assert aggregator_for("fedtp", {}).prepare(stored, fleet)["rounds"] == 7
-    assert aggregator_for("fedtp", {"skips": False}).prepare(stored, fleet)["rounds"] == 0
+    assert configured("fedtp", {}).prepare_state(stored, fleet)["rounds"] == 7
+    assert configured("fedtp", {"skips": False}).prepare_state(stored, fleet)["rounds"] == 0
