@@ -17,9 +17,8 @@ from coordinator.training.catalogue import Catalogue
 from coordinator.training.distill.student import distill
 from coordinator.training.distill.teachers import Ensemble
 from coordinator.training.reference import Reference
-from edge_sdk import MeterStore, Profile, open_dataset
+from edge_sdk import Profile, open_dataset
 from edge_sdk.core.observation import Labelled
-from edge_sdk.fleet.examples import StoredExamples
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.sensing.replay import observe
 
@@ -62,9 +61,6 @@ def distilled(examples: Sequence[Labelled], seed: int, **tables: Any) -> tuple[F
     reference = Reference([examples[row].observation for row in split.public], [], simulated=True)
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink())
     for number, rows in enumerate(split.train):
-        store = MeterStore()
-        for row in rows:
-            store.examples.add(examples[row].observation, examples[row].appliance)
-        fleet.add(Profile(("vi", "mtf")[number % 2]), store, StoredExamples(store))
+        fleet.add_taught(Profile(("vi", "mtf")[number % 2]), [examples[row] for row in rows])
     list(fleet.rounds())
     return fleet.store, distill(fleet.store, fleet.catalogue), [examples[row] for row in split.test]

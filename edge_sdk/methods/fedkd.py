@@ -157,11 +157,12 @@ class FedKD(NetworkSettings, Method):
         if self.ridge_start and not start[KNOWN].any():
             head = ridge_head(extractor.features(own.x), own.y, learner.classes)
         optimiser, targets = optimiser_for(self, head), learner.arrays[SOFT_LABELS]
-        share = self.distillation * targets.any()  # Equation 3 alone in the first round.
+        share = self.distillation if targets.any() else 0.0  # Equation 3 alone in the first round.
         public = local.public() if share else own.x[:0]
-        targets = targets / max(targets.sum() / max(len(targets), 1), 1e-9)  # So that a mean row weighs 1.
+        targets = targets / max(float(targets.sum()) / max(len(targets), 1), 1e-9)  # So that a mean row weighs 1.
         absent = np.where(known, 0, -1e4).astype(np.float32)
         steps = max(self.least_steps, self.epochs * math.ceil(len(own) / self.batch_size))
+        learns_features = bool(extractor.arrays())
         own_batches = _endless(len(own), self.batch_size, local.rng)
         public_batches = _endless(len(public), self.batch_size, local.rng)
         for rows, others in itertools.islice(zip(own_batches, public_batches, strict=True), steps):
@@ -171,7 +172,8 @@ class FedKD(NetworkSettings, Method):
             if share:
                 _, by_public = kl_divergence(logits[len(rows) :], targets[others], self.temperature)  # (4)
                 by_logits = np.concatenate([(1 - share) * by_logits, share * by_public])  # (6)
-            extractor.step(by_logits @ head[WEIGHT])
+            if learns_features:
+                extractor.step(by_logits @ head[WEIGHT])
             optimiser.step(head_gradients(features, by_logits))  # (7)
         return extractor, head
 
