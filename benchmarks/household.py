@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import default_public, real
-from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
+from coordinator.research.simulation.plain import PlainFleet
 from coordinator.training.shipped.fitting import fit_classifier, fit_priors
 from coordinator.training.shipped.material import Material
 from edge_sdk import MeterStore, Profile, open_dataset

@@ -29,8 +29,8 @@ from scipy.stats import mannwhitneyu
 
 from benchmarks.data import real
 from benchmarks.homes import Homes
-from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
+from coordinator.research.simulation.plain import PlainFleet
 from coordinator.rounds.aggregator import Aggregator
 from coordinator.summing import noise
 from coordinator.training.shipped.fitting import fit_priors

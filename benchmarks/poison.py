@@ -15,8 +15,8 @@ import numpy as np
 from benchmarks.data import real
 from benchmarks.privacy import Trial
 from coordinator.config.settings import FleetSettings
-from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
+from coordinator.research.simulation.plain import PlainFleet
 from coordinator.store import FleetStore
 from coordinator.store.registry import Version
 from coordinator.training.catalogue import Catalogue

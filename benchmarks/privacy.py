@@ -18,8 +18,8 @@ import numpy as np
 
 from benchmarks.data import default_public, real
 from coordinator.config.encoders import EncoderSettings
-from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
+from coordinator.research.simulation.plain import PlainFleet
 from coordinator.summing.noise import signal_share
 from coordinator.training.encoders import provision
 from coordinator.training.shipped.fitting import fit_classifier, fit_priors

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.houses import TRAINED_ON, UNSEEN, booked, house, matches, stretches, taught_meter
-from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.simulation.embedded import Holder
+from coordinator.research.simulation.plain import PlainFleet
 from edge_sdk import MeterStore, Profile
 from edge_sdk.core.model import Model
 from edge_sdk.core.profile import FeatureSpec

@@ -9,7 +9,7 @@ from coordinator.cli.options import OUTPUT, writable
 from coordinator.cli.tables import echo_table
 
 
-@click.command(short_help="Watch a fleet learn through a real broker.")
+@click.command()
 @click.argument("dataset", default="simulated")
 @click.option("--method", default="", metavar="M[,M...]", help="[default: heads; ridge for a feature table]")
 @click.option(

@@ -9,7 +9,7 @@ import click
 from coordinator.cli.options import state_option
 
 
-@click.command(short_help="Train the encoder and the student on what the fleet knows.")
+@click.command()
 @state_option
 @click.option("--only", type=click.Choice(["encoder", "student"]), help="By default both are trained.")
 def distill(state: Path, only: str | None) -> None:

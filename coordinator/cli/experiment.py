@@ -77,7 +77,7 @@ def experiment(
     from coordinator.training.files import write
 
     plans = read_plans(config, {n: value for n, value in flags.items() if value is not None}, assignments, only)
-    runner = Runner(jobs or cores(), None if no_cache else cache.expanduser(), _Progress(), cluster or "")
+    runner = Runner(jobs or cores(), None if no_cache else cache.expanduser(), _ProgressLine(), cluster or "")
     if save_model:
         if test or json_file or report:
             raise click.UsageError("--save-model tests nothing, so give --test, --json and --report in another run")
@@ -97,7 +97,7 @@ def experiment(
         click.echo(as_text(table) + "\n")
 
 
-class _Progress:
+class _ProgressLine:
     """A line on standard error, with the time left at the pace so far."""
 
     def __init__(self) -> None:

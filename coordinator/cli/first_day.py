@@ -20,7 +20,7 @@ _signature_option = click.option(
 )
 
 
-@click.group("first-day", short_help="Build or score the models that ship with a meter.")
+@click.group("first-day")
 def first_day() -> None:
     """The models with which a new meter names common appliances. PLAID is the path of that data set."""
 

@@ -1,4 +1,8 @@
-"""What a coordinator offers its groups: feature maps, the public set, and a validation set to judge by."""
+"""What a coordinator offers its groups: feature maps, the public set, and a validation set to judge by.
+
+The rounds ask here when a new group appears or a method reads the public set, and `publishing` asks for scores. Each
+set is embedded once for each feature map. An experiment has a subclass whose features are given.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -15,7 +19,7 @@ from coordinator.training.reference import Reference, load_reference
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
 from edge_sdk.core.observation import Observation, pack_observations, unpack_observations
-from edge_sdk.core.profile import FeatureMap, FeatureSpec, Profile
+from edge_sdk.core.profile import FeatureSpec, Profile
 from edge_sdk.core.scores import predictions
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.methods import method_type
@@ -26,7 +30,7 @@ from firmware_bridge.core.names import name_key
 
 
 class Catalogue:
-    """Each set is embedded once for each feature map."""
+    """With no `reference`, it reads the sets that the settings name, when it first needs them."""
 
     def __init__(self, store: FleetStore, settings: FleetSettings, reference: Reference | None = None) -> None:
         self._store, self._settings, self._given = store, settings, reference
@@ -73,7 +77,8 @@ class Catalogue:
         """Return a stored public set under a group's feature map."""
         key = (group.features.key, public or BlobRef.of(b""))
         if key not in self._public:
-            self._public[key] = self._map(group.features, group.encoder)(self._observations(public))
+            encoder = partial(self._store.blobs.get, group.encoder) if group.encoder else None
+            self._public[key] = feature_map(group.features, encoder)(self._observations(public))
         return self._public[key]
 
     def check_public(self, group: GroupEntry, encoder: bytes | None) -> None:
@@ -108,18 +113,21 @@ class Catalogue:
         if prior is None:
             return ""
         if self.simulated:
-            if (key := (learner.supply, prior.features.key)) not in self._synthetic:
+            key = (learner.supply, prior.features.key)
+            if key not in self._synthetic:
                 self._synthetic[key] = SyntheticExamples(prior, learner.supply)
             return self._synthetic[key].objection(lambda x: learner.predict(x, {}), model.header.vocabulary)
-        if (new := self.score(model, read_blob)) is None or new >= (old := self.shipped_score(model, read_blob)):
+        if (new := self.score(model, read_blob)) is None:
             return ""
-        return f"it scores {new:.3f} in validation, and the shipped head scores {old:.3f}"
+        old = self.shipped_score(model, read_blob)
+        return f"it scores {new:.3f} in validation, and the shipped head scores {old:.3f}" if new < old else ""
 
     def shipped_score(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> float:
         """Return what `score` would be for the head that a model began as, or else for the shipped model."""
         if (prior := self._with_prior(model, read_blob)[1]) is None:
             return self._untaught_score
-        vocabulary, (x, names) = model.header.vocabulary, self._validation_set(model.header, read_blob)
+        vocabulary = model.header.vocabulary
+        x, names = self._validation_set(model.header, read_blob)
         said = np.array([*map(name_key, vocabulary), ""])[shipped_names(prior, x, vocabulary)]
         return float(np.sum(said == names) / len(self.reference.validation))
 
@@ -137,15 +145,14 @@ class Catalogue:
     def _untaught_score(self) -> float:
         examples = self.reference.validation
         guesses = shipped_classifier().guess([each.observation for each in examples])
-        return float(
-            np.mean([name_key(g.likeliest) == name_key(e.appliance) for g, e in zip(guesses, examples, strict=True)])
-        )
+        said = np.array([name_key(guess.likeliest) for guess in guesses])
+        return float(np.mean(said == [name_key(each.appliance) for each in examples]))
 
     def _with_prior(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> tuple[Learner, Prior | None]:
         learner = Learner(model, lambda name: read_blob(model.header.files[name]))
-        return learner, self.prior(
-            learner.supply, model.header.features.origin
-        ) if self.prior and learner.supply else None
+        if not (self.prior and learner.supply):
+            return learner, None
+        return learner, self.prior(learner.supply, model.header.features.origin)
 
     def _validation_set(self, header: ModelHeader, read_blob: Callable[[BlobRef], bytes]) -> tuple[Array, list[str]]:
         """Return the features and the names of the examples that a model can read."""
@@ -159,9 +166,6 @@ class Catalogue:
 
     def _observations(self, public: BlobRef | None) -> Sequence[Observation]:
         return [] if public is None else unpack_observations(self._store.blobs.get(public))
-
-    def _map(self, spec: FeatureSpec, encoder: BlobRef | None) -> FeatureMap:
-        return feature_map(spec, None if encoder is None else self._store.blobs.get(encoder))
 
     def _student(self, signature: str) -> tuple[FeatureSpec, bytes | None]:
         if (version := self._store.registry.current(STUDENT)) is None:

@@ -58,7 +58,7 @@ def profile_of(header: ModelHeader) -> Profile:
 def settings_for(header: ModelHeader, settings: FleetSettings) -> FleetSettings:
     """Return a fleet's settings with a saved model's method, appliances and network. The operator's own come first.
 
-    Nothing that protects a home is taken from a file: not the noise, and not the floors that a trial may have lowered.
+    Nothing that protects a home is taken from a file: neither the noise, nor minimums that a trial may have lowered.
     """
     signature, method = header.features.signature, header.method
     settings = replace(settings, vocabulary=(*header.vocabulary, *settings.vocabulary))
@@ -66,8 +66,8 @@ def settings_for(header: ModelHeader, settings: FleetSettings) -> FleetSettings:
         return settings
     if (asked := settings.methods.get(signature) or settings.method) not in ("", method):
         raise SettingError(f"the model is of {method}, and the settings ask for {asked}; leave the method out")
-    noisy = not header.settings.get("exact_sums")
-    defaults = configured(method, {"exact_sums": not noisy})
+    # Only what differs from the defaults that the model was trained under is taken, since noise changes some of them.
+    defaults = configured(method, {"exact_sums": bool(header.settings.get("exact_sums"))})
     usual = asdict(defaults)
     not_taken = ("min_", "start_from", *defaults.solo_settings, *(each.name for each in fields(NoiseSettings)))
     own = {

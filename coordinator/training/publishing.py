@@ -1,4 +1,10 @@
-"""The gate between training and the meters: a model that scores worse is held back."""
+"""The gate between training and the meters. Every new version is recorded, but one is held back if it:
+
+- has weights or answers that are not finite;
+- scores below the version in use on the validation set, or far below it if that set is simulated;
+- was trained through noise, and is worse than the shipped head that it would replace (see `forgetting`);
+- or does worse than the last in most of the homes that tried it.
+"""
 
 import logging
 from collections.abc import Collection, Mapping
@@ -61,14 +67,17 @@ def publish(
                 scores[group] = score
         validated = gated and not (verdicts and catalogue.simulated)
         objection = _worse(store, catalogue, current, scores) if current and validated else ""
-        for model in (model for model in models.values() if gated and is_private(model.header.settings)):
-            objection = objection or catalogue.below_shipped(model, store.blobs.get)
+        for model in models.values():
+            if gated and not objection and is_private(model.header.settings):
+                objection = catalogue.below_shipped(model, store.blobs.get)
     except (DataError, PluginError) as error:
         objection = str(error)
-    for verdict in (verdict for verdict in verdicts if verdict.worse):
-        objection = f"it does worse than the last in {verdict.against} of {verdict.homes} homes"
+    for verdict in verdicts:
+        if verdict.worse:
+            objection = f"it does worse than the last in {verdict.against} of {verdict.homes} homes"
     homes = sum(verdict.scored for verdict in verdicts)
     files = {*draft.files, *(ref for model in models.values() for ref in model.header.files.values())}
+    # `fedcoord status` shows the shipped model's score beside a published one's.
     shipped = [] if objection else [catalogue.shipped_score(models[group], store.blobs.get) for group in scores]
     with store.db.transaction():
         if shipped:

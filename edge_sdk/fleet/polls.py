@@ -14,7 +14,7 @@ from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.model import ModelHeader
 from edge_sdk.core.sums import EXAMPLES, HOLDERS, HOMES, NAMES, SCORE, SCORE_NOISE, SCORED, WORSE, Request
 from edge_sdk.fleet.sent import SentRecord, Spending, epoch_of
-from edge_sdk.learning.scoring import LEAST_MARKED
+from edge_sdk.learning.scoring import LEAST_HELD_OUT
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.protocol import name_requests
@@ -53,14 +53,14 @@ def scores(new: Classifier, old: Classifier, examples: Examples) -> Answer | Non
     learner = new.learner
     # A few held-out examples are too noisy for a verdict. Those in training only make it more lenient.
     recent = examples.take(np.arange(len(examples))[-_MOST_COMPARED:])
-    if not len(recent) or np.isnan((marks := learner.marks(recent)).losses).all():
+    if not len(recent) or np.isnan((found := learner.evaluate(recent)).losses).all():
         return None
-    answer = {SCORE: 0.0, SCORED: 0.0, WORSE: float(marks.worse_than(old.learner.marks(recent)))}
+    answer = {SCORE: 0.0, SCORED: 0.0, WORSE: float(found.worse_than(old.learner.evaluate(recent)))}
     held_out = examples.take(learner.task.held_out(examples))
-    if len(held_out) >= LEAST_MARKED:
+    if len(held_out) >= LEAST_HELD_OUT:
         # An exact share of right answers would give away how many examples there are.
         blur = random.SystemRandom().uniform(-SCORE_NOISE, SCORE_NOISE)
-        answer |= {SCORE: learner.marks(held_out).score + blur, SCORED: 1.0}
+        answer |= {SCORE: learner.evaluate(held_out).score + blur, SCORED: 1.0}
     return {name: np.array([value]) for name, value in answer.items()}, Spending()
 
 

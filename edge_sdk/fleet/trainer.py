@@ -93,7 +93,7 @@ class Trainer:
         examples = self._source.examples(new)
         if len(examples := examples.take(new.learner.task.held_out(examples))) < _LEAST_TO_OVERRULE:
             return ""
-        after, before = new.learner.marks(examples), old.learner.marks(examples)
+        after, before = new.learner.evaluate(examples), old.learner.evaluate(examples)
         if after.score < before.score and after.worse_than(before):
             return f"it scores {after.score:.2f} in this home, and the one in use scores {before.score:.2f}"
         return ""

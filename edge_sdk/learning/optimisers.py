@@ -36,12 +36,12 @@ class Adam(SGD):
     def __init__(self, parameters: Arrays, learning_rate: float, weight_decay: float = 0.0) -> None:
         super().__init__(parameters, learning_rate, weight_decay)
         self._steps = Counter[str]()
-        self._moments: dict[str, Array] = {}
+        self._moments: dict[str, tuple[Array, Array]] = {}
 
     def _descent(self, name: str, gradient: Array) -> Array:
         """The moments are kept as decaying sums, and the rate has their factors of 1 − β. That saves two passes."""
         if name not in self._moments:
-            self._moments[name] = np.zeros((2, *gradient.shape), gradient.dtype)
+            self._moments[name] = np.zeros_like(gradient), np.zeros_like(gradient)
         total, squares = self._moments[name]
         total *= _BETA1
         total += gradient

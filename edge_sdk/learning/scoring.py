@@ -8,7 +8,7 @@ from edge_sdk.core.arrays import Array
 
 LEAST_PROBABILITY = 1e-3
 """Smaller ones count as this, so that one mislabelled example cannot decide a comparison."""
-LEAST_MARKED = 2
+LEAST_HELD_OUT = 2
 """Held-out examples without which a meter has no opinion of a model."""
 
 _HELD_OUT_EVERY, _FIRST_HELD_OUT = 5, 3
@@ -16,7 +16,7 @@ _WORSE_FACTOR, _WORSE_MARGIN = 1.25, 0.05  # Honest rounds move a home's loss up
 
 
 @dataclass(frozen=True)
-class Marks:
+class Evaluation:
     """One model's results on a meter's held-out examples."""
 
     score: float
@@ -26,12 +26,12 @@ class Marks:
     chance_loss: float
     """The loss of a model that guesses."""
 
-    def worse_than(self, earlier: "Marks") -> bool:
+    def worse_than(self, earlier: "Evaluation") -> bool:
         """Whether the loss is above an earlier model's on the same examples, by a margin and a standard error."""
         known = ~(np.isnan(self.losses) & np.isnan(earlier.losses))
-        if known.sum() < LEAST_MARKED:
+        if known.sum() < LEAST_HELD_OUT:
             return False
-        new, old = (np.nan_to_num(marks.losses[known], nan=self.chance_loss) for marks in (self, earlier))
+        new, old = (np.nan_to_num(each.losses[known], nan=self.chance_loss) for each in (self, earlier))
         excess = new - _WORSE_FACTOR * old - _WORSE_MARGIN
         return bool(excess.mean() > excess.std(ddof=1) / np.sqrt(len(excess)))
 

@@ -10,7 +10,7 @@ from typing import Any
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import Model
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.scoring import Marks
+from edge_sdk.learning.scoring import Evaluation
 from edge_sdk.methods import guarded, method_of
 from edge_sdk.methods.base import SUPPLY, Contribution, Examples, Local
 from edge_sdk.methods.census import CLASSES
@@ -65,6 +65,6 @@ class Learner:
         with guarded(self.header.method):
             return self.method.standalone_model(self, personal)
 
-    def marks(self, examples: Examples) -> Marks:
+    def evaluate(self, examples: Examples) -> Evaluation:
         """Score the model as a new house would get it."""
-        return self.task.marks(self, examples)
+        return self.task.evaluate(self, examples)

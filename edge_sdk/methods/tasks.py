@@ -13,7 +13,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.profile import SIGNATURES
 from edge_sdk.core.scores import predictions
-from edge_sdk.learning.scoring import Marks, every_fifth, log_loss
+from edge_sdk.learning.scoring import Evaluation, every_fifth, log_loss
 from edge_sdk.learning.settings import SumSettings
 from edge_sdk.methods.base import KNOWN, Examples
 
@@ -54,11 +54,11 @@ class Task:
         """Mark the examples that a meter keeps out of training, to score models on."""
         return every_fifth(examples.y)
 
-    def marks(self, learner: "Learner", examples: Examples) -> Marks:
+    def evaluate(self, learner: "Learner", examples: Examples) -> Evaluation:
         """Score a model as a new house would get it. The examples may be of a later, longer vocabulary."""
         newer = max(examples.y.max() + 1 - learner.classes, 0)
         said = np.pad(learner.predict(examples.x, {}), ((0, 0), (0, newer)))
         known = np.pad(learner.arrays[KNOWN], (0, newer))[examples.y] & said.any(axis=1)
         losses = np.where(known, log_loss(said[np.arange(len(said)), examples.y]), np.nan)
         accuracy = float(np.mean(predictions(said) == examples.y))
-        return Marks(accuracy, losses, math.log(max(learner.classes, 2)))
+        return Evaluation(accuracy, losses, math.log(max(learner.classes, 2)))

@@ -63,7 +63,7 @@ class Story:
         shares = f"{graph.threshold} of {graph.holders} shares open a mask"
         self.say(f"   round {number:<2} {entry.counted} meters, {shares}, {sent_mb:4.1f} MB so far: {entry.detail}")
 
-    def outcome(self, fleet: SimulatedFleet, data: NamingData, before: list[tuple[float, float]]) -> None:
+    def outcome(self, fleet: SimulatedFleet, data: NamingData, before: list[str]) -> None:
         """Tell what the coordinator made of the sums, and what that did for each meter."""
         (schedule,) = fleet.node.schedulers.values()
         model, rounds = schedule.model, fleet.store.rounds.recent(1)
@@ -73,15 +73,13 @@ class Story:
         else:
             self.say(f"6. Distillation: {model.name} has turned the sums into its model.")
         self.say("7. The model on every meter. Of held-out examples, each names this share rightly (and wrongly):")
-        for number, (meter, old, new) in enumerate(
-            zip(fleet.meters.values(), before, self.named(fleet, data), strict=True), 1
-        ):
-            version = f"version {installed[0]}" if (installed := meter.store.installed("model")) else "no model"
-            self.say(
-                f"   meter {number:<2} before {old[0]:.2f} ({old[1]:.2f}), with {version} {new[0]:.2f} ({new[1]:.2f})"
-            )
+        meters = zip(fleet.meters.values(), before, self.named(fleet, data), strict=True)
+        for number, (meter, old, new) in enumerate(meters, 1):
+            installed = meter.store.installed("model")
+            version = f"version {installed[0]}" if installed else "no model"
+            self.say(f"   meter {number:<2} before {old}, with {version} {new}")
 
-    def named(self, fleet: SimulatedFleet, data: NamingData) -> list[tuple[float, float]]:
+    def named(self, fleet: SimulatedFleet, data: NamingData) -> list[str]:
         """Return the shares of held-out examples that each meter names rightly and wrongly, as it now stands."""
         rows = data.partition.test
         tested = [self.corpus.examples[row] for row in rows[:: len(rows) // _MOST_TESTED + 1]]
@@ -89,5 +87,6 @@ class Story:
         for meter in fleet.meters.values():
             recogniser = Recogniser(meter.store, shipped=self.from_shipped)
             names = np.array([name_key(recogniser.name(example.observation).appliance) for example in tested])
-            shares.append((float(np.mean(names == truths)), float(np.mean((names != truths) & (names != "")))))
+            right, wrong = np.mean(names == truths), np.mean((names != truths) & (names != ""))
+            shares.append(f"{right:.2f} ({wrong:.2f})")
         return shares

@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 
 from coordinator.config.settings import Rules
-from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.experiment.plan import Entry, RoundSettings
 from coordinator.research.experiment.study import SettingsUsed, TrialResult, merged
 from coordinator.research.simulation.embedded import FAULTLESS, EmbeddedFleet, Holder
+from coordinator.research.simulation.plain import PlainFleet
 from coordinator.rounds.pacing import job_cost
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.privacy import epsilon_of

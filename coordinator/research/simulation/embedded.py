@@ -46,7 +46,7 @@ class GivenExamples(ExampleSource):
         return len(self.given)
 
     def available(self, header: ModelHeader) -> Collection[int]:
-        return self.given.ids.tolist() or [0] * bool(len(self.given))
+        return self.given.ids.tolist() or [0] * bool(len(self.given))  # A power series has no ids.
 
     def examples(self, classifier: Classifier) -> Examples:
         return self.given
@@ -123,11 +123,8 @@ class EmbeddedFleet:
     def learner(self, group: str) -> Learner:
         """Return the meter half, bound to the group's newest model."""
         if group not in self._learners:
-            model, blobs = (
-                self.simulated.node.schedulers[self._method].model.working_model(group),
-                self.simulated.store.blobs,
-            )
-            files = {name: blobs.get(ref) for name, ref in model.header.files.items()}
+            model = self.simulated.node.schedulers[self._method].model.working_model(group)
+            files = {name: self.simulated.store.blobs.get(ref) for name, ref in model.header.files.items()}
             self._learners[group] = Learner(model, files.__getitem__)
         return self._learners[group]
 

@@ -1,4 +1,8 @@
-"""A coordinator and its meters, enrolled and wired together."""
+"""A coordinator and its meters, enrolled and wired together.
+
+Neither end does any I/O of its own: each takes frames and the time, and returns frames. So a `Link` is all that a
+simulation has to supply, and a test can supply one that loses or delays them.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -21,8 +25,8 @@ from edge_sdk.protocol.frames import Identity
 from edge_sdk.protocol.invite import Invite
 from firmware_bridge.core.errors import Refusal
 
-_MOST_FAILURES = 4
-_QUIET_S = 1.0
+_MOST_FAILURES = 4  # Rounds in a row.
+_QUIET_S = 1.0  # With nothing to do for this long, the fleet is at rest.
 
 
 @dataclass(eq=False)
@@ -83,7 +87,7 @@ class SimulatedFleet:
         self.node = CoordinatorNode(self.store, self.settings, self.catalogue, self.link.now)
 
     def add(self, profile: Profile, store: MeterStore, source: ExampleSource) -> SimulatedMeter:
-        """Enrol a meter that accepts the fleet's floor, its ε, and exact sums."""
+        """Enrol a meter that accepts the fleet's minimum cohort size, its ε, and exact sums."""
         epsilon = max([YEARLY_EPSILON, *(table.get("epsilon") or 0 for table in self.settings.tables.values())])
         membership = enrol(self.store, Limits(self.settings.fleet.min_meters, epsilon=epsilon, exact_sums=True))
         meter = SimulatedMeter(store, membership, profile, source)
@@ -101,12 +105,13 @@ class SimulatedFleet:
         """Yield each round as it ends, until the fleet rests and every meter has its newest model."""
         ended: list[RoundEntry] = []
         self.store.rounds.on_end = ended.append
-        failures, failure, busy_s, moved_s = 0, "", self.link.now, self.link.now
+        failures, failure = 0, ""
+        busy_s = moved_s = self.link.now  # When the fleet last had work, and when a round last ended.
         while self.link.now - busy_s < _QUIET_S:
             self.link.step(self)
             while ended:
                 entry, moved_s = ended.pop(0), self.link.now
-                failures = (failures + 1) * (entry.outcome == FAILED)
+                failures = failures + 1 if entry.outcome == FAILED else 0
                 failure = f"The last one failed: {entry.detail}. " if failures else ""
                 if failures >= _MOST_FAILURES:
                     raise Refusal(f"{failures} rounds in a row have failed: {entry.detail}. {self._reasons()}")

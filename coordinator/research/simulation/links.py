@@ -8,9 +8,10 @@ from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.protocol.frames import topic
 from firmware_bridge.core.errors import Refusal
 
-_HOP_S, _IDLE_S = 0.004, 0.25
+_HOP_S = 0.004  # A frame's time in flight, in memory.
+_IDLE_S = 0.25  # Between the ticks of a meter that receives nothing.
 _CONNECT_S = 15.0
-_BURST = 256
+_BURST = 256  # The most frames that one end takes in before the other has its turn.
 
 
 class MemoryLink:
@@ -26,7 +27,8 @@ class MemoryLink:
         self.now += 2 * _HOP_S if down else _IDLE_S
         for meter, frame in down:
             fleet.meters[meter].node.receive(frame, self.now)
-        for meter in dict.fromkeys(meter for meter, _ in down) or fleet.meters:
+        addressed = dict.fromkeys(meter for meter, _ in down)
+        for meter in addressed or fleet.meters:
             for frame in fleet.meters[meter].node.tick(self.now):
                 fleet.node.receive(frame, self.now)
         self._down = fleet.node.tick(self.now)

@@ -8,11 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, forward_filled
 from edge_sdk.learning.averaging import unnest
 from edge_sdk.methods.fedtp import head
 from edge_sdk.methods.fedtp.settings import FedTPSettings
-from edge_sdk.methods.fedtp.states import bridged
 from edge_sdk.methods.fedtp.trunk import FrozenTrunk, fingerprint
 from edge_sdk.methods.learner import Learner
 from firmware_bridge.core.errors import DataError
@@ -71,7 +70,7 @@ class FedTPModel:
         window = self.settings.window
         hop = window // _OVERLAP
         lead = window - hop  # Padding, so that the first and last readings lie in as many windows as the rest.
-        padded = np.pad(bridged(total_w), (lead, lead + -len(total_w) % hop), "edge")
+        padded = np.pad(forward_filled(total_w), (lead, lead + -len(total_w) % hop), "edge")
         windows = np.lib.stride_tricks.sliding_window_view(padded, window)[::hop]
         measured = np.unique(np.flatnonzero(~np.isnan(total_w)) // hop)
         needed = np.unique(measured[:, None] + np.arange(_OVERLAP))

@@ -36,11 +36,3 @@ def labels(examples: Examples, settings: FedTPSettings) -> Array:
         for watts, appliance in zip(examples.y.T, settings.outputs, strict=True)
     ]
     return np.where(np.isnan(examples.x)[:, None], np.float32(np.nan), np.stack(columns, axis=1))
-
-
-def bridged(watts: Array) -> Array:
-    """Hold the last reading through each gap, so that the network sees no step there."""
-    known = ~np.isnan(watts)
-    latest = np.maximum.accumulate(np.where(known, np.arange(len(watts)), known.argmax()))
-    held: Array = watts[latest]
-    return held

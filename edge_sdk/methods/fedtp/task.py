@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.learning.scoring import Marks, log_loss
+from edge_sdk.learning.scoring import Evaluation, log_loss
 from edge_sdk.learning.settings import SumSettings
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.fedtp.inference import infer
@@ -54,13 +54,13 @@ class SeriesTask(Task):
     def held_out(self, examples: Examples) -> Array:
         return np.arange(len(examples))[::-1] < min(len(examples) // _HELD_OUT_PARTS, _MOST_HELD_OUT)
 
-    def marks(self, learner: Learner, examples: Examples) -> Marks:
+    def evaluate(self, learner: Learner, examples: Examples) -> Evaluation:
         truth, chance = self.true_states(examples), learner.predict(examples.x, {})
         losses = log_loss(np.where(truth == 1, chance, 1 - chance))
         losses[np.isnan(truth) | ~learner.arrays[TAUGHT]] = np.nan
         on, said = truth == 1, (chance > self.settings.on_probability) & ~np.isnan(truth)
         f1 = 2 * (on & said).sum() / (on.sum() + said.sum()) if (on | said).any() else 1.0
-        return Marks(float(f1), losses.ravel(), math.log(2))
+        return Evaluation(float(f1), losses.ravel(), math.log(2))
 
     # What an experiment on whole houses needs besides.
 

@@ -12,12 +12,12 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, forward_filled
 from edge_sdk.learning.scoring import log_loss
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.fedtp import head
 from edge_sdk.methods.fedtp.settings import FedTPSettings
-from edge_sdk.methods.fedtp.states import bridged, labels
+from edge_sdk.methods.fedtp.states import labels
 
 # The paper names torch's `ReduceLROnPlateau` and no constants, so these are that class's own.
 _FACTOR, _LEAST_GAIN = 0.1, 1e-4
@@ -84,7 +84,7 @@ class Validation:
         self.plateau, self._patience, self._trunk = plateau, settings.patience, trunk
         window = settings.window
         short = -len(examples) % window  # The readings that the last window lacks.
-        power = np.pad(bridged(examples.x), (0, short), "edge").reshape(-1, window) / settings.scale_w
+        power = np.pad(forward_filled(examples.x), (0, short), "edge").reshape(-1, window) / settings.scale_w
         truth = np.pad(labels(examples, settings), ((0, short), (0, 0)), constant_values=np.nan)
         truth = truth.reshape(len(power), window, -1).swapaxes(1, 2)
         labelled = np.flatnonzero(~np.isnan(truth).all(axis=(1, 2)))

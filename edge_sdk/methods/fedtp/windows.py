@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array
+from edge_sdk.core.arrays import Array, forward_filled
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.fedtp.distractors import distractors
 from edge_sdk.methods.fedtp.settings import FedTPSettings
-from edge_sdk.methods.fedtp.states import bridged, labels
+from edge_sdk.methods.fedtp.states import labels
 
 _MIXED_SHARE = 0.25
 _USE_SHARE = 0.3
@@ -38,7 +38,7 @@ class Windows:
         self._settings, self._rng = settings, rng
         self._states = labels(examples, settings).T
         self._watts = np.where(self._states == 1, examples.y.T, np.float32(0))
-        self._total_w = bridged(examples.x)
+        self._total_w = forward_filled(examples.x)  # So that the network sees no step at a gap.
         self._uses = [np.flatnonzero(states == 1) for states in self._states]
         self.labelled = np.flatnonzero(~np.isnan(self._states).all(axis=0))
         """The readings that have a total and at least one submeter."""

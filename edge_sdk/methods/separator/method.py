@@ -15,7 +15,7 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.settings import require_range
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.averaging import bounded_change, weighted
-from edge_sdk.learning.scoring import Marks
+from edge_sdk.learning.scoring import Evaluation
 from edge_sdk.learning.settings import SumSettings
 from edge_sdk.methods.averaging import mean_request, weighted_mean
 from edge_sdk.methods.base import Contribution, Examples, Export, Fleet, Local, Sum, Total
@@ -48,8 +48,8 @@ class _LabelledAppliances(Task):
     def held_out(self, examples: Examples) -> Array:
         return np.zeros(len(examples), bool)
 
-    def marks(self, learner: Learner, examples: Examples) -> Marks:
-        return Marks(0.0, np.full(len(examples), np.nan), 1.0)
+    def evaluate(self, learner: Learner, examples: Examples) -> Evaluation:
+        return Evaluation(0.0, np.full(len(examples), np.nan), 1.0)
 
 
 @dataclass(frozen=True)

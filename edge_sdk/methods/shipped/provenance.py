@@ -11,8 +11,8 @@ import numpy as np
 from edge_sdk.core.observation import Labelled, Observation
 from firmware_bridge.core.errors import SettingError
 
-_MARKED = ("s_va", "i_peak_a", "thd")
-_MARK_BYTES = 4
+_HASHED = ("s_va", "i_peak_a", "thd")
+_HASH_BYTES = 4
 _PLAID_HOUSE = re.compile(r"[a-z]+-\d{4}/house\d+", re.IGNORECASE)  # The PLAID reader's: collection, then location.
 
 
@@ -32,7 +32,7 @@ class Provenance:
         houses, marks = set[str](), set[bytes]()
         for example in examples:
             houses.add(example.house)
-            marks.add(_mark(example.observation))
+            marks.add(_row_hash(example.observation))
         return cls(tuple(sources), tuple(sorted(houses)), b"".join(sorted(marks)))
 
     def fitted_houses(self, examples: Iterable[Labelled]) -> list[str]:
@@ -41,11 +41,11 @@ class Provenance:
         A table's house counts if half of its rows were fitted, whatever it is called now. PLAID's waveforms always
         count, since nothing says which of them a row of the table came from.
         """
-        marks = {self.marks[at : at + _MARK_BYTES] for at in range(0, len(self.marks), _MARK_BYTES)}
+        marks = {self.marks[at : at + _HASH_BYTES] for at in range(0, len(self.marks), _HASH_BYTES)}
         fitted = defaultdict[str, list[bool]](list)
         for example in examples:
             seen = example.observation
-            fitted[example.house].append(_is_plaid(example) if seen.has_waveform else _mark(seen) in marks)
+            fitted[example.house].append(_is_plaid(example) if seen.has_waveform else _row_hash(seen) in marks)
         return sorted(house for house, rows in fitted.items() if np.mean(rows) >= 0.5)
 
     def require_unseen(self, examples: Iterable[Labelled]) -> None:
@@ -62,12 +62,12 @@ class Provenance:
             )
 
 
-def _mark(observation: Observation) -> bytes:
-    if not all(name in observation.quantities for name in _MARKED):
+def _row_hash(observation: Observation) -> bytes:
+    if not all(name in observation.quantities for name in _HASHED):
         return b""
     # Three digits survive a spreadsheet.
-    text = " ".join(f"{observation.quantities[name]:.2e}" for name in _MARKED)
-    return hashlib.shake_128(text.encode()).digest(_MARK_BYTES)
+    text = " ".join(f"{observation.quantities[name]:.2e}" for name in _HASHED)
+    return hashlib.shake_128(text.encode()).digest(_HASH_BYTES)
 
 
 def _is_plaid(example: Labelled) -> bool:

@@ -12,7 +12,7 @@ from benchmarks.homes import BRISK, WatchedLink
 from coordinator.rounds.suspects import Suspects
 from coordinator.store.registry import Version
 from edge_sdk.core.model import Model
-from edge_sdk.learning.scoring import Marks, every_fifth
+from edge_sdk.learning.scoring import Evaluation, every_fifth
 from edge_sdk.methods.fedavg import BIAS, FedAvg
 from tests.fleet_bench import blobs, small_fleet
 
@@ -145,7 +145,7 @@ def test_held_out_examples_stay_held_out_as_more_arrive():
 
 
 def test_forgetting_an_appliance_counts_as_guessing_and_one_that_neither_model_knows_not_at_all():
-    old = Marks(1, np.array([0.1, 0.1, 0.1, np.nan]), 2.0)
+    old = Evaluation(1, np.array([0.1, 0.1, 0.1, np.nan]), 2.0)
 
     def worse(*losses):
         return replace(old, losses=np.array(losses)).worse_than(old)

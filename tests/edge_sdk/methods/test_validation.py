@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from coordinator.research.experiment.plain import PlainFleet
 from coordinator.research.experiment.plan_files import read_plans
 from coordinator.research.simulation.embedded import Holder
+from coordinator.research.simulation.plain import PlainFleet
 from edge_sdk.core.profile import FeatureSpec, Profile
 from edge_sdk.methods import configured
 from edge_sdk.methods.base import Examples, Fleet, Group, Local

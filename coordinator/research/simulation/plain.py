@@ -37,7 +37,7 @@ class PlainFleet:
         self._fleet = fleet
         homes = max(homes, len(holders))
         cost = job_cost(self._method, [math.inf] * homes, homes) if self._method.private else 0.0
-        self.cost = cost * (homes / len(holders)) ** 2
+        self.cost = cost * (homes / len(holders)) ** 2  # The noise in a mean goes with 1 / (homes × √cost).
         """Of the rounds, to each holder's privacy budget."""
         self._holders = holders
         self._unspent = [holder.examples for holder in holders]
@@ -86,7 +86,8 @@ class PlainFleet:
         if self.cost:
             sizes = [sum(holder.group in each.groups for holder in self._holders) for each in sums]
             sums = [noise.with_noise(s, self._method, self.cost, n, 2) for s, n in zip(sums, sizes, strict=True)]
-        requests, totals = {each.request.name: each.request for each in sums}, dict[str, Total]()
+        requests = {each.request.name: each.request for each in sums}
+        totals: dict[str, Total] = {}
         for number in range(len(self._holders)):
             for name, arrays in self._contribute(number, sums).items():
                 sent = with_noise(arrays, requests[name]) if self.cost else arrays
