@@ -1,7 +1,6 @@
 """Adam and SGD on named arrays, stepping as torch's do."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,23 +34,17 @@ class Adam(SGD):
 
     def __init__(self, parameters: Arrays, learning_rate: float, weight_decay: float = 0.0) -> None:
         super().__init__(parameters, learning_rate, weight_decay)
-        self._steps = Counter[str]()
-        self._moments: dict[str, tuple[Array, Array]] = {}
+        self._moments: dict[str, tuple[int, Array | float, Array | float]] = {}
 
     def _descent(self, name: str, gradient: Array) -> Array:
-        """The moments are kept as decaying sums, and the rate has their factors of 1 − β. That saves two passes."""
-        if name not in self._moments:
-            self._moments[name] = np.zeros_like(gradient), np.zeros_like(gradient)
-        total, squares = self._moments[name]
-        total *= _BETA1
-        total += gradient
-        squares *= _BETA2
-        squares += gradient * gradient
-        self._steps[name] += 1
-        steps = self._steps[name]
-        root = math.sqrt((1 - _BETA2**steps) / (1 - _BETA2))
-        rate = self.learning_rate * root * (1 - _BETA1) / (1 - _BETA1**steps)
-        descent: Array = rate * total / (np.sqrt(squares) + _EPSILON * root)
+        steps, mean, square = self._moments.get(name, (0, 0.0, 0.0))
+        steps += 1
+        mean = _BETA1 * mean + (1 - _BETA1) * gradient
+        square = _BETA2 * square + (1 - _BETA2) * gradient * gradient
+        self._moments[name] = steps, mean, square
+        root = math.sqrt(1 - _BETA2**steps)
+        rate = self.learning_rate * root / (1 - _BETA1**steps)
+        descent: Array = rate * mean / (np.sqrt(square) + _EPSILON * root)
         return descent
 
 

@@ -41,7 +41,7 @@ def train_head(examples: Sequence[Labelled], signature: str = "blocks") -> Class
     spec = _spec(signature, examples)
     mapping = feature_map(spec, None)
     usable = [each for each in examples if each.appliance and mapping.accepts(each.observation)]
-    names = spellings(clean_name(each.appliance) for each in usable)
+    names = spellings(map(clean_name, dict.fromkeys(each.appliance for each in usable)))
     if len(names) < 2:
         raise DataError(f"a head needs examples of two appliances that {signature} can read, and has {len(names)}")
     columns = {key: column for column, key in enumerate(names)}
