@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from edge_sdk.fleet.client import FleetClient
     from edge_sdk.fleet.joining import join
     from edge_sdk.io.store.meter import MeterStore
+    from edge_sdk.learning.averaging import weighted
     from edge_sdk.methods.alone import train_head
+    from edge_sdk.methods.averaging import mean_request, weighted_mean
+    from edge_sdk.methods.base import Contribution, Export, Sum
     from edge_sdk.methods.classifier import Classifier
     from edge_sdk.methods.method import Method
     from edge_sdk.sensing.waveform import Event, Reading
@@ -29,7 +32,9 @@ __all__ = [
     "Arrays",
     "Block",
     "Classifier",
+    "Contribution",
     "Event",
+    "Export",
     "FleetClient",
     "Labelled",
     "Meter",
@@ -39,14 +44,18 @@ __all__ = [
     "Profile",
     "Reading",
     "Refusal",
+    "Sum",
     "harmonics",
     "join",
+    "mean_request",
     "mtf",
     "mtf_image",
     "open_dataset",
     "register",
     "train_head",
     "vi_image",
+    "weighted",
+    "weighted_mean",
 ]
 
 if not TYPE_CHECKING:

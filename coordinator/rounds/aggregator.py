@@ -5,6 +5,7 @@ holds no state, and stores nothing: `global_model` does, or an experiment's plai
 `edge_sdk.methods.learner`.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -17,6 +18,9 @@ from edge_sdk.methods.accumulator import Accumulator, Counts
 from edge_sdk.methods.base import Export, Fleet, Sum, Total
 from edge_sdk.methods.census import CENSUS, CLASSES, census_request, with_census
 from edge_sdk.methods.method import Method
+from edge_sdk.protocol.errors import Rejected
+from edge_sdk.protocol.ring import check_layout
+from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.plugins import PluginError
 
 
@@ -33,7 +37,7 @@ class Aggregator:
     def prepare(self, state: Arrays, fleet: Fleet) -> Arrays:
         """Return a first state, or one with room for the fleet's new groups and appliances."""
         with guarded(self.name):
-            return self.method.prepare_state(state, fleet)
+            return _checked_arrays("prepare_state", self.method.prepare_state(state, fleet))
 
     def census(self, fleet: Fleet) -> list[Sum]:
         """Return the sums of the census that comes before a job, one for each family; none if it takes none."""
@@ -52,8 +56,9 @@ class Aggregator:
             return []
         with guarded(self.name):
             planned = self.method.plan_sums(state, fleet, step)
+            self._check_sums(planned, fleet)
         if self.method.private:
-            return list(map(_unweighted, planned))
+            return _for_noise(planned)
         if self.accumulates:
             return planned
         return list(filter(None, (self._with_classes(each, state, fleet) for each in planned)))
@@ -66,13 +71,19 @@ class Aggregator:
                 state = with_census(state, name, total)
             else:
                 trained[name] = total
+        if not trained:
+            return state
         with guarded(self.name):
-            return self.method.apply_totals(state, trained, fleet) if trained else state
+            return _checked_arrays("apply_totals", self.method.apply_totals(state, trained, fleet))
 
     def export(self, state: Arrays, fleet: Fleet, group: str) -> Export:
         """Return what a group's meters receive."""
         with guarded(self.name):
-            return self.method.export_model(state, fleet, group)
+            export = self.method.export_model(state, fleet, group)
+            if not isinstance(export, Export):
+                raise SettingError(f"export_model must give an Export, not {type(export).__name__}")
+            _checked_arrays("export_model", export.arrays)
+        return export
 
     # For the operator.
 
@@ -115,6 +126,23 @@ class Aggregator:
         holders, least = self._holders(state, fleet, group)
         return [name for name, homes in zip(self._names(fleet), holders, strict=True) if 0 < homes < least]
 
+    def _check_sums(self, planned: list[Sum], fleet: Fleet) -> None:
+        """Refuse a plan that no round could run, while the fault can still be laid at the method's door."""
+        names = [each.request.name for each in planned]
+        if len(set(names)) < len(names) or any(name.startswith(f"{CENSUS}/") for name in names):
+            raise SettingError(f"plan_sums must give each sum its own name, outside {CENSUS}/, and gave {names}")
+        for each in planned:
+            if not (each.groups and set(each.groups) <= fleet.groups.keys()):
+                raise SettingError(f"a sum's groups must be among {tuple(fleet.groups)}, not {each.groups!r}")
+            if not each.share > 0:
+                raise SettingError(f"a sum's share must be above 0, not {each.share}")
+            if (each.keep or each.request.kind) and not self.accumulates:
+                raise SettingError("only the exact sums of an Accumulator can count examples, or keep their totals")
+            try:
+                check_layout(each.request.layout)
+            except Rejected as error:  # A built-in method's settings can do this too.
+                raise PluginError(f"no meter would join its sum {each.request.name}: {error}") from None
+
     def _names(self, fleet: Fleet) -> tuple[str, ...]:
         return self.method.task_type(self.method, fleet.vocabulary).names
 
@@ -134,7 +162,24 @@ class Aggregator:
         return replace(planned, request=replace(planned.request, parameters=planned.request.parameters | added))
 
 
-def _unweighted(planned: Sum) -> Sum:
-    """In a noisy sum every home weighs the same, so no weight travels."""
-    layout = {name: field for name, field in planned.request.layout.items() if name != TOTAL_WEIGHT}
-    return replace(planned, request=replace(planned.request, layout=layout))
+def _for_noise(planned: list[Sum]) -> list[Sum]:
+    """Return the sums at no more than a round's privacy cost, and with no weights, as every home counts the same."""
+    shares: defaultdict[str, float] = defaultdict(float)
+    for each in planned:
+        for group in each.groups:
+            shares[group] += each.share
+    scale, sums = max([1.0, *shares.values()]), []
+    for each in planned:
+        layout = {name: field for name, field in each.request.layout.items() if name != TOTAL_WEIGHT}
+        sums.append(replace(each, request=replace(each.request, layout=layout), share=each.share / scale))
+    return sums
+
+
+def _checked_arrays(call: str, arrays: Arrays) -> Arrays:
+    """The store takes only arrays of numbers, and would fail on anything else far from its cause."""
+    if not isinstance(arrays, dict):
+        raise SettingError(f"{call} must give a dictionary of named arrays, not {type(arrays).__name__}")
+    for name, array in arrays.items():
+        if not (isinstance(array, np.ndarray | np.generic) and array.dtype.kind in "biuf"):
+            raise SettingError(f"{call} must give arrays of numbers, and {name} is {type(array).__name__}")
+    return arrays

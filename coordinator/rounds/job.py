@@ -189,14 +189,14 @@ class Job:
 
     def _plan_next(self, ready: Ready, admitted: Ready, now: float) -> RoundPlan | None:
         model, census = self._model, self.state is JobState.CENSUS
-        if not census and model.method.private != bool(model.progress.cost):  # The operator has turned noise on or off.
+        if model.method.private != bool(model.progress.cost):  # The operator has turned noise on or off.
             self._fire(JobEvent.FINISHED, now)
             return None
         plan = self._planner.training(admitted, self._missed, self._record, census=census)
         self.budget_needed = plan.budget_needed
         self._explain(plan, ready, admitted)
         # A step of gradients waits for more meters. Statistics can only come from those that were counted.
-        if not (census or plan.sums) and (model.aggregator.accumulates or not plan.wanted):
+        if not plan.sums and (model.aggregator.accumulates or not plan.wanted):
             self._fire(JobEvent.FINISHED, now)
         return plan
 

@@ -58,7 +58,7 @@ class JobEvent(Enum):
     UNDONE = auto()
     """Most homes found the candidate worse, so its round was taken back."""
     FINISHED = auto()
-    """The method asks for no more rounds, or has stopped gaining."""
+    """The method asks for no more rounds, or has stopped gaining, or the operator has turned its noise on or off."""
     EDITED = auto()
     """The operator has rolled back, rebuilt or replaced the model."""
     FAULT = auto()
@@ -105,6 +105,7 @@ TRANSITIONS: dict[JobState, dict[JobEvent, Transition]] = {
         _E.SUSPECTS_LEFT: _To(_S.CENSUS),
         _E.FAILED: _To(_S.CENSUS, Pause.BACKOFF),
         _E.GAVE_UP: _To(_S.TRAINING, Pause.BACKOFF),  # An earlier census will do.
+        _E.FINISHED: _To(_S.IDLE, Pause.REST),
     },
     _S.COUNTING: {
         _E.SUMMED: _To(_S.TRAINING),

@@ -41,7 +41,13 @@ def weighted_layout(like: Mapping[str, Array], bound: float) -> dict[str, Field]
 
 
 def weighted(arrays: Mapping[str, Array], weight: float, request: Request) -> Arrays:
-    """Return one meter's part in a weighted mean."""
+    """Return one meter's part in a weighted mean.
+
+    Args:
+        arrays: With the names and shapes of the `mean_request`, and within its bound.
+        weight: From 0 to 1. With noise it is left out, and every home counts the same.
+        request: The one that is being answered.
+    """
     if request.noise:
         return nest(WEIGHTED, arrays)
     return {TOTAL_WEIGHT: np.array([weight])} | nest(WEIGHTED, {n: weight * a for n, a in arrays.items()})

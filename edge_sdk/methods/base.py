@@ -128,11 +128,11 @@ class Sum:
     follows: str = ""
     """Call only the meters that survived the previous round's sum of this name."""
     keep: bool = False
-    """Keep the total, so that the operator can drop it later."""
+    """Keep the total, so that the operator can drop it later. Only an `Accumulator` can take one out again."""
     clip: float | None = None
     """With noise: the greatest length of one home's arrays, if it is not the method's `clip`."""
     share: float = 1.0
-    """With noise: its part of the round's privacy cost. The sums that one meter joins should add up to 1 at most."""
+    """With noise: its part of the round's privacy cost. If a meter's parts add up to over 1, all are scaled down."""
     known: Array | None = None
     """Marks the classes that the model has already. An exact sum admits them however few homes declared them."""
 

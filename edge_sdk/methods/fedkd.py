@@ -207,12 +207,12 @@ class FedKD(NetworkSettings, Method):
     def plan_sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         request = mean_request(SOFT_LABELS, {SOFT_LABELS: state[SOFT_LABELS]}, 1.0)
         # Only the proportions of soft labels matter, so with noise every home's are cut to the same length.
-        sums = [Sum(request, tuple(fleet.groups), clip=1.0, share=0.5, known=state[KNOWN])]
+        sums = [Sum(request, tuple(fleet.groups), clip=1.0, known=state[KNOWN])]
         for group in fleet.groups:
             weights = unnest(f"{group}/weights", state)
             trained = {name: array for name, array in weights.items() if not name.startswith(STATISTICS)}
             request = mean_request(_HEAD_SUMS + group, trained, self.max_change)
-            sums.append(Sum(request, (group,), share=0.5, known=state[KNOWN]))
+            sums.append(Sum(request, (group,), known=state[KNOWN]))
         return sums
 
     def apply_totals(self, state: Arrays, totals: Mapping[str, Total], fleet: Fleet) -> Arrays:

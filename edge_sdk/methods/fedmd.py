@@ -1,7 +1,7 @@
 """FedMD (Li and Wang 2019) as the FedKD paper compares with it: soft labels alone, and every head local."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from edge_sdk.core.arrays import Arrays
@@ -17,4 +17,4 @@ class FedMD(FedKD):
 
     def plan_sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         soft_labels, *_ = super().plan_sums(state, fleet, step)
-        return [replace(soft_labels, share=1.0)]
+        return [soft_labels]

@@ -41,8 +41,8 @@ from edge_sdk.methods.steps import (
     MARGIN,
     MOST_FEATURES,
     STEP,
+    HeadSteps,
     SteppedHead,
-    Steps,
     basis_file,
     basis_of,
     bounded_rows,
@@ -89,7 +89,7 @@ class _FirstHead:
 
 @dataclass(frozen=True)
 class Heads(SteppedHead, Method):
-    """The `[heads]` table. Beside each group's `Steps`, the state holds:
+    """The `[heads]` table. Beside each group's `HeadSteps`, the state holds:
 
     | `round` | The rounds so far |
     | `labels/sum`, `/variance`, `/meters` | This job's soft labels, their noise, and how many went into them |
@@ -169,13 +169,13 @@ class Heads(SteppedHead, Method):
             shapes[f"{name}/given"] = (features, 1 + classes)
             shapes[f"{name}/named"] = (classes,)
             shapes[f"{name}/{THRESHOLD}"] = (1,)
-            state = state | Steps.prepared(state, name, self._basis(fleet, name), 1 + classes).stored(name)
+            state = state | HeadSteps.prepared(state, name, self._basis(fleet, name), 1 + classes).stored(name)
         return state | {name: grow(state.get(name, np.zeros(shape)), shape) for name, shape in shapes.items()}
 
     def plan_sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         sums = []
         for group in fleet.groups:
-            request = self.step_request(_STEP_SUMS + group, Steps.of(state, group))
+            request = self.step_request(_STEP_SUMS + group, HeadSteps.of(state, group))
             sums.append(Sum(request, (group,), share=1 - _LABELS_SHARE))
         if fleet.public_size and self.distillation:
             request = mean_request(SOFT_LABELS, {SOFT_LABELS: state["labels/sum"]}, MARGIN)
@@ -190,7 +190,7 @@ class Heads(SteppedHead, Method):
                 state |= nest("labels", _with_labels(unnest("labels", state), total, afresh=step == 0))
                 continue
             group = name.removeprefix(_STEP_SUMS)
-            steps = Steps.of(state, group)
+            steps = HeadSteps.of(state, group)
             if step == 0:
                 steps = replace(steps, earlier=steps.change, latest=0 * steps.latest)
             # By a job's last round, the earlier jobs have faded by its share of signal.
@@ -221,14 +221,14 @@ class Heads(SteppedHead, Method):
         return Export(arrays, trained and bool(known.any()), basis_file(basis), pretrained=first is not None)
 
     def resume_from(self, state: Arrays, fleet: Fleet, group: str, model: Arrays) -> Arrays | None:
-        steps = Steps.of(state, group)
+        steps = HeadSteps.of(state, group)
         cleared = replace(steps, earlier=0 * steps.earlier, latest=0 * steps.latest)
         given = {"given": np.c_[model[OTHER], model[HEAD]], "named": model[SHOWN], THRESHOLD: model[THRESHOLD][None]}
         return state | cleared.stored(group) | nest(group, given)
 
     def own_head(self, state: Arrays, fleet: Fleet, group: str) -> Array:
         """Return features × columns, before distillation. A trained start takes no step until some round is clear."""
-        first, change = _first_head(state, fleet, group), Steps.of(state, group).change
+        first, change = _first_head(state, fleet, group), HeadSteps.of(state, group).change
         return np.asarray(first.weights + _clear(state, fleet) * change) if first else change
 
     def ensemble(self, state: Arrays, fleet: Fleet) -> Array | None:
@@ -240,7 +240,7 @@ class Heads(SteppedHead, Method):
             return None
         votes = np.zeros((fleet.public_size, 1 + len(fleet.vocabulary)))
         for name, group in fleet.groups.items():
-            homes = Steps.of(state, name).homes[0] + (_first_head(state, fleet, name) is not None)
+            homes = HeadSteps.of(state, name).homes[0] + (_first_head(state, fleet, name) is not None)
             if homes:
                 scores = bounded_rows(group.public()) @ self.own_head(state, fleet, name)
                 votes += homes * softmax(self.sharpness * scores)
@@ -262,14 +262,14 @@ class Heads(SteppedHead, Method):
         if first is None:
             return learnt, learnt
         if self.private:
-            evident = [Steps.of(state, name).stands_out[1:] for name in fleet.groups]
+            evident = [HeadSteps.of(state, name).stands_out[1:] for name in fleet.groups]
             learnt = np.any(evident, axis=0) & _clear(state, fleet)
         return learnt | first.known, learnt | first.shown
 
 
 def _clear(state: Arrays, fleet: Fleet) -> bool:
     """Whether any sum of any group has had more signal than noise."""
-    return bool(state["labels/clear"][0]) or any(Steps.of(state, group).clear[0] for group in fleet.groups)
+    return bool(state["labels/clear"][0]) or any(HeadSteps.of(state, group).clear[0] for group in fleet.groups)
 
 
 def _distilled(along: Array, logits: Array, ensemble: Array) -> Array:

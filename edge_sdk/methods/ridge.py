@@ -18,12 +18,12 @@ from edge_sdk.methods.accumulator import MASS
 from edge_sdk.methods.base import KNOWN, Contribution, Export, Fleet, Local, Sum, Total
 from edge_sdk.methods.exact_ridge import HEAD, LEARNT, ExactRidge
 from edge_sdk.methods.learner import Learner
-from edge_sdk.methods.steps import STEP, STEPS, Steps, basis_file, basis_of, bounded_rows, home_step
+from edge_sdk.methods.steps import STEP, STEPS, HeadSteps, basis_file, basis_of, bounded_rows, home_step
 
 
 @dataclass(frozen=True)
 class Ridge(ExactRidge):
-    """With noise, adds each group's `Steps` to the state."""
+    """With noise, adds each group's `HeadSteps` to the state."""
 
     homes_needed = 150
 
@@ -47,19 +47,25 @@ class Ridge(ExactRidge):
         state = super().prepare_state(state, fleet)
         if self.private:
             for group in fleet.groups:
-                state |= Steps.prepared(state, group, self._basis(fleet, group), len(fleet.vocabulary)).stored(group)
+                state |= HeadSteps.prepared(state, group, self._basis(fleet, group), len(fleet.vocabulary)).stored(
+                    group
+                )
         return state
 
     def plan_sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
         if not self.private:
             return super().plan_sums(state, fleet, step)
-        return [Sum(self.step_request(f"{STEP}/{group}", Steps.of(state, group)), (group,)) for group in fleet.groups]
+        return [
+            Sum(self.step_request(f"{STEP}/{group}", HeadSteps.of(state, group)), (group,)) for group in fleet.groups
+        ]
 
     def apply_totals(self, state: Arrays, totals: Mapping[str, Total], fleet: Fleet) -> Arrays:
         for name, total in totals.items():
             group = name.partition("/")[2]
             if total.noise:
-                steps = Steps.of(state, group).taken(total, self._basis(fleet, group), self.learning_rate, self.clip)
+                steps = HeadSteps.of(state, group).taken(
+                    total, self._basis(fleet, group), self.learning_rate, self.clip
+                )
                 state = state | steps.stored(group)
                 continue
             # An exact sum can reach a noisy fleet too, if that was stopped while opening one.
@@ -73,7 +79,7 @@ class Ridge(ExactRidge):
         exact = super().export_model(state, fleet, group)
         if not self.private:
             return exact
-        steps, arrays = Steps.of(state, group), dict(exact.arrays)
+        steps, arrays = HeadSteps.of(state, group), dict(exact.arrays)
         taught, has_public_head = bool(steps.count[0]), bool(arrays[KNOWN].any())
         if has_public_head and not steps.clear[0]:  # The steps would only make it worse.
             taught |= exact.taught

@@ -5,7 +5,7 @@ plain gradient steps converge in a few rounds, and there are few values to add n
 file of features × directions.
 
     meter         rows -> along the basis -> `home_step` -> clipped, with noise -> secure sum
-    coordinator   total -> `Steps.taken`: add the mean to the head, and gather evidence of which classes it taught
+    coordinator   total -> `HeadSteps.taken`: add the mean to the head, and gather evidence of which classes it taught
 """
 
 import math
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 STEP = "step"
 """The array of a sum of steps: directions × classes."""
 STEPS = "steps"
-"""Starts the names of every group's `Steps` in a method's state."""
+"""Starts the names of every group's `HeadSteps` in a method's state."""
 MOST_FEATURES = 8192
 """Of a linear head. A Gram matrix of this side takes half a gigabyte."""
 MARGIN = 1.001
@@ -72,7 +72,7 @@ class SteppedHead(NoiseSettings):
             self._bases[key] = (vectors[:, kept] / np.sqrt(squares[kept] + _DAMPING)).astype(np.float16)
         return self._bases[key]
 
-    def step_request(self, name: str, steps: "Steps") -> Request:
+    def step_request(self, name: str, steps: "HeadSteps") -> Request:
         """Ask for the mean of the homes' steps."""
         return mean_request(name, {STEP: steps.evidence}, MARGIN * self.clip)
 
@@ -137,7 +137,7 @@ def home_step(along: Array, logits: Array, labels: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Steps:
+class HeadSteps:
     """What one group's steps have come to. A method's state holds each field as `steps/GROUP/FIELD`."""
 
     earlier: Array
@@ -156,7 +156,7 @@ class Steps:
     """How many made the last step, shrunk by its share of noise."""
 
     @classmethod
-    def prepared(cls, state: Arrays, group: str, basis: Array, classes: int) -> "Steps":
+    def prepared(cls, state: Arrays, group: str, basis: Array, classes: int) -> "HeadSteps":
         """Return a group's steps, or none so far, with room for this many classes."""
         features, directions = basis.shape
         shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("count", "clear", "homes"), (1,))
@@ -168,7 +168,7 @@ class Steps:
         return cls(**{name: grow(kept.get(name, np.zeros(shape)), shape) for name, shape in shapes.items()})
 
     @classmethod
-    def of(cls, state: Arrays, group: str) -> "Steps":
+    def of(cls, state: Arrays, group: str) -> "HeadSteps":
         """Read a group's steps from a state that has been prepared."""
         return cls(**unnest(f"{STEPS}/{group}", state))
 
@@ -191,7 +191,7 @@ class Steps:
         excess = np.square(self.evidence).sum(axis=0) / np.maximum(self.count, 1) - freedom
         return np.asarray(excess > _STANDS_OUT * math.sqrt(2 * freedom))
 
-    def taken(self, total: Total, basis: Array, rate: float, clip: float) -> "Steps":
+    def taken(self, total: Total, basis: Array, rate: float, clip: float) -> "HeadSteps":
         """Return the steps after one more, of `rate` times the mean in the total of a `step_request`."""
         mean, _ = weighted_mean(total, MARGIN * clip)
         steps = replace(

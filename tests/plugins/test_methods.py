@@ -127,7 +127,7 @@ def test_a_fault_in_a_method_ends_an_experiment_with_one_message(restart, table,
     assert not caplog.records
 
 
-def test_a_fault_in_update_is_the_coordinators_own_and_ends_the_campaign(restart):
+def test_a_fault_in_update_is_the_coordinators_own_and_ends_the_job(restart):
     register("method", "counter", Counter)
     fleet = small_fleet("counter", {"fault": "update"}, blobs(8)).simulated
     with pytest.raises(Refusal, match=r"on the coordinator.*the method counter does not work: KeyError: 'momentum'"):

@@ -46,11 +46,11 @@ def numbered_homes(rng, homes, classes, each):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_under_dropouts_every_ridge_sum_keeps_its_floors_and_no_combination_isolates_a_home(seed):
+def test_under_dropouts_every_ridge_sum_keeps_its_minimums_and_no_combination_isolates_a_home(seed):
     rng, link = np.random.default_rng(seed), Dropping(seed)
     homes = numbered_homes(rng, 10, 6, 6)
-    floors = {"min_examples": 9, "min_class_examples": 4, "min_holders": 3}
-    fleet = small_fleet("ridge", floors, [home.take(np.arange(3)) for home in homes], RULES, link, classes=6)
+    minimums = {"min_examples": 9, "min_class_examples": 4, "min_holders": 3}
+    fleet = small_fleet("ridge", minimums, [home.take(np.arange(3)) for home in homes], RULES, link, classes=6)
     for more in (3, 4, 5, 6, 6):
         link.run(fleet.simulated, 15)
         for number in rng.permutation(10)[:7]:
@@ -61,7 +61,7 @@ def test_under_dropouts_every_ridge_sum_keeps_its_floors_and_no_combination_isol
     sent, views = np.zeros(60), []
     for ended, each in opened(link):
         assert each.total.meters >= 3
-        views.append({(meter, tally) for meter in each.survivors for tally in ended._calls[meter].counts})
+        views.append({(meter, count) for meter in each.survivors for count in ended._calls[meter].counts})
         if each.request.kind != COUNT:
             inside = each.total.arrays["cross"] > 1e-3
             examples, holders = inside.sum(axis=0), inside.reshape(10, 6, 6).any(axis=1).sum(axis=0)
@@ -86,7 +86,7 @@ def test_under_dropouts_a_gradient_method_sends_a_homes_appliances_and_count_onl
     settings = {"rounds": 4, "epochs": 1, "hidden": [5]} | ({"least_steps": 2} if method in ("fedkd", "fedmd") else {})
     settings = {"rounds": 4} if method == "heads" else settings
     fleet = power_fleet(link) if method == "fedtp" else small_fleet(method, settings, homes, BRISK, link)
-    while not (track := fleet.simulated.store.progress.get(method)) or track.rounds < 4:
+    while not (progress := fleet.simulated.store.progress.get(method)) or progress.rounds < 4:
         link.step(fleet.simulated)
     declared, cohorts = [], set()
     for _, each in opened(link):
@@ -180,7 +180,7 @@ def test_a_label_that_changes_between_the_count_and_the_sum_keeps_it_shut():
         ("abdefxy", ["abc", "bde"], 3),
     ],
 )
-def test_a_batch_is_taken_whole_or_split_no_finer_than_the_floor(present, batches, kept):
+def test_a_batch_is_taken_whole_or_split_no_finer_than_the_minimum(present, batches, kept):
     assert len(whole(present, [frozenset(batch) for batch in batches], 3)) == kept
 
 

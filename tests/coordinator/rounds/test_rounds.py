@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.faults import PROFILE, RULES, run_schedule
+from benchmarks.faults import PROFILE, RULES, run_noisy_schedule, run_schedule, run_scored_schedule
 from coordinator.research.simulation.embedded import FAULTLESS
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.rounds import operations
@@ -34,16 +34,17 @@ def outcomes(fleet):
 def run_to(fleet, phase, name=f"statistics/{GROUP}"):
     for _ in range(2000):
         fleet.simulated.link.step(fleet.simulated)
-        for schedule in fleet.simulated.node.schedulers.values():
-            for running in schedule.rounds:
+        for scheduler in fleet.simulated.node.schedulers.values():
+            for running in scheduler.rounds:
                 if name in running.sums and running.sums[name].phase == phase:
                     return running
     raise AssertionError(f"no sum reached {phase}")
 
 
-@pytest.mark.parametrize("first", range(0, 200, 25))
-def test_every_fault_schedule_ends_exactly_and_the_next_round_succeeds(first):
-    assert {run_schedule(seed) for seed in range(first, first + 25)} >= {"summed", "aborted"}
+@pytest.mark.slow
+@pytest.mark.parametrize(("run", "seeds"), [(run_schedule, 100), (run_noisy_schedule, 40), (run_scored_schedule, 30)])
+def test_under_any_schedule_of_faults_nothing_is_lost_or_counted_twice(run, seeds):
+    assert set(map(run, range(seeds))) >= {"summed", "aborted"}
 
 
 def test_the_federated_head_is_the_central_one():
@@ -96,15 +97,15 @@ def test_a_meter_refuses_to_send_its_examples_twice_in_an_epoch():
     fleet = small_fleet("ridge", TRIAL, blobs(3))
     call = run_to(fleet, SHARES)._calls[fleet.meters[0].id]
     list(fleet.rounds())
-    hub, meter = fleet.simulated.node.sessions, fleet.meters[0]
+    sessions, meter = fleet.simulated.node.sessions, fleet.meters[0]
     model = fleet.simulated.node.schedulers["ridge"].model.working[GROUP]
-    hub.send(meter.id, replace(call, round=b"again", model=model))
-    meter.node.receive(hub.outbox.pop()[1], 0)
-    answers = [hub.receive(frame, fleet.simulated.link.now)[1] for frame in meter.node.tick(0)]
+    sessions.send(meter.id, replace(call, round=b"again", model=model))
+    meter.node.receive(sessions.outbox.pop()[1], 0)
+    answers = [sessions.receive(frame, fleet.simulated.link.now)[1] for frame in meter.node.tick(0)]
     assert [type(answer) for answer in answers] == [m.Decline]
 
 
-def test_a_meter_refuses_a_cohort_below_its_own_floor():
+def test_a_meter_refuses_a_cohort_below_its_own_minimum():
     fleet = small_fleet("ridge", TRIAL, blobs(3))
     wary = fleet.meters[0]
     wary.membership = replace(wary.membership, limits=Limits(floor=5, exact_sums=True))

@@ -89,7 +89,7 @@ def places(monkeypatch):
     monkeypatch.setattr(name_requests.secrets, "randbelow", lambda _: next(drawn))
 
 
-def test_wishes_survive_being_added_up_and_a_false_one_opens_nothing():
+def test_requests_survive_being_added_up_and_a_false_one_opens_nothing():
     sent = [name_requests.sealed(b"fleet", name) for name in ("Wärmepumpe", "Kiln", "Kiln", *["Wärmepumpe"] * 3)]
     sent.append(sent[1][:8] + os.urandom(len(sent[1]) - 8))
     found = name_requests.from_table(

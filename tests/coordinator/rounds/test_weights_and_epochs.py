@@ -22,9 +22,9 @@ def test_a_second_batch_shares_its_appliances_weight_with_the_examples_sent_befo
     assert given.sums["sum"]["mass"].tolist() == [2 / 8, 1]
 
 
-@pytest.mark.parametrize(("floor", "summed"), [(36, True), (37, False)])
-def test_ridge_sums_nothing_one_example_short_of_its_floor(floor, summed):
-    fleet = small_fleet("ridge", {"min_examples": floor}, blobs(3))
+@pytest.mark.parametrize(("minimum", "summed"), [(36, True), (37, False)])
+def test_ridge_sums_nothing_one_example_short_of_its_minimum(minimum, summed):
+    fleet = small_fleet("ridge", {"min_examples": minimum}, blobs(3))
     list(fleet.rounds())
     assert fleet.simulated.store.progress.state("ridge")[f"{PROFILE.group}/mass"].any() == summed
 
@@ -55,8 +55,8 @@ def test_a_rollback_to_before_a_rebuild_publishes_that_model_and_leaves_the_new_
     operations.rebuild(store, "fedavg")
     run_for(fleet, 2)
     list(fleet.rounds())
-    track, state = store.progress.get("fedavg"), store.progress.state("fedavg")
-    assert old.state is not None and track.epoch != old.epoch
+    progress, state = store.progress.get("fedavg"), store.progress.state("fedavg")
+    assert old.state is not None and progress.epoch != old.epoch
     assert operations.rollback(store, old.number).models == old.models == store.registry.current("fedavg").models
-    assert store.progress.get("fedavg") == track
+    assert store.progress.get("fedavg") == progress
     np.testing.assert_equal(store.progress.state("fedavg"), state)
