@@ -117,14 +117,21 @@ class Heads(SteppedHead, Method):
     def answer_sums(self, learner: Learner, requests: Mapping[str, Request], local: Local) -> Contribution:
         if not (requests and len(local.examples)):
             return Contribution({})
-        sums, basis = {}, basis_of(learner)
+        rows, columns = bounded_rows(local.examples.x), local.examples.y + 1
+        sums, basis = {}, basis_of(learner).astype(float)
+        along, logits = rows @ basis, self._logits(learner, rows)
         for name, request in requests.items():
-            # Both are clipped in an exact sum too, so that no home counts for more than another.
             if name == SOFT_LABELS:
-                part = clipped({SOFT_LABELS: self._soft_labels(learner, basis, local)}, {}, 1.0)
+                move = basis @ _fitted_move(along, logits, columns)
+                part, clip = {SOFT_LABELS: self._soft_labels(learner, move, rows, bounded_rows(local.public()))}, 1.0
             else:
-                part = clipped({STEP: self._step(learner, basis, local, request)}, {}, self.clip)
-            sums[name] = weighted(part, 1.0, request)
+                # An exact sum leaves out appliances that few homes hold. With no example to speak for them, their
+                # scores would only be pushed down, so they are left out of the softmax too.
+                every = np.arange(-1, learner.classes)
+                admitted = np.isin(every, request.parameters.get(CLASSES, every))
+                part, clip = {STEP: home_step(along, np.where(admitted, logits, -np.inf), columns)}, self.clip
+            # It is clipped in an exact sum too, so that no home counts for more than another.
+            sums[name] = weighted(clipped(part, {}, clip), 1.0, request)
         return Contribution(sums)
 
     def class_probabilities(self, learner: Learner, x: Array, personal: Arrays) -> Array:
@@ -139,21 +146,9 @@ class Heads(SteppedHead, Method):
         logits: Array = self.sharpness * np.hstack([rows @ learner.arrays[OTHER], rows @ learner.arrays[HEAD]])
         return logits
 
-    def _step(self, learner: Learner, basis: Array, local: Local, request: Request) -> Array:
-        # An exact sum leaves out appliances that few homes hold. With no example to speak for them, their scores would
-        # only be pushed down, so they are left out of the softmax too.
-        every = np.arange(-1, learner.classes)
-        admitted = np.isin(every, request.parameters.get(CLASSES, every))
-        rows = bounded_rows(local.examples.x)
-        return home_step(rows @ basis, np.where(admitted, self._logits(learner, rows), -np.inf), local.examples.y + 1)
-
-    def _soft_labels(self, learner: Learner, basis: Array, local: Local) -> Array:
-        """Return public set × vocabulary, from the fleet's head with a ridge regression of its errors in this home."""
-        rows, public = bounded_rows(local.examples.x), bounded_rows(local.public())
-        along = rows @ basis
-        errors = np.eye(1 + learner.classes)[local.examples.y + 1] - softmax(self._logits(learner, rows))
-        move = np.linalg.solve(along.T @ along + _OWN_PENALTY * np.eye(along.shape[1]), along.T @ errors)
-        said = softmax(self._logits(learner, public) + self.sharpness * public @ basis @ move)
+    def _soft_labels(self, learner: Learner, move: Array, rows: Array, public: Array) -> Array:
+        """Return public set × vocabulary, from the fleet's head with a home's `move`, features × columns."""
+        said = softmax(self._logits(learner, public) + self.sharpness * (public @ move))
         return np.asarray(said[:, 1:] * familiarity(public, rows, _REACH)[:, None])
 
     # The coordinator half.
@@ -265,6 +260,12 @@ class Heads(SteppedHead, Method):
             evident = [HeadSteps.of(state, name).stands_out[1:] for name in fleet.groups]
             learnt = np.any(evident, axis=0) & _clear(state, fleet)
         return learnt | first.known, learnt | first.shown
+
+
+def _fitted_move(along: Array, logits: Array, columns: Array) -> Array:
+    """Return directions × columns: the ridge regression of the fleet's errors on one home's examples."""
+    errors = np.eye(logits.shape[1])[columns] - softmax(logits)
+    return np.asarray(np.linalg.solve(along.T @ along + _OWN_PENALTY * np.eye(along.shape[1]), along.T @ errors))
 
 
 def _clear(state: Arrays, fleet: Fleet) -> bool:

@@ -39,6 +39,7 @@ BRIEF = {
 }
 
 
+@pytest.mark.slow
 def test_an_installed_method_is_served_and_a_meter_without_it_stands_aside(packages, restart, tmp_path, monkeypatch):
     config, examples = tmp_path / "fleet.toml", list(observe(simulate_cycles(5)))
     config.write_text('method = "scaffold"\n[scaffold]\nrounds = 3\nlearning_rate = 0.1\nepochs = 40\n')

@@ -53,6 +53,7 @@ def table(tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_the_example_is_short_and_learns_in_worker_processes(table):
     example = ROOT / "examples" / "own_method.py"
     printed = subprocess.run([sys.executable, example, table], capture_output=True, text=True, check=True).stdout

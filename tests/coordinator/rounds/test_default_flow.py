@@ -64,6 +64,7 @@ def share_named(store, examples, name=None):
     return np.mean(said == [name or each.appliance for each in examples])
 
 
+@pytest.mark.slow
 def test_a_default_fleet_gives_a_meter_with_no_label_better_names(units, unseen, reference):
     fleet, stores = fleet_of([*((Profile(), units[home::4]) for home in range(4)), (Profile(), [])], reference)
     assert fleet.store.registry.current("heads").published
@@ -75,6 +76,7 @@ def test_a_default_fleet_gives_a_meter_with_no_label_better_names(units, unseen,
     assert right(stores[-1]) > right(MeterStore()) + 0.15
 
 
+@pytest.mark.slow
 def test_meters_learn_an_appliance_that_only_meters_with_another_signature_hold(units, unseen, reference):
     homes = [(Profile(), units[home::4]) for home in range(3)]
     homes += [(Profile("vi"), [each for each in own if each.appliance != "Microwave"]) for _, own in homes]
@@ -84,6 +86,7 @@ def test_meters_learn_an_appliance_that_only_meters_with_another_signature_hold(
     assert share_named(together, microwaves) > 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["corrected", "deleted"])
 def test_a_changed_label_reaches_the_next_model(units, unseen, reference, change):
     mistaken = [replace(each, appliance=each.appliance.replace("Microwave", "Kettle")) for each in units]
@@ -129,6 +132,7 @@ def test_a_served_file_reaches_meters_that_chose_no_signature_and_is_trained_on(
     assert store.usual_profile == Profile()
 
 
+@pytest.mark.slow
 def test_meters_take_a_trained_encoder_with_all_their_labels_and_can_go_back(units, unseen, reference, tmp_path):
     pytest.importorskip("torch")
     store = FleetStore(tmp_path)

@@ -112,6 +112,7 @@ def test_a_meter_cannot_make_groups_without_end(fleet, monkeypatch):
     assert len(fleet.simulated.store.progress.get("ridge").groups) == 64
 
 
+@pytest.mark.slow
 def test_junk_and_endless_chunks_fit_in_capped_memory():
     script = """
 import os, resource

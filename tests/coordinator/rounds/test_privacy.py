@@ -224,6 +224,7 @@ def test_a_large_fleet_learns_a_type_that_the_shipped_model_lacks_and_a_rollback
     assert fleet.store.progress.state("heads")["steps/blocks:builtin/count"] == 8
 
 
+@pytest.mark.slow
 def test_the_operator_reads_a_wanted_name_through_the_noise_and_each_home_pays_once(tmp_path):
     (seen, *_) = observe(simulate_cycles(1, 0))
     fleet = served([[replace(seen, appliance=name)] for name in ["Spa"] * 59 + ["Kiln"]], FleetStore(tmp_path))
@@ -235,6 +236,7 @@ def test_the_operator_reads_a_wanted_name_through_the_noise_and_each_home_pays_o
     assert [Budget(m.store.db, 8).used for m in fleet.meters.values()] == pytest.approx([YEARLY / 8] * 60, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ridge", "fedavg"])
 def test_attacks_on_one_home_succeed_with_exact_sums_and_fail_with_the_default(data, method, monkeypatch):
     monkeypatch.setattr("os.urandom", np.random.default_rng(0).bytes)

@@ -234,6 +234,7 @@ def test_settings_that_no_longer_fit_are_refused_and_nothing_is_lost():
     assert simulated.store.progress.state("fedavg").keys() == before.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.user_fault("a hundred simulated clients exhaust memory")
 def test_a_hundred_meters_fit_in_one_small_process():
     tracemalloc.start()

@@ -43,6 +43,7 @@ def run_for(fleet, seconds):
         fleet.link.step(fleet)
 
 
+@pytest.mark.slow
 def test_five_homes_with_25_labels_improve_on_the_shipped_model_and_learn_what_it_lacks(data):
     material, lacking = Material.gather(data / "plaid-features.csv", "harmonics"), "Microwave"
     real = material.take(material.kinds == 0)
