@@ -97,6 +97,7 @@ def test_a_cycles_features_do_not_depend_on_the_others_in_its_batch(network):
         Network(network, (3, 32, 32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["awrg", "lils"])
 def test_the_baselines_learn_under_the_secure_sum(network):
     variant = {"method": "fedavg", "signature": ("current",), "network": network, "rounds": 5, "epochs": 10}
