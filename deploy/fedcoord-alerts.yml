@@ -43,7 +43,7 @@ groups:
           summary: A round waits for meters that are offline. `fedcoord status` names them.
       - alert: ModelHeldBack
         expr: fedcoord_models_held_back > 0
-        for: 30m  # A later round of the same campaign often passes.
+        for: 30m  # A later round of the same training job often passes.
         labels: {severity: warning}
         annotations:
           summary: The newest model did not pass validation. `fedcoord models` says why.

@@ -7,7 +7,7 @@ import click
 from coordinator.cli.options import state_option
 
 
-@click.command(short_help="Copy the coordinator's state, while it runs.")
+@click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @state_option
 def backup(folder: Path, state: Path) -> None:

@@ -10,7 +10,7 @@ import click
 from coordinator.cli.options import state_option
 
 
-@click.command(short_help="Write this fleet's configuration for Mosquitto or a NATS cluster.")
+@click.command()
 @state_option
 @click.option("--nats", "--cluster", is_flag=True, help="A NATS cluster, with a node for each --host.")
 @click.option(

@@ -44,7 +44,7 @@ def models(state: Path, as_json: bool, export: Path | None, group: str | None, n
     echo_table(("version", "track", "made", "state", "score", "homes", "meters", "note"), rows)
 
 
-@click.command(short_help="Go back to an earlier model, or drop one round's sums.")
+@click.command()
 @click.argument("version", type=click.IntRange(1, 2**62), required=False)
 @click.option("--drop-round", type=click.IntRange(1, 2**62), metavar="N", help="Take round N out of ridge.")
 @state_option
@@ -63,7 +63,7 @@ def rollback(version: int | None, drop_round: int | None, state: Path) -> None:
     click.echo(f"{made.track} is now version {made.number}: {made.note}." if made else "No model has changed.")
 
 
-@click.command(short_help="Start a method afresh, in a new epoch.")
+@click.command()
 @click.argument("method")
 @state_option
 def rebuild(method: str, state: Path) -> None:

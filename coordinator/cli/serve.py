@@ -9,7 +9,7 @@ from edge_sdk.cli.signals import stop_on_signals
 from edge_sdk.methods import METHODS
 
 
-@click.command(short_help="Run the coordinator, with its broker and its page.")
+@click.command()
 @state_option
 @click.option(
     "--broker", metavar="URL[,URL...]", envvar="FEDCOORD_BROKER", show_envvar=True, help="Use this broker, or cluster."

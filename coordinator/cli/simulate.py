@@ -7,10 +7,10 @@ import click
 from edge_sdk.cli.signals import stop_on_signals
 
 
-@click.command(short_help="Run many simulated meters against a fleet.")
+@click.command()
 @click.argument("invites", type=click.File(encoding="utf-8-sig", errors="replace"))
-@click.option("--source", default="simulated", metavar="DATASET", help="Its houses are dealt out to the meters.")
-@click.option("--signature", default="blocks", metavar="S[,S...]", help="Dealt out in turn.")
+@click.option("--source", default="simulated", metavar="DATASET", help="Its houses are shared among the meters.")
+@click.option("--signature", default="blocks", metavar="S[,S...]", help="Given to the meters in turn.")
 @click.option("--encoder", default="", help="By default the fleet chooses.")
 @click.option("--processes", type=click.IntRange(1, 1024), default=1, help="At least; one holds up to 300 meters.")
 def simulate(invites: TextIO, source: str, signature: str, encoder: str, processes: int) -> None:

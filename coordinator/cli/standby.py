@@ -7,7 +7,7 @@ import click
 from coordinator.cli.options import state_option
 
 
-@click.command(short_help="Set up a second coordinator, which takes over if this one dies.")
+@click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), required=False)
 @state_option
 @click.option(  # The default is `setup.LEASE_S`, which would be slow to import.

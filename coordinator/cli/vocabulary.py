@@ -22,7 +22,8 @@ def vocabulary(add: tuple[str, ...], ask: bool, wanted: bool, state: Path) -> No
 
     with open_fleet(state) as store:
         store.add_names(add)
-        homes = "three" if store.general_settings.privacy.exact else f"about {HOMES_THROUGH_NOISE}"
+        exact = store.db.get("settings", {}).get("privacy", {}).get("exact")  # Readable without a method's plug-in.
+        homes = "three" if exact else f"about {HOMES_THROUGH_NOISE}"
         if ask:
             store.name_requests.ask()
             click.echo(

@@ -21,29 +21,37 @@ _TABLES = ("fleet", "privacy", "encoders", "distill", "methods")
 
 @dataclass(frozen=True)
 class Rules:
-    """The `[fleet]` table: who takes part in a round, and how long each stage may take."""
+    """The `[fleet]` table: who takes part in a round, and how long each stage may take, in seconds."""
 
     min_meters: int = 3
+    """The fewest meters in any sum. Each meter also has a minimum of its own."""
     start_meters: int = 0
     """The first round waits for this many meters, and starts as soon as it has them."""
     participation: float = 1.0
+    """The share of each group that is called to a round, up to `max_cohort` meters."""
     max_cohort: int = 1000
     cohorts: int = 4
     """How many cohorts of a method that counts its examples may run at once."""
     dropout: float = 0.2
     collusion: float = 0.1
+    """The shares of a sum's meters that may drop out, and that may collude."""
     holders: int | None = None
     threshold: int | None = None
-    """With `holders`, replaces what `dropout` and `collusion` would give."""
+    """So many of the `holders` of a meter's shares open them. Both replace what `dropout` and `collusion` give."""
     gather_s: float = 20.0
+    """Rounds begin once no further meter has become ready for this long."""
     rest_s: float = 60.0
+    """The pause before new examples start further rounds."""
     grace_s: float = 20.0
+    """For slow meters, after a stage has waited twice as long as the others needed."""
     train_s: float = 600.0
     stage_s: float = 120.0
     upload_s: float = 600.0
     unmask_s: float = 900.0
+    """The deadlines of a secure sum's four stages."""
     heartbeat_s: float = 30.0
     bench_s: float = 3600.0
+    """The quarantine of meters that are suspected of spoiling sums, and the pause after a method's own fault."""
     scoring: bool = True
     """With exact sums: whether meters score each new model, on examples that they hold out of training."""
 
@@ -58,16 +66,7 @@ class Rules:
         require_range("dropout", self.dropout, 0, 0.4)
         require_range("collusion", self.collusion, 0, 0.3)
         require_range("heartbeat_s", self.heartbeat_s, 1, 3600)
-        for name in (
-            "gather_s",
-            "rest_s",
-            "grace_s",
-            "train_s",
-            "stage_s",
-            "upload_s",
-            "unmask_s",
-            "bench_s",
-        ):
+        for name in ("gather_s", "rest_s", "grace_s", "train_s", "stage_s", "upload_s", "unmask_s", "bench_s"):
             require_range(name, getattr(self, name), 0, 1e9)
         if (self.holders is None) != (self.threshold is None):
             raise SettingError("give holders and threshold together, or neither")
@@ -136,6 +135,7 @@ class FleetSettings:
             SettingError: A name is unknown, or a value has the wrong type or range.
         """
         names = {each.name for each in fields(cls)}
+        # A method's table stands at the top of a file, and is kept under `tables`.
         tables = {name: value for name, value in values.items() if name not in names and is_method(name)}
         own = {name: value for name, value in values.items() if name not in tables}
         for name, value in own.items():
@@ -153,9 +153,11 @@ class FleetSettings:
         Meters of watts train only if the operator names a method for them, or gives its table. Neither `fedtp` nor
         `separator` has improved their kWh by enough to be worth a household's privacy budget.
         """
-        named = (self.methods.get(signature), self.method, *(self.tables if signature == "power" else ()))
-        chosen = next((method for method in named if method and method_type(method).task_type.suits(signature)), "")
-        return chosen or USUAL_METHODS.get(signature, PLUGINS_METHOD)
+        tabled = self.tables if signature == "power" else ()
+        for method in (self.methods.get(signature), self.method, *tabled):
+            if method and method_type(method).task_type.suits(signature):
+                return method
+        return USUAL_METHODS.get(signature, PLUGINS_METHOD)
 
 
 def read_settings(config: Path | None, flags: dict[str, Any], assignments: Sequence[str]) -> FleetSettings:
@@ -170,10 +172,10 @@ def read_settings(config: Path | None, flags: dict[str, Any], assignments: Seque
 
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Other commands read the settings later, from another working folder."""
-    paths = {name: values.get(name) for name in ("public", "validation")}
-    return values | {
-        name: str((folder / Path(path).expanduser()).resolve())
-        for name, path in paths.items()
-        if isinstance(path, str) and path.partition(":")[0] not in ("", "simulated")
-    }
+    """Make the data sets' paths absolute. Other commands read the settings later, from another folder."""
+    anchored = dict(values)
+    for name in ("public", "validation"):
+        path = values.get(name)
+        if isinstance(path, str) and path.partition(":")[0] not in ("", "simulated"):
+            anchored[name] = str((folder / Path(path).expanduser()).resolve())
+    return anchored

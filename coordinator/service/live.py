@@ -1,4 +1,9 @@
-"""What only the running coordinator knows, written to the store for other processes to read."""
+"""What only the running coordinator knows, written to the store for `overview` to read in any process.
+
+The fact `live` holds the state of the whole, and the facts `live/N` each hold a page of meters. A page is written when
+one of its meters changes, so a change shows within two seconds. Times and traffic always change, so for those the pages
+take turns: at rest the cost is the same for any size of fleet, and with 100,000 meters they can be seven minutes old.
+"""
 
 import math
 import time
@@ -7,6 +12,7 @@ from typing import Any
 
 from coordinator.rounds.node import UPGRADE, CoordinatorNode
 from coordinator.rounds.presence import Peer
+from coordinator.service.overview import read_page
 from coordinator.store import FleetStore
 from coordinator.store.migrations import PAGE_METERS
 from coordinator.summing.secure_sum import DONE
@@ -16,50 +22,30 @@ from edge_sdk.io.mqtt import Connection
 from edge_sdk.protocol.messages import LONGEST_LACK, Status
 
 _PAGES_IN_TURN = 2
-"""A page of meters is written when one of them changes. Times and traffic always do, so pages also take turns."""
-_FROM_AN_EARLIER_RUN = {"online": False, "bytes_up": 0, "bytes_down": 0}
 _NO_CONSENT = "sits out, as its home has not agreed to exact sums with `edge-sdk join --exact-sums`"
 
 
 def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, now: float) -> None:
-    """Write down the coordinator's state. At rest this costs the same for any size of fleet."""
-    before, schedulers = store.db.get("live", {}), node.schedulers.values()
+    """Write down the coordinator's state. `now` is on the node's clock."""
+    before = store.db.get("live", {})
     changed: dict[int, list[Peer]] = {}
     for peer in node.presence.unnoted:
         changed.setdefault(peer.member.number // PAGE_METERS, []).append(peer)
     pages = max(before.get("pages", 0), max(changed, default=-1) + 1)
     turn = before.get("turn", 0)
-    due = {(turn + step) % pages for step in range(_PAGES_IN_TURN)} if pages else set()
-
-    def away(meter: bytes) -> bool:
-        return (peer := node.sessions.peers.get(meter)) is None or not node.online(peer, now)
-
-    live = {
+    due = {(turn + step) % pages for step in range(min(_PAGES_IN_TURN, pages))}
+    refused = dict(node.rejections)
+    if connection.dropped:
+        refused["unread"] = connection.dropped
+    live = _training(node, now) | {
         "at_s": time.time(),
         "since_s": node.started_s,
         "pages": pages,
         "turn": turn + _PAGES_IN_TURN,
         "problem": connection.problem,
-        "suspects": [meter.hex() for scheduler in schedulers for meter in scheduler.suspects],
-        "running": {
-            running.key.number: "; ".join(
-                f"{name}: {each.phase}, waiting for {len(each.stage.pending)}"
-                for name, each in running.sums.items()
-                if each.phase != DONE
-            )
-            for scheduler in schedulers
-            for running in scheduler.rounds
-        },
-        "held_up": [why for scheduler in schedulers for each in scheduler.rounds if (why := each.held_up(away, now))],
-        "faults": {scheduler.model.name: scheduler.fault for scheduler in schedulers if scheduler.fault},
-        "waiting": {group: why for scheduler in schedulers for group, why in scheduler.waiting.items()},
-        "stuck": {group: why for scheduler in schedulers for group, why in scheduler.stuck.items()},
-        "too_small": {group: why for scheduler in schedulers for group, why in scheduler.too_small.items()},
-        "short_of_holders": {group: names for each in schedulers for group, names in each.short_of_holders.items()},
-        "exact": [scheduler.model.name for scheduler in schedulers if not scheduler.model.method.private],
         "bytes_up": node.sessions.traffic[0],
         "bytes_down": node.sessions.traffic[1],
-        "refused": dict(node.rejections) | ({"unread": connection.dropped} if connection.dropped else {}),
+        "refused": refused,
     }
     with store.db.transaction():
         for page in due | changed.keys():
@@ -68,23 +54,39 @@ def note_live(store: FleetStore, node: CoordinatorNode, connection: Connection, 
     node.presence.unnoted.clear()
 
 
-def noted_meters(store: FleetStore, live: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return what was last written of each meter that has ever been heard, by its id in hexadecimal."""
-    meters: dict[str, dict[str, Any]] = {}
-    for number in range(live.get("pages", 0)):
-        page = store.db.get(f"live/{number}", {})
-        stale = {} if page.get("since_s") == live.get("since_s", 0) else _FROM_AN_EARLIER_RUN
-        meters |= {meter: known | stale for meter, known in page.get("meters", {}).items()}
-    return meters
+def _training(node: CoordinatorNode, now: float) -> dict[str, Any]:
+    """Return how every method's training stands. Reasons go by group, but `faults` by method and `running` by round."""
+
+    def away(meter: bytes) -> bool:
+        peer = node.sessions.peers.get(meter)
+        return peer is None or not node.online(peer, now)
+
+    found: dict[str, Any] = {"suspects": [], "held_up": [], "exact": [], "running": {}, "faults": {}}
+    found |= {"waiting": {}, "stuck": {}, "too_small": {}, "short_of_holders": {}}
+    for method, scheduler in node.schedulers.items():
+        found["suspects"] += [meter.hex() for meter in scheduler.suspects]
+        found["waiting"] |= scheduler.waiting
+        found["stuck"] |= scheduler.stuck
+        found["too_small"] |= scheduler.too_small
+        found["short_of_holders"] |= scheduler.short_of_holders
+        if scheduler.fault:
+            found["faults"][method] = scheduler.fault
+        if not scheduler.model.method.private:
+            found["exact"].append(method)
+        for running in scheduler.rounds:
+            open_sums = [each for each in running.sums.values() if each.phase != DONE]
+            stages = (f"{s.request.name}: {s.phase}, waiting for {len(s.stage.pending)}" for s in open_sums)
+            found["running"][running.key.number] = "; ".join(stages)
+            if why := running.held_up(away, now):
+                found["held_up"].append(why)
+    return found
 
 
 def _write_page(store: FleetStore, node: CoordinatorNode, number: int, changed: Collection[Peer], now: float) -> None:
-    page = store.db.get(f"live/{number}", {})
-    meters, peers = page.get("meters", {}), node.sessions.peers
-    if page.get("since_s") != node.started_s:
-        meters = {meter: known | _FROM_AN_EARLIER_RUN for meter, known in meters.items()}
-    for peer in {*changed, *filter(None, (peers.get(bytes.fromhex(meter)) for meter in meters))}:
-        if (status := peer.status) is not None:
+    meters = read_page(store, number, node.started_s)
+    listed = (node.sessions.peers.get(bytes.fromhex(meter)) for meter in meters)
+    for peer in {*changed, *listed}:
+        if peer is not None and (status := peer.status) is not None:
             meters[peer.member.id.hex()] = {
                 "group": peer.group,
                 "online": node.online(peer, now),
@@ -105,16 +107,18 @@ def _write_page(store: FleetStore, node: CoordinatorNode, number: int, changed: 
 
 def _budget_left(status: Status) -> float | None:
     """Return it as a share of the default budget. A meter of the first release keeps none."""
-    return min(max(0.0, status.budget) / cost_of(YEARLY_EPSILON), 1.0) if status.protocol >= PROTOCOL else None
+    if status.protocol < PROTOCOL:
+        return None
+    return min(max(0.0, status.budget) / cost_of(YEARLY_EPSILON), 1.0)
 
 
 def _problem(node: CoordinatorNode, group: str, status: Status) -> str:
     """Return why a meter cannot take part in its group's rounds, if the operator can help that."""
     if status.protocol < PROTOCOL:
         return UPGRADE
-    standing = node.group_status(status.profile)[1]
+    _, group_status = node.group_status(status.profile)
     if not group:
         return node.refusal(status.profile)
-    if standing.cost == math.inf and not status.exact_sums:
+    if group_status.cost == math.inf and not status.exact_sums:  # No budget covers an exact sum.
         return _NO_CONSENT
     return "".join(filter(str.isprintable, status.lacks[:LONGEST_LACK]))

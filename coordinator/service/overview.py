@@ -1,4 +1,8 @@
-"""The state of a fleet as plain values, for `status`, `meters`, the page and the metrics."""
+"""The state of a fleet as plain values, for `status`, `meters`, the page and the metrics.
+
+All of it comes from the store, so it works in any process, whether or not the coordinator runs. It imports neither the
+state machine nor the methods, which keeps `fedcoord status` quick. The keys are public: docs/reference.md lists them.
+"""
 
 import re
 import time
@@ -8,13 +12,11 @@ from dataclasses import asdict
 from statistics import median
 from typing import Any
 
-from coordinator.service.broker.addresses import BrokerRecord
-from coordinator.service.live import noted_meters
 from coordinator.store import FleetStore
 from coordinator.store.registry import SHIPPED_SCORES, Version
 from coordinator.store.replication import FOLLOWING, LOG_PROBLEM
 from coordinator.store.roster import LONGEST_NAME, Member
-from edge_sdk.io.store.database import in_use
+from edge_sdk.io.store.database import in_use as folder_in_use
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.names import name_key
 
@@ -27,6 +29,7 @@ _LEAST_OF_ID = 4  # Shorter words, such as a flat's number, occur in many ids by
 _STALE_S = 120.0  # Exporting an encoder can keep the coordinator from writing for a minute.
 _COPIED = "a second meter has used its keys, as when an SD card is copied; each meter needs its own invite"
 _REFUSED = "refused version {}, and keeps what it has; `edge-sdk status` on the meter says why"
+_FROM_AN_EARLIER_RUN = {"online": False, "bytes_up": 0, "bytes_down": 0}
 _UNHEARD = {
     **dict.fromkeys(("group", "problem"), ""),
     **dict.fromkeys(("online", "ready", "copied"), False),
@@ -38,7 +41,7 @@ _UNHEARD = {
 def problem(store: FleetStore) -> str:
     """Return why the fleet is not being served, or nothing."""
     live = store.db.get("live", {})
-    if store.folder is None or not in_use(store.folder):
+    if store.folder is None or not folder_in_use(store.folder):
         return f"the coordinator is not running; start `{store.command('serve')}`"
     if waiting := store.db.get(LOG_PROBLEM) or store.db.get(FOLLOWING):
         return str(waiting)
@@ -51,7 +54,7 @@ def role(store: FleetStore) -> str:
     """Return `single` in a fleet without a standby. With one: `active`, `standby` if it could take over, or `idle`."""
     if (state := store.replication.state) is None:
         return "single"
-    if store.folder is None or not in_use(store.folder) or store.db.get(LOG_PROBLEM):
+    if store.folder is None or not folder_in_use(store.folder) or store.db.get(LOG_PROBLEM):
         return "idle"
     if store.db.get(FOLLOWING):
         return "standby"
@@ -59,18 +62,23 @@ def role(store: FleetStore) -> str:
 
 
 def overview(store: FleetStore) -> dict[str, Any]:
-    """Return what `fedcoord status --json` prints. docs/reference.md lists the keys."""
-    live, trouble, settings = store.db.get("live", {}), problem(store), store.general_settings
-    in_service = {version.number: version for version in store.registry.in_use()}
-    noted, suspects = noted_meters(store, live), set(live.get("suspects", ()))
-    meters = [_meter(member, noted, suspects, in_service, served=not trouble) for member in store.roster.members()]
-    history, named = store.registry.history(), set(map(name_key, store.vocabulary))
-    newest = {version.track: version for version in reversed(history)}
+    """Return what `fedcoord status --json` prints."""
+    live, trouble = store.db.get("live", {}), problem(store)
+    serving = {} if trouble else live  # What a coordinator that has stopped was waiting for is of no interest.
+    in_use = {version.number: version for version in store.registry.in_use()}
+    noted: dict[str, dict[str, Any]] = {}
+    for number in range(live.get("pages", 0)):
+        noted |= read_page(store, number, live.get("since_s", 0))
+    suspects = set(serving.get("suspects", ()))
+    meters = [_meter(member, noted, suspects, in_use, served=not trouble) for member in store.roster.members()]
     online = [meter for meter in meters if meter["online"]]
-    holding = Counter(meter[slot] for meter in online for slot in ("model", "student"))
+    history, named = store.registry.history(), set(map(name_key, store.vocabulary))
+    rounds = [asdict(entry) for entry in store.rounds.recent(_RECENT_ROUNDS)]
+    for entry in rounds:
+        entry["detail"] = entry["detail"] or live.get("running", {}).get(entry["number"], "")
     return {
         "fleet": store.fleet.hex(),
-        "broker": BrokerRecord.load(store).url,
+        "broker": store.db.get("broker", {}).get("url", ""),
         "problem": trouble,
         "role": role(store),
         "simulate_command": f"{store.command('invite')} --count 5 | fedcoord simulate -",
@@ -78,53 +86,34 @@ def overview(store: FleetStore) -> dict[str, Any]:
         "vocabulary_command": store.command("vocabulary"),
         "vocabulary": store.vocabulary,
         "outside_vocabulary": [name for name in store.db.get("validation_types", ()) if name_key(name) not in named],
-        "short_of_holders": {} if trouble else live.get("short_of_holders", {}),
-        "held_back": [
-            f"{version.track} {version.number} ({version.note}); `{store.command('rollback')} {version.number}` uses it"
-            for version in newest.values()
-            if not version.published
-        ],
+        "held_back": _held_back(store, history),
         "wanted_names": store.name_requests.wanted(store.vocabulary),
         "meters": meters,
         "meter_counts": dict.fromkeys(STATES, 0) | Counter(meter["state"] for meter in meters),
         "outage": "" if trouble else _outage(meters),
-        "held_up": [] if trouble else live.get("held_up", []),
+        "held_up": serving.get("held_up", []),
         "warnings": _warnings(online),
-        "gains": _gains(store, in_service),
+        "gains": _gains(store, in_use),
         "budget_left": _budget_left(meters),
         "exact_methods": live.get("exact", ()),
-        "too_small": {} if trouble else live.get("too_small", {}),
-        "waiting": {} if trouble else live.get("waiting", {}),
-        "faults": {} if trouble else live.get("faults", {}),
-        "stuck": {} if trouble else live.get("stuck", {}),
+        **{key: serving.get(key, {}) for key in ("short_of_holders", "too_small", "waiting", "faults", "stuck")},
         "distillation": "" if trouble else store.db.get("distillation", ""),
-        "rounds": [
-            asdict(entry) | {"detail": entry.detail or live.get("running", {}).get(entry.number, "")}
-            for entry in store.rounds.recent(_RECENT_ROUNDS)
-        ],
+        "rounds": rounds,
         "round_counts": store.rounds.counts(),
-        "validation": settings.validation or "simulated",
-        "models": [
-            {
-                "version": version.number,
-                "track": version.track,
-                "at_s": version.at_s,
-                "state": "in use" if version.number in in_service else "earlier" if version.published else "held back",
-                "score": version.score,
-                "home_score": version.home_score,
-                "homes": version.homes,
-                "meters": holding[version.number],
-                "groups": sorted(version.models),
-                "bytes": max((ref.size for ref in version.models.values()), default=0),
-                "note": version.note,
-            }
-            for version in history
-        ],
+        "validation": store.db.get("settings", {}).get("validation") or "simulated",
+        "models": _models(history, in_use, online),
         "since_s": live.get("since_s"),
         "bytes_up": live.get("bytes_up", 0),
         "bytes_down": live.get("bytes_down", 0),
         "refused": live.get("refused", {}),
     }
+
+
+def read_page(store: FleetStore, number: int, since_s: float) -> dict[str, dict[str, Any]]:
+    """Return what `live` last wrote of a page's meters, by id, as it counts for the run that began at `since_s`."""
+    page = store.db.get(f"live/{number}", {})
+    stale = {} if page.get("since_s") == since_s else _FROM_AN_EARLIER_RUN
+    return {meter: known | stale for meter, known in page.get("meters", {}).items()}
 
 
 def chosen(meters: Sequence[dict[str, Any]], find: str = "", sort: str = "") -> list[dict[str, Any]]:
@@ -149,6 +138,7 @@ def chosen(meters: Sequence[dict[str, Any]], find: str = "", sort: str = "") -> 
         return all(word in text or (len(word) >= _LEAST_OF_ID and word in meter["id"]) for word in words)
 
     def distance(meter: dict[str, Any]) -> tuple[bool, bool]:
+        """The very name comes first, and then those that have all its words and numbers whole."""
         own = _parts(meter["name"])
         return own != sought, not set(own).issuperset(sought)
 
@@ -169,43 +159,72 @@ def _parts(name: str) -> list[str]:
 
 
 def _meter(
-    member: Member, noted: Mapping[str, Any], suspects: set[str], in_service: Mapping[int, Version], *, served: bool
+    member: Member, noted: Mapping[str, Any], suspects: set[str], in_use: Mapping[int, Version], *, served: bool
 ) -> dict[str, Any]:
-    name, standing = member.id.hex(), member.standing
-    meter: dict[str, Any] = {"id": name, "name": member.name, "standing": standing} | _UNHEARD | noted.get(name, {})
-    online, suspect = served and standing == "enrolled" and meter["online"], served and name in suspects
-    if not online:
-        state = "offline" if standing == "enrolled" else standing
-    else:
-        state = "unserved" if meter["problem"] else "suspect" if suspect else "online"
+    meter: dict[str, Any] = {"id": member.id.hex(), "name": member.name, "standing": member.standing}
+    meter |= _UNHEARD | noted.get(meter["id"], {})
+    meter["suspect"] = meter["id"] in suspects
     held = (meter["model"], meter["student"])
-    refused = meter["refused"] if meter["refused"] in in_service and meter["refused"] not in held else None
-    offered = max((number for number, version in in_service.items() if meter["group"] in version.models), default=None)
-    troubles = (meter["problem"], meter["copied"] and _COPIED, refused and _REFUSED.format(refused))
-    return meter | {
-        "state": state,
-        "online": online,
-        "ready": online and meter["ready"],
-        "suspect": suspect,
-        "refused": refused,
-        "fetching": offered if online and offered not in (*held, refused) else None,
-        "problem": next(filter(None, troubles), "") if online else "",
-    }
+    if meter["refused"] not in in_use or meter["refused"] in held:
+        meter["refused"] = None
+    if not (served and meter["standing"] == "enrolled" and meter["online"]):
+        state = "offline" if meter["standing"] == "enrolled" else meter["standing"]
+        return meter | {"state": state, "online": False, "ready": False, "fetching": None, "problem": ""}
+
+    meter["state"] = "suspect" if meter["suspect"] else "online"
+    if meter["problem"]:
+        meter["state"] = "unserved"
+    elif meter["copied"]:
+        meter["problem"] = _COPIED
+    elif meter["refused"]:
+        meter["problem"] = _REFUSED.format(meter["refused"])
+    offered = max((number for number, version in in_use.items() if meter["group"] in version.models), default=None)
+    meter["fetching"] = None if offered in (*held, meter["refused"]) else offered
+    return meter
+
+
+def _models(
+    history: Sequence[Version], in_use: Mapping[int, Version], online: Sequence[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    holders = Counter(meter["model"] for meter in online) + Counter(meter["student"] for meter in online)
+    models = []
+    for version in history:
+        out_of_use = "earlier" if version.published else "held back"
+        models.append(
+            {
+                "version": version.number,
+                "state": "in use" if version.number in in_use else out_of_use,
+                **{key: getattr(version, key) for key in ("track", "at_s", "score", "home_score", "homes", "note")},
+                "meters": holders[version.number],
+                "groups": sorted(version.models),
+                "bytes": max((ref.size for ref in version.models.values()), default=0),
+            }
+        )
+    return models
+
+
+def _held_back(store: FleetStore, history: Sequence[Version]) -> list[str]:
+    """Return a line for each method whose newest version is not in use."""
+    newest = {version.track: version for version in reversed(history)}
+    unused, rollback = [each for each in newest.values() if not each.published], store.command("rollback")
+    return [f"{each.track} {each.number} ({each.note}); `{rollback} {each.number}` uses it" for each in unused]
 
 
 def _outage(meters: Sequence[dict[str, Any]]) -> str:
+    """Return a notice if over half of the enrolled meters are offline."""
     enrolled = [meter["online"] for meter in meters if meter["standing"] == "enrolled"]
-    if 2 * (offline := enrolled.count(False)) <= len(enrolled):
+    offline = enrolled.count(False)
+    if offline <= len(enrolled) / 2:
         return ""
     share = f"{offline} of {len(enrolled)} meters are offline" if any(enrolled) else f"no meter is online, of {offline}"
     return f"{share}; check their power and network, and that they can reach the broker"
 
 
-def _gains(store: FleetStore, in_service: Mapping[int, Version]) -> dict[str, dict[str, float]]:
+def _gains(store: FleetStore, in_use: Mapping[int, Version]) -> dict[str, dict[str, float]]:
     shipped = store.db.get(SHIPPED_SCORES, {})
     return {
         version.track: {"score": version.score, "shipped": shipped[version.track]}
-        for version in in_service.values()
+        for version in in_use.values()
         if version.score is not None and version.track in shipped
     }
 

@@ -1,4 +1,4 @@
-"""A coordinator's state folder."""
+"""A coordinator's state folder: the fleet's keys and settings, and the way to every other part of its store."""
 
 import hmac
 import os
@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgpack
 
-from coordinator.config.settings import FleetSettings
 from coordinator.store.migrations import USUAL_PROFILE, from_format_1
 from coordinator.store.name_requests import NameRequests
 from coordinator.store.progress import ProgressTable
@@ -28,10 +28,13 @@ from edge_sdk.protocol.enrolment import Voucher
 from edge_sdk.protocol.frames import ID_BYTES, Identity
 from firmware_bridge.core.errors import SettingError, StoreError
 
+if TYPE_CHECKING:
+    from coordinator.config.settings import FleetSettings
+
 FLEET_FORMAT = 2
 FLEET_FILE = "fleet.db"
 MAX_VOCABULARY = 256
-"""Names travel in one frame with the rest of a meter's standing."""
+"""Names travel in one frame with the rest of a group's status."""
 
 
 class FleetStore:
@@ -52,8 +55,9 @@ class FleetStore:
         self.db.execute("PRAGMA recursive_triggers = ON")  # So that a standby hears of the row that REPLACE deletes.
         self.replication = Replication(self.db)
         with self.db.transaction():
-            if (kept := self.db.get("identity")) is None:
-                self.db.set("identity", kept := {"fleet": os.urandom(ID_BYTES), "seed": os.urandom(32)})
+            if self.db.get("identity") is None:  # Every key of the fleet but that for TLS follows from this seed.
+                self.db.set("identity", {"fleet": os.urandom(ID_BYTES), "seed": os.urandom(32)})
+            kept = self.db.get("identity")
             self.fleet: bytes = kept["fleet"]
             self.identity = Identity(kept["seed"])
             self.blobs = Blobs(self.db)
@@ -64,15 +68,11 @@ class FleetStore:
             self.name_requests = NameRequests(self.db)
 
     @property
-    def settings(self) -> FleetSettings:
+    def settings(self) -> "FleetSettings":
         """Those that `serve` last ran with, for the other commands."""
-        return from_mapping(FleetSettings, self.db.get("settings", {}), strict=False)
+        from coordinator.config.settings import FleetSettings  # It loads every method, which `status` does without.
 
-    @property
-    def general_settings(self) -> FleetSettings:
-        """The same without the methods and their tables, and so readable where a method's plug-in is missing."""
-        without: dict[str, object] = {"method": "", "methods": {}, "tables": {}}
-        return from_mapping(FleetSettings, self.db.get("settings", {}) | without, strict=False)
+        return from_mapping(FleetSettings, self.db.get("settings", {}), strict=False)
 
     @property
     def usual_profile(self) -> Profile:
@@ -83,7 +83,7 @@ class FleetStore:
     def usual_profile(self, profile: Profile) -> None:
         self.db.set(USUAL_PROFILE, asdict(profile))
 
-    def settings_unlike(self, settings: FleetSettings) -> list[str]:
+    def settings_unlike(self, settings: "FleetSettings") -> list[str]:
         """Return the names of the top-level settings in which these differ from those that `serve` last ran with."""
         given = msgpack.unpackb(msgpack.packb(asdict(settings)))
         return [name for name, value in self.db.get("settings", {}).items() if given.get(name) != value]
@@ -92,7 +92,7 @@ class FleetStore:
         """Return 32 secret bytes that every coordinator of this fleet can work out, and nobody else."""
         return hmac.digest(self.db.get("identity")["seed"], purpose.encode(), "sha256")
 
-    def adopt(self, settings: FleetSettings) -> None:
+    def adopt(self, settings: "FleetSettings") -> None:
         """Make these the fleet's settings."""
         with self.db.transaction():
             self.add_names(settings.vocabulary)
@@ -126,7 +126,8 @@ class FleetStore:
 
     def command(self, name: str) -> str:
         """Return a `fedcoord` command that acts on this fleet from any folder, to be shown as advice."""
-        return f"fedcoord {name}" + (f" --state {shlex.quote(str(self.folder.resolve()))}" if self.folder else "")
+        state = f" --state {shlex.quote(str(self.folder.resolve()))}" if self.folder else ""
+        return f"fedcoord {name}{state}"
 
     def tidy(self) -> None:
         """Forget the blobs that nothing names any more."""

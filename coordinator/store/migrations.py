@@ -1,4 +1,4 @@
-"""Bringing a `fleet.db` that an earlier release wrote to today's format."""
+"""Bringing a `fleet.db` that an earlier release wrote to today's format. `tests/formats` has such files."""
 
 import math
 
@@ -10,7 +10,6 @@ from coordinator.store.progress import jobs_from_format_1
 from edge_sdk.core.arrays import Arrays, pack_arrays, unpack_arrays
 from edge_sdk.io.store.database import Database
 from edge_sdk.learning.averaging import nest, unnest
-from edge_sdk.methods.exact_ridge import upper
 
 PAGE_METERS = 256
 """How many meters share one of the facts `live/N`."""
@@ -24,9 +23,14 @@ def from_format_1(db: Database) -> None:
         db.set("settings", without_retired(settings) | {"tables": without_retired(settings["tables"])})
     _page_meters(db)
     jobs_from_format_1(db)
-    groups = [name for (track,) in db.execute("SELECT track FROM tracks") for name in msgpack.unpackb(track)["groups"]]
-    if any(name.startswith("harmonics:") for name in groups):  # It was the default, and the fleet's model is on it.
-        db.set(USUAL_PROFILE, {"signature": "harmonics"})
+    for packed in db.column("SELECT track FROM tracks"):
+        if any(group.startswith("harmonics:") for group in msgpack.unpackb(packed)["groups"]):
+            db.set(USUAL_PROFILE, {"signature": "harmonics"})  # It was the default, and the fleet's model is on it.
+    _denoise_ridge(db)
+
+
+def _denoise_ridge(db: Database) -> None:
+    """Format 1 kept the variance of the noise in `ridge`'s sums. Today's sums of that method are taken as exact."""
     if packed := db.one("SELECT state FROM tracks WHERE method = 'ridge'"):
         state = unpack_arrays(packed)
         for name in [name for name in state if name.endswith("/variance")]:
@@ -44,8 +48,10 @@ def _page_meters(db: Database) -> None:
     seen = live.pop("meters", {})
     for number, meter in db.execute("SELECT number, id FROM meters") if seen else ():
         if known := seen.get(meter.hex()):
-            page = db.get(name := f"live/{number // PAGE_METERS}", {"since_s": live.get("since_s", 0), "meters": {}})
-            db.set(name, page | {"meters": {meter.hex(): known | {"online": False}} | page["meters"]})
+            name = f"live/{number // PAGE_METERS}"
+            page = db.get(name, {"since_s": live.get("since_s", 0), "meters": {}})
+            page["meters"].setdefault(meter.hex(), known | {"online": False})
+            db.set(name, page)
             live["pages"] = max(live.get("pages", 0), number // PAGE_METERS + 1)
     db.set("live", live or None)
 
@@ -53,7 +59,8 @@ def _page_meters(db: Database) -> None:
 def _denoised(sums: Arrays, deviation: float) -> Arrays:
     """Return the exact-looking sums that give the head which format 1 solved from noisy ones."""
     size = len(sums["cross"])
-    gram, mask = np.zeros((size, size)), upper(size)
+    gram = np.zeros((size, size))
+    mask = np.triu(np.ones((size, size), bool))  # Only the upper triangle is stored, row by row.
     gram[mask] = gram.T[mask] = sums["gram"]
     values, vectors = np.linalg.eigh(gram)
     edge = 2 * deviation * math.sqrt(size)  # Noise alone fills the spectrum up to here, and lifts θ to θ + edge² / 4θ.

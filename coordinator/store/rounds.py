@@ -5,22 +5,28 @@ however long ago that was, since sending the same examples twice would reveal th
 last is remembered, in `last_sums`, which grows with the fleet and not with time.
 """
 
+from __future__ import annotations
+
 import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 import msgpack
 
-from coordinator.summing.unmasking import MaskedSum
 from edge_sdk.core.arrays import pack_arrays, unpack_arrays
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.database import Database
-from edge_sdk.methods.base import Total
 from edge_sdk.protocol.frames import ID_BYTES
+
+if TYPE_CHECKING:  # They load every method, which `fedcoord status` does without.
+    from coordinator.summing.unmasking import MaskedSum
+    from edge_sdk.methods.base import Total
 
 KEPT_ROUNDS = 2000
 KEPT_TOTALS = 500
+"""So many of the newest exact sums can be taken out of a model again."""
 RUNNING, COMPLETE, PARTIAL, FAILED = "running", "complete", "partial", "failed"
 UNWANTED = "unwanted"
 """The outcome of a question that too few meters had an answer to. It leaves no line in the log."""
@@ -126,6 +132,8 @@ class RoundLog:
 
     def interrupted(self) -> dict[RoundKey, list[MaskedSum]]:
         """Return the sums whose unmasking a stop cut short, and log every other open round as failed."""
+        from coordinator.summing.unmasking import MaskedSum
+
         sql = "SELECT number, method FROM rounds WHERE outcome = ? AND number NOT IN "
         sql += "(SELECT number FROM spending WHERE journal IS NOT NULL)"
         for number, method in self._db.execute(sql, RUNNING):
@@ -150,13 +158,16 @@ class RoundLog:
 
     def take_totals(self, number: int, why: str) -> tuple[RoundKey, dict[str, Total]] | None:
         """Return a round's kept totals and forget them, noting why in the log."""
+        from edge_sdk.methods.base import Total
+
         sql = "SELECT round, number, method, epoch, name, survivors, total FROM spending"
         rows = self._db.execute(f"{sql} WHERE number = ? AND total IS NOT NULL", number)
         self._db.execute("UPDATE spending SET total = NULL WHERE number = ?", number)
+        if not rows:
+            return None
+        self.explain(number, why)
         totals = {name: Total(unpack_arrays(total), len(ids) // ID_BYTES) for *_, name, ids, total in rows}
-        if rows:
-            self.explain(number, why)
-        return (RoundKey(*rows[0][:4]), totals) if rows else None
+        return RoundKey(*rows[0][:4]), totals
 
     def _forget_up_to(self, number: int) -> None:
         """Drop old rounds, but no sum that is still being opened, and no total that the operator may still drop."""

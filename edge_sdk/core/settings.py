@@ -101,11 +101,11 @@ def _worded(message: str, hint: Any, value: Any) -> str:
 
 def _holds_nan(value: Any) -> bool:
     """A NaN passes every comparison that is written as a refusal, so none is let in."""
-    if isinstance(value, bytes | str | int):  # Most of a message is keys and shares.
+    if isinstance(value, (bytes, str, int)):  # Most of a message is keys and shares.
         return False
     if isinstance(value, float):
         return math.isnan(value)
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return any(map(_holds_nan, value))
     entries = value if isinstance(value, dict) else getattr(value, "__dict__", {})
     return any(map(_holds_nan, entries.values()))

@@ -1,4 +1,7 @@
-"""Many simulated meters on one host, each with its own keys and connection, in a fleet that runs elsewhere."""
+"""Many simulated meters on one host, each with its own keys and connection, in a fleet that runs elsewhere.
+
+`run_swarm` is `fedcoord simulate`. It starts `workers`, and each of those runs its meters in one `Swarm`.
+"""
 
 import math
 import multiprocessing
@@ -35,7 +38,7 @@ T = TypeVar("T")
 
 METERS_A_PROCESS = 300
 """Each connection takes three files, and paho's loop cannot watch one that is numbered above 1,023."""
-_TICK_S, _MOST_TICKS_A_SECOND = 1.0, 60.0  # Of meters that have received nothing, in one process.
+_TICK_S, _MOST_TICKS_A_SECOND = 1.0, 40.0  # Of meters that have received nothing, in one process.
 _SLICE_S = 0.1
 _JOIN_S = 120.0
 # A thread that waits for the interpreter wakes this often to ask for it. At the usual 5 ms, the many threads of a
@@ -53,7 +56,7 @@ class Recipe:
 
 
 def recipes(invites: Sequence[Invite], profiles: Sequence[Profile], examples: Sequence[Labelled]) -> list[Recipe]:
-    """Deal the data set's houses, and the profiles, out in turn. Without houses, its rows are dealt."""
+    """Give each invite a house of the data set, and a profile, in turn. Without houses, its rows are shared out."""
     houses: dict[object, list[Labelled]] = {}
     for row, example in enumerate(each for each in examples if each.appliance):
         houses.setdefault(example.house or row % len(invites), []).append(example)
@@ -110,7 +113,7 @@ class Swarm:
 
 @contextmanager
 def workers(work: Callable[[Sequence[T], Pipe], None], meters: Sequence[T], processes: int = 1) -> Iterator[list[Pipe]]:
-    """Deal meters out to processes, which are killed when the `with` block ends.
+    """Share meters among processes, which are killed when the `with` block ends.
 
     Args:
         work: Runs in each process, with its meters and its end of a pipe.
