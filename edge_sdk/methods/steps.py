@@ -85,8 +85,7 @@ class SteppedHead(NoiseSettings):
 def _principal_components(fleet: Fleet, group: str, prior: "Prior | None") -> tuple[Array, Array]:
     """Return each component's mean square, and features × components, the largest first."""
     if prior:
-        squares, vectors = np.linalg.eigh(prior.gram / prior.mass.sum())
-        return squares[::-1], vectors[:, ::-1]
+        return prior.components
     if not fleet.public_size:
         raise SettingError(f"{group} has no shipped model, so its head needs a public set")
     rows = bounded_rows(fleet.groups[group].public())

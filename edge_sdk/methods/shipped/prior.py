@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,12 @@ class Prior:
     """λ: the head's weights solve (gram + λI)·W = cross."""
     head: Head
     provenance: Provenance
+
+    @cached_property
+    def components(self) -> tuple[Array, Array]:
+        """The examples' principal components, the largest first: each one's mean square, and features × components."""
+        squares, vectors = np.linalg.eigh(self.gram / self.mass.sum())
+        return squares[::-1], vectors[:, ::-1]
 
 
 Priors = Callable[[int, FeatureSpec], Prior | None]
