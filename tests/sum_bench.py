@@ -49,7 +49,8 @@ class Circle:
     Every value of a meter is its number plus one. A meter's refusal is raised.
     """
 
-    def __init__(self, cohort=5, holders=None, threshold=None, asked=None, floor=3, key=None, meters=None):
+    def __init__(self, cohort=5, holders=None, threshold=None, asked=None, floor=3, key=None, meters=None, least=3):
+        self.least = least
         meters = meters or [BareMeter(number, floor, key) for number in range(cohort)]
         holders = holders or len(meters)
         self.graph = Graph(len(meters), holders, threshold or holders // 2 + 1)
@@ -76,7 +77,7 @@ class Circle:
 
     def neighbours(self, position):
         keys = tuple(self.keys[peer][:32] for peer in self.graph.around(position))
-        return m.Neighbours(*IDS, self.roster, self.graph.threshold, keys)
+        return m.Neighbours(*IDS, self.roster, self.graph.threshold, keys, self.least)
 
     def deal(self, *but):
         self.sealed |= {at: self.tell(at, self.neighbours(at)).sealed for at in self.everyone(*but)}

@@ -13,6 +13,7 @@ import hashlib
 import logging
 import math
 import time
+from collections import Counter
 from dataclasses import replace
 
 from coordinator.config.settings import FleetSettings
@@ -63,6 +64,8 @@ class CoordinatorNode:
         """What each kind of meter that is online has been told, after its tag."""
         self._refusals: dict[Profile, tuple[float, str]] = {}
         """Until when a kind of meter is refused, and why."""
+        self._enrolment_key = b""
+        """The one that most meters are under. They would refuse a sum with any other, so only they are called."""
         self._versions: dict[str, Version] = {}
         self._spent: dict[bytes, float] = {}
         """The meters' new privacy totals, until the next tick stores them."""
@@ -257,6 +260,8 @@ class CoordinatorNode:
         for peer in self.sessions.peers.values():
             if peer.status is not None and peer.status.protocol >= PROTOCOL and self.online(peer, now):
                 present.setdefault(peer.status.profile, []).append(peer)
+        keys = Counter(peer.status.enrolment_key for peers in present.values() for peer in peers if peer.status)
+        self._enrolment_key = max(sorted(keys), key=keys.__getitem__, default=self._enrolment_key)
         for method, scheduler in self.schedulers.items():
             if not scheduler.full:
                 self._consider(scheduler, {p: peers for p, peers in present.items() if self._method(p) == method}, now)
@@ -277,7 +282,8 @@ class CoordinatorNode:
                     if peer.group != group:
                         peer.group = group
                         self.presence.changed(peer)
-                online.setdefault(group, []).extend(peers)
+                called = (peer for peer in peers if peer.status and peer.status.enrolment_key == self._enrolment_key)
+                online.setdefault(group, []).extend(called)
         scheduler.consider(online, now)
 
     def _method(self, profile: Profile) -> str:
@@ -309,7 +315,9 @@ class CoordinatorNode:
             self._release(method, group),
             scheduler.notes.get(group, ""),
         )
-        return m.GroupStatus(header, release, student, note, PROTOCOL, scheduler.scoring, scheduler.cost)
+        return m.GroupStatus(
+            header, release, student, note, PROTOCOL, scheduler.scoring, scheduler.cost, self._enrolment_key
+        )
 
     def _group_status_of(self, status: m.Status) -> tuple[bytes, m.GroupStatus]:
         if status.protocol < PROTOCOL:

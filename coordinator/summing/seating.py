@@ -31,14 +31,13 @@ class Seating:
     def __init__(self, fleet: bytes, context: bytes, certify: Callable[[bytes], bytes]) -> None:
         self._fleet, self._context, self._certify = fleet, context, certify
         self._offers: dict[bytes, m.Keys] = {}
-        self._mask_keys: set[bytes] = set()
         self._issued: dict[bytes, bytes] = {}
 
     def take_keys(self, meter: bytes, offer: m.Keys) -> None:
         """Keep a meter's keys, or raise `Rejected`."""
         mask_key = offer.keys[:KEY_BYTES]
-        if len(offer.keys) != 2 * KEY_BYTES or mask_key in self._mask_keys:
-            raise Rejected("malformed", "keys of the wrong size, or another meter's")
+        if len(offer.keys) != 2 * KEY_BYTES:
+            raise Rejected("malformed", "keys of the wrong size")
         agree(self._context, _PROBE, mask_key)  # It refuses a key of low order.
         if offer.enrolment_key:
             certified, lasting_key = verify(offer.certificate, offer.enrolment_key, self._fleet)
@@ -46,7 +45,6 @@ class Seating:
             if certified != meter:
                 raise Rejected("forged", "another meter's certificate")
         self._offers[meter] = offer
-        self._mask_keys.add(mask_key)
 
     def candidates(self) -> list[bytes]:
         """Return the meters under the most common enrolment key. Meters under different ones refuse each other."""
@@ -65,10 +63,10 @@ class Seating:
         self.sealed = [b""] * cohort
         """By position: the shares that the meter dealt, one for each of its holders."""
 
-    def neighbours(self, key: m.SumMessage, meter: bytes) -> m.Neighbours:
+    def neighbours(self, key: m.SumMessage, meter: bytes, least_meters: int) -> m.Neighbours:
         """Return what a meter needs to deal its shares."""
         keys = tuple(self.keys[peer][:KEY_BYTES] for peer in self.graph.around(self.position[meter]))
-        return m.Neighbours(key.round, key.name, self._roster, self.graph.threshold, keys)
+        return m.Neighbours(key.round, key.name, self._roster, self.graph.threshold, keys, least_meters)
 
     def certificates(self, wanted: m.CertificatesWanted) -> m.Certificates:
         """Return the certificates that a meter has asked for."""

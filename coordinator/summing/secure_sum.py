@@ -10,7 +10,6 @@ Each stage asks the meters that answered the last, and `stage.py` decides how lo
 `edge_sdk/fleet/participation.py`.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ import numpy as np
 from coordinator.config.settings import Rules
 from coordinator.summing.batches import whole
 from coordinator.summing.seating import Seating, addressed_to
+from coordinator.summing.sizing import likely_colluders
 from coordinator.summing.stage import Stage
 from coordinator.summing.unmasking import MaskedSum, Unmasking
 from coordinator.summing.uploads import Uploads
@@ -156,7 +156,7 @@ class SecureSum:
         if self.phase == KEYS:
             self._setting.call(meter)
         elif self.phase == SHARES:
-            send(meter, seating.neighbours(self._key, meter))
+            send(meter, seating.neighbours(self._key, meter, self.stage.needed))
         elif self.phase == VECTORS:
             sealed = addressed_to(seating.position[meter], seating.graph, seating.sealed, SEALED_BYTES)
             send(meter, m.Relay(self._key.round, self._key.name, self._dealt_bits, tuple(sealed)))
@@ -229,10 +229,9 @@ class SecureSum:
         self._begin(VECTORS, dealers, self.stage.needed, self._rules.upload_s, now)
 
     def _name_bad_dealers(self) -> None:
-        """Believe an accusation once more meters have made it than could be colluding."""
-        graph = self._seating.graph
-        doubted = min(math.ceil(self._rules.collusion * graph.cohort), graph.reach)
-        self.culprits = [self._seating.meters[at] for at, count in self._accused.items() if count > max(doubted, 1)]
+        """Believe an accusation once more of a meter's neighbours have made it than are likely to be colluding."""
+        doubted = max(likely_colluders(self._seating.graph, self._rules.collusion), 1)
+        self.culprits = [self._seating.meters[at] for at, count in self._accused.items() if count > doubted]
 
     def _close_vectors(self, now: float) -> None:
         seating, news = self._seating, self.cohort.news
@@ -274,7 +273,7 @@ class SecureSum:
             unmasking.search()
         if unmasking.complete:
             self._open()
-        elif len(unmasking.confirmed) + unconfirmed < unmasking.graph.quorum:
+        elif len(unmasking.confirmed) + unconfirmed < unmasking.quorum:
             self._fail(f"too few of {len(self.survivors)} survivors confirm their list{self._why_declined()}")
         elif over:
             # Without a quorum, those who have confirmed were not able to do more.

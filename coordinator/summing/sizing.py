@@ -29,6 +29,15 @@ def graph_for(cohort: int, rules: Rules, colluders: int = 0) -> Graph:
     return Graph(cohort, rules.holders, rules.threshold) if rules.holders <= cohort else _densest(cohort, 0)
 
 
+def likely_colluders(graph: Graph, collusion: float) -> int:
+    """Return the most colluders among one meter's neighbours, but for a chance of `FAILURE`."""
+    colluding, neighbours = math.ceil(collusion * graph.cohort - 1e-9), graph.holders - 1
+    most = 0
+    while chance_of_drawing(most + 1, neighbours, colluding, graph.cohort - 1) > FAILURE:
+        most += 1
+    return most
+
+
 @functools.lru_cache(maxsize=1024)
 def _derived(cohort: int, dropout: float, collusion: float, colluders: int) -> Graph:
     dropping, colluding = math.ceil(dropout * cohort - 1e-9), math.ceil(collusion * cohort - 1e-9)

@@ -5,7 +5,9 @@ neighbour. What is left in the sum is each survivor's self-mask, and the masks t
 dropped out. The recovered secrets give both, and they are taken off.
 """
 
+import itertools
 import random
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,11 +21,11 @@ from edge_sdk.protocol.enrolment import agree
 from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.graph import Graph
 from edge_sdk.protocol.holding import TAG_BYTES
-from edge_sdk.protocol.masking import KEY_BYTES, commit
+from edge_sdk.protocol.masking import KEY_BYTES, commit, pair_context
 from edge_sdk.protocol.messages import SumMessage, Survivors
 from edge_sdk.protocol.ring import Ring
 
-_SUBSETS = 64  # Tried for a secret whose first shares are wrong. One liar spoils about half of them.
+_SUBSETS = 64  # Tried at random for a secret whose first shares are wrong.
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class MaskedSum:
     alive: tuple[bool, ...]
     vector: bytes
     tags: tuple[bytes, ...] = ()
-    """By position: `Masked.tags`. A sum that was journalled without them fails, and its examples are sent again."""
+    """By position: `Masked.tags`. A sum that an earlier release stored has none, and is opened by its rules."""
 
     @property
     def survivors(self) -> list[bytes]:
@@ -69,6 +71,7 @@ class Unmasking:
         self._bits = np.packbits(masked.alive).tobytes()
         self._confirmations = np.zeros((self.graph.cohort,) * 2, f"V{TAG_BYTES}")
         """Senders × receivers."""
+        self.quorum = masked.graph.quorum if masked.tags else 0
         self.confirmed: set[bytes] = set()
         needed = np.flatnonzero(np.array(masked.dealt) & (masked.holders_alive() > 0)).tolist()
         self._shares: dict[int, dict[int, bytes]] = {dealer: {} for dealer in needed}
@@ -83,12 +86,12 @@ class Unmasking:
     @property
     def has_quorum(self) -> bool:
         """Whether enough survivors have confirmed their list for any to reveal shares."""
-        return len(self.confirmed) >= self.graph.quorum
+        return len(self.confirmed) >= self.quorum
 
     def survivors(self, key: SumMessage, meter: bytes) -> Survivors:
         """Return the list for a meter to confirm or, once it can have been, with all that it needs to reveal."""
         # One that revealed at once would never confirm, and the others may need its word.
-        if not (self.has_quorum and meter in self.confirmed and self._masked.tags):
+        if not (self.has_quorum and meter in self.confirmed):
             return Survivors(key.round, key.name, self._bits)
         position = self._position[meter]
         vector_tags = b"".join(addressed_to(position, self.graph, self._masked.tags, TAG_BYTES))
@@ -119,11 +122,17 @@ class Unmasking:
     def search(self) -> None:
         """Look past wrong shares, for the secrets that are still shut."""
         for dealer, held in list(self._shares.items()):
-            if len(held) <= self.graph.threshold:
-                continue
-            for _ in range(_SUBSETS):
-                if self._try(dealer, dict(random.sample(list(held.items()), self.graph.threshold))):
-                    break
+            if len(held) > self.graph.threshold:
+                for subset in self._subsets(list(held.items())):
+                    if self._try(dealer, dict(subset)):
+                        break
+
+    def _subsets(self, shares: list[tuple[int, bytes]]) -> Iterator[Sequence[tuple[int, bytes]]]:
+        """Yield some at random, which is quickest with many to spare, and then enough to avoid any one liar."""
+        threshold = self.graph.threshold
+        for _ in range(_SUBSETS):
+            yield random.sample(shares, threshold)
+        yield from itertools.combinations(shares[: threshold + 1], threshold)
 
     def bad_dealers(self) -> list[bytes]:
         """Return the meters whose secrets stay shut although more than enough of their holders answered."""
@@ -144,14 +153,15 @@ class Unmasking:
                 continue
             for peer in self.graph.around(dealer):
                 if masked.alive[peer]:
-                    seed = agree(self._context, secret, masked.keys[peer][:KEY_BYTES])
+                    context = pair_context(self._context, dealer, peer) if masked.tags else self._context
+                    seed = agree(context, secret, masked.keys[peer][:KEY_BYTES])
                     ring.add_mask(vector, seed, negative=peer < dealer)  # The earlier of two meters added theirs.
         return ring.decode(vector, sum(masked.alive))
 
     def _try(self, dealer: int, shares: dict[int, bytes]) -> bool:
         secret, keys = shamir.combine(shares), self._masked.keys[dealer]
         if self._masked.alive[dealer]:
-            right = commit(self._context, secret) == keys[KEY_BYTES:]
+            right = commit(self._context, secret) == keys[-KEY_BYTES:]
         else:
             right = crypto_scalarmult_base(secret) == keys[:KEY_BYTES]
         if right:

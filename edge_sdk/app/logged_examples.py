@@ -39,6 +39,9 @@ class LoggedExamples(ExampleSource):
         labels = self._home.store.db.execute("SELECT count(*), total(id) FROM labels WHERE given_by = ?", PERSON)[0]
         return hash((*labels, (self._submeters.span() or (0, -DAY))[1] // DAY))
 
+    def taught(self, header: ModelHeader) -> bool:
+        return bool(self._submeters.keys() or self._home.history.labelled() or self._home.estimates.appliances().kinds)
+
     def available(self, header: ModelHeader) -> Collection[int]:
         method = method_of(header)
         if not isinstance(method, FedTPSettings):

@@ -38,6 +38,10 @@ class ExampleSource(ABC):
     def examples(self, classifier: Classifier) -> Examples:
         """Return those examples, under the model's feature map."""
 
+    def taught(self, header: ModelHeader) -> bool:
+        """Return whether there is any example at all. The answer must not depend on the model's appliances."""
+        return bool(self.available(header))
+
     def public(self, classifier: Classifier) -> Array:
         """Return the public set under the model's feature map."""
         raise DataError("this meter's kind of data has no public set")
@@ -62,6 +66,10 @@ class StoredExamples(ExampleSource):
 
     def revision(self) -> int:
         return self._store.examples.revision
+
+    def taught(self, header: ModelHeader) -> bool:
+        check_plugins(header.features)
+        return bool(self._store.examples.labels())
 
     def available(self, header: ModelHeader) -> dict[int, int]:
         """Return the class of each example, by its id."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from edge_sdk.fleet.broker import connection_of
 from edge_sdk.fleet.membership import Limits, Membership
 from edge_sdk.io.store.meter import MeterStore
+from edge_sdk.protocol.enrolment import fingerprint
 from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.frames import Frame, Identity, topic
 from edge_sdk.protocol.invite import Invite
@@ -26,7 +27,7 @@ def join(
 ) -> None:
     """Enrol the meter in `folder`. Repeating it with the same invite is safe.
 
-    A meter that is in another fleet, or under another invite, is moved only if `leave` is set.
+    A meter that is in another fleet, or under another invite or enrolment key, is moved only if `leave` is set.
 
     Args:
         folder: The meter's state folder, which is made if need be.
@@ -45,8 +46,8 @@ def join(
         same = old is not None and (old.invite.fleet, old.invite.meter) == (asked.fleet, asked.meter)
         if old is not None and old.enrolled and not same and not leave:
             raise Refusal(f"the meter in {folder} is in a fleet already; pass --leave, or choose another --state")
-        if old is not None and same and asked.voucher is None:  # Or a renewed invite would undo the countersignature.
-            asked = replace(asked, voucher=old.invite.voucher)
+        if old is not None and same and not leave:
+            asked = _under_the_same_key(asked, old.invite)
         # The seed is stored first, so that a lost answer does not strand the invite with forgotten keys.
         seed = old.seed if old else os.urandom(32)
         membership = Membership(asked, seed, limits or _kept_limits(old, asked))
@@ -55,6 +56,17 @@ def join(
         if not (same and old is not None and old.enrolled):
             redeem(membership, timeout_s)
         replace(membership, enrolled=True).save(store)
+
+
+def _under_the_same_key(renewed: Invite, old: Invite) -> Invite:
+    """A renewed invite comes from the operator, so it may neither take a separate enrolment key away nor replace it."""
+    if old.voucher and renewed.voucher and renewed.voucher.enrolment_key != old.voucher.enrolment_key:
+        present, offered = fingerprint(old.voucher.enrolment_key), fingerprint(renewed.voucher.enrolment_key)
+        raise Refusal(
+            f"this meter is under the enrolment key {present}, and the invite is signed by {offered}; "
+            "pass --leave only if your installer confirms the new one"
+        )
+    return replace(renewed, voucher=renewed.voucher or old.voucher)
 
 
 def limits_for(folder: Path, invite: str) -> Limits:

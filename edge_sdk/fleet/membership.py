@@ -60,6 +60,11 @@ class Membership:
         invite = self.invite
         return Channel(invite.fleet, invite.meter, Identity(self.seed), invite.coordinator_keys)
 
+    @property
+    def enrolment_key(self) -> bytes:
+        """The separate key that this meter is under; empty if it is the coordinator's."""
+        return self.invite.voucher.enrolment_key if self.invite.voucher else b""
+
     def keyring(self) -> Keyring:
         """Return a keyring that has not yet met another meter."""
         invite, key = self.invite, Identity(self.seed).box

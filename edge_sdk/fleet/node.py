@@ -46,6 +46,10 @@ _STOOD_DOWN = (
     "stands down from the fleet and goes on measuring; give it a new --state and an invite of its own, or stop the "
     "other and restart this one"
 )
+_OTHER_KEY = (
+    "most of the fleet's meters are under another enrolment key, so this one sits out and only gets the models; "
+    "ask the operator for an invite under the same key"
+)
 _OLD_COORDINATOR = (
     "the fleet's coordinator is of an earlier release, with less private sums; its operator must upgrade it"
 )
@@ -81,7 +85,13 @@ class MeterNode:
         """Names the connection whose will stands for this meter. Whoever carries the frames sets it."""
         self._told: dict[int, tuple[int, bytes]] = {}
         """By kind of beat: the session and the tag that it was last sent with."""
-        self._status = m.Status(profile, protocol=PROTOCOL, edition=1, exact_sums=membership.limits.exact_sums)
+        self._status = m.Status(
+            profile,
+            protocol=PROTOCOL,
+            edition=1,
+            exact_sums=membership.limits.exact_sums,
+            enrolment_key=membership.enrolment_key,
+        )
         self._acknowledged = 0
         """The newest edition of the status that the coordinator has."""
         self._ask_every, self._quiet_beats = 1, 0
@@ -289,6 +299,8 @@ class MeterNode:
         try:
             if self.group_status.protocol < PROTOCOL:
                 raise Refusal(_OLD_COORDINATOR)
+            if self.group_status.enrolment_key != self._status.enrolment_key:
+                raise Refusal(_OTHER_KEY)
             if not self._library.has(header.files.values()):
                 raise Refusal("this meter is fetching its encoder and the public set")
             if self._changes_s:

@@ -21,7 +21,7 @@ from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.errors import Rejected, UnreadableShares
 from edge_sdk.protocol.holding import Holding
 from edge_sdk.protocol.masking import Masker, sum_context
-from edge_sdk.protocol.ring import check_layout
+from edge_sdk.protocol.ring import check_requests
 from edge_sdk.protocol.transfer import check_want
 from firmware_bridge.core.errors import Refusal
 
@@ -54,6 +54,7 @@ class Participation:
         send: Callable[[m.Message], None],
     ) -> None:
         self._keyring, self._min_meters = membership.keyring(), membership.limits.floor
+        self._enrolment_key = membership.enrolment_key
         record.recall_peers(self._keyring)
         self._record, self._budget, self._trainer, self._send = record, budget, trainer, send
         self.waiting_call: m.Call | None = None
@@ -69,8 +70,7 @@ class Participation:
     def called(self, call: m.Call) -> None:
         """Take up a new round, or answer a repeated call."""
         if call.round != self._round:
-            for request in call.requests:
-                check_layout(request.layout)
+            check_requests(call.requests)
             self._round, self._parts, self._declined, self.waiting_call = call.round, {}, {}, call
             self._holdings = {key: held for key, held in self._holdings.items() if key in self.unsettled}
         elif self.waiting_call is None:
@@ -88,14 +88,13 @@ class Participation:
         self.waiting_call, self.problem = None, ""
         requests = {request.name: request for request in call.requests}
         keyring = self._keyring
-        enrolment_key = keyring.enrolment_key if keyring.certificate else b""
         try:
             if any(key.round == call.round for key in self._holdings):
                 raise Refusal("this meter has answered that round before")
             for name, (arrays, spending) in self._trainer.answer(call, open_model).items():
                 context = sum_context(keyring.fleet, call.round, name)
                 masker = Masker(context, requests[name], arrays, self._min_meters, keyring)
-                keys = m.Keys(call.round, name, masker.keys, enrolment_key, keyring.certificate)
+                keys = m.Keys(call.round, name, masker.keys, self._enrolment_key, keyring.certificate)
                 self._parts[name] = _Progress(keys, masker, spending)
         except Exception as error:  # One bad model or request must not end the meter's part in later rounds.
             self._parts, self.problem = {}, f"declined a round: {error}"
@@ -141,10 +140,11 @@ class Participation:
             case m.Neighbours():
                 if part.masker and part.cohort is None:
                     part.cohort = part.masker.take_seat(message)
-                self._deal(part, key)
+                self._deal(part)
             case m.Certificates() if part.cohort is not None:
                 if self._meet(message.certificates, part.cohort):  # An answer to a repeat would double the exchange.
-                    self._deal(part, key)
+                    self._deal(part)
+                    self._deal_those_that_waited()
             case m.Relay() if part.shares is not None:
                 if part.masker:
                     self._mask(part, part.masker, message, key)
@@ -161,8 +161,15 @@ class Participation:
         self._keyring.shared |= new
         return bool(new)
 
-    def _deal(self, part: _Progress, key: m.SumMessage) -> None:
+    def _deal_those_that_waited(self) -> None:
+        """The round's other sums often want the same certificates, and then find nothing new in their own answers."""
+        for part in self._parts.values():
+            if part.cohort and part.shares is None and not self._keyring.unknown(part.cohort):
+                self._deal(part)
+
+    def _deal(self, part: _Progress) -> None:
         """Send the shares or, while the cohort has strangers, ask for their certificates."""
+        key = part.keys
         if part.shares is None and part.masker:
             if strangers := self._keyring.unknown(part.cohort or ()):
                 self._send(m.CertificatesWanted(key.round, key.name, tuple(strangers[: m.MOST_CERTIFICATES])))

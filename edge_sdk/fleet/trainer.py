@@ -6,6 +6,7 @@ it. Those rules are here for a method that sends each example once, and in `poll
 """
 
 import hashlib
+import logging
 import math
 from collections.abc import Callable
 from functools import partial
@@ -29,6 +30,8 @@ from edge_sdk.methods.base import Contribution, Examples, Local
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.protocol.messages import Call, GroupStatus
 from edge_sdk.protocol.name_requests import MOST_REQUESTS
+from edge_sdk.protocol.noise import clipped
+from edge_sdk.protocol.ring import check_arrays
 from edge_sdk.protocol.spelling import to_votes
 from firmware_bridge.core.errors import Refusal
 
@@ -41,6 +44,8 @@ _NO_CONSENT = (
     "the fleet asks for exact sums, without privacy noise, and this home has not agreed to them, so it sits out and "
     "only gets the models; `edge-sdk join INVITE --exact-sums` agrees"
 )
+
+_log = logging.getLogger(__name__)
 
 
 class Trainer:
@@ -58,10 +63,15 @@ class Trainer:
         Raises:
             Refusal: The meter can take no part in the model's rounds, with the reason.
         """
-        exact = group.cost == math.inf
-        offered = self._on_offer(header, exact=exact)
-        if not (exact and _sends_once(header)):
-            return f"{self._source.revision()} {offered} {header.epoch} {exact}"
+        if group.cost < math.inf:
+            # The coordinator chooses the vocabulary and sees who is ready, so being ready must not depend on it.
+            method_of(header)  # It raises if the method cannot run here.
+            if not self._source.taught(header):
+                raise Refusal("this meter has no labelled example")
+            return f"{self._source.revision()} {header.vocabulary} {header.epoch} noisy"
+        offered = self._on_offer(header)
+        if not _sends_once(header):
+            return f"{self._source.revision()} {offered} {header.epoch} True"
         # It stays ready with nothing new, or the coordinator would see whose appliances are still waiting.
         examples = self._training(Classifier(Model(header, {}), self._store.blobs.get), group.scoring)
         fresh = examples.ids[self._stock(header, examples).fresh()]
@@ -76,7 +86,7 @@ class Trainer:
         with naming_extras():
             if any(request.noise for request in call.requests):
                 self._budget.check(sum(request.cost for request in call.requests))
-                given = self._before_noise(call, open_model(call.model))
+                given = self._whatever_happens(call, open_model(call.model))
                 return {r.name: (given.get(r.name, {}), Spending(cost=r.cost)) for r in call.requests}
             if not self._limits.exact_sums:
                 raise Refusal(_NO_CONSENT)
@@ -98,6 +108,24 @@ class Trainer:
             return f"it scores {after.score:.2f} in this home, and the one in use scores {before.score:.2f}"
         return ""
 
+    def _whatever_happens(self, call: Call, classifier: Classifier) -> dict[str, Arrays]:
+        """Return what goes under the noise, or nothing if that fails. Only this meter's log then says so.
+
+        The coordinator writes the model and the requests. It could make them fail for just those homes that have some
+        appliance, and no noise would hide which homes declined.
+        """
+        try:
+            given = self._before_noise(call, classifier)
+            for request in call.requests:
+                if request.noise:
+                    check_arrays(
+                        request.layout, clipped(given.get(request.name, {}), request.layout, request.noise.clip)
+                    )
+        except Exception:
+            _log.warning("training failed, so this meter adds only noise to the round", exc_info=True)
+            return {}
+        return given
+
     def _before_noise(self, call: Call, classifier: Classifier) -> dict[str, Arrays]:
         if (first := call.requests[0]).kind == NAMES:
             return {first.name: {NAMES: to_votes(self._unlisted(classifier.header)[:MOST_REQUESTS])}}
@@ -108,7 +136,7 @@ class Trainer:
         header, first = classifier.header, call.requests[0]
         if first.kind == NAMES:
             return {first.name: polls.wanted(self._record, self._fleet, first, self._unlisted(header))}
-        self._on_offer(header, exact=True)
+        self._on_offer(header)
         if first.kind == SCORES:
             answer = polls.scores(classifier, baseline or classifier, self._source.examples(classifier))
             return {first.name: answer} if answer else {}
@@ -124,14 +152,14 @@ class Trainer:
     def _unlisted(self, header: ModelHeader) -> list[str]:
         return list(self._source.unlisted(header)) if self._limits.share_names else []
 
-    def _on_offer(self, header: ModelHeader, *, exact: bool) -> int:
-        """Return how many examples suit a model, or refuse its rounds."""
+    def _on_offer(self, header: ModelHeader) -> int:
+        """Return how many examples suit a model, or refuse its exact sums."""
         sends_once = _sends_once(header)
-        if exact and not self._limits.exact_sums:
+        if not self._limits.exact_sums:
             raise Refusal(_NO_CONSENT)
         if not (examples := self._source.available(header)):
             raise Refusal("this meter has no labelled example of an appliance in the fleet's vocabulary")
-        if exact and sends_once and (wait_s := self._record.epoch_wait_s(epoch_of(header))):
+        if sends_once and (wait_s := self._record.epoch_wait_s(epoch_of(header))):
             hours = math.ceil(wait_s / 3600)
             raise Refusal(f"the fleet has begun a new epoch, which this meter accepts in about {hours} h")
         return len(examples)

@@ -87,7 +87,7 @@ def colluders_among(cohort: int, *, countersigned: bool) -> int:
     None without a voucher: a coordinator that holds the enrolment key can invent as many as it likes, so guarding
     against a few would cost noise and traffic for nothing.
     """
-    return math.floor(COLLUSION * cohort) if countersigned else 0
+    return max(math.floor(COLLUSION * cohort), 1) if countersigned else 0
 
 
 def fingerprint(enrolment_key: bytes) -> str:

@@ -41,7 +41,7 @@ class Holding:
     graph: Graph
     position: int
     floor: int
-    """The fewest survivors that this meter accepts."""
+    """The fewest survivors that the cohort accepts."""
     dealt: tuple[bool, ...]
     """For each position, whether that meter dealt shares."""
     shares: tuple[bytes, ...]
@@ -49,9 +49,17 @@ class Holding:
     survivors: bytes = b""
     """The one list that this meter has accepted, as a bit a position."""
     meters: bytes = b""
-    """The cohort's ids, by position. A sum that was stored without them cannot be confirmed."""
+    """The cohort's ids, by position."""
     digest: bytes = b""
     """Of all that this meter was told: the request, the roster, the graph and the dealers."""
+
+    @property
+    def tagged(self) -> bool:
+        """False for a sum that an earlier release stored. It has no tags, and its `dealt` covers only the neighbours.
+
+        Its examples are spent, so it is opened under the rules that it began with.
+        """
+        return bool(self.meters)
 
     def vector_tags(self, keyring: Keyring) -> bytes:
         """Return a tag for each neighbour, which says which dealers this meter masked its vector with."""
@@ -59,18 +67,17 @@ class Holding:
 
     def accept(self, bits: bytes) -> "Holding":
         """Check a survivor list, and bind this meter to it."""
-        if not self.meters:
-            raise Rejected("unsafe", "a sum from before this meter's upgrade, whose survivors cannot be confirmed")
         if self.survivors:
             if bits != self.survivors:
                 raise Rejected("unsafe", "a second survivor list, which would open both secrets of a peer")
             return self
         alive = unpack_bits(bits, self.graph.cohort)
+        near = alive[self.graph.around(self.position)]
         if alive.sum() < self.floor:
-            raise Rejected("unsafe", f"a sum over {alive.sum()} meters; this meter needs {self.floor}")
-        if not alive[self.position] or (alive & ~np.array(self.dealt)).any():
+            raise Rejected("unsafe", f"a sum over {alive.sum()} meters, where {self.floor} were agreed")
+        if not alive[self.position] or ((alive if self.tagged else near) & ~np.array(self.dealt)).any():
             raise Rejected("unsafe", "a survivor list that contradicts what this meter has seen")
-        if alive[self.graph.around(self.position)].sum() < self.graph.threshold or not self.graph.connected(alive):
+        if near.sum() < self.graph.threshold or not self.graph.connected(alive):
             raise Rejected("unsafe", "a survivor list that leaves too few masks in place")
         return replace(self, survivors=bits)
 
@@ -81,7 +88,7 @@ class Holding:
     def confirmed(self, keyring: Keyring, tags: bytes) -> bool:
         """Whether a quorum, this meter included, has accepted the same list. `tags` has one from each position."""
         if not tags:
-            return False
+            return not self.tagged
         valid = self._valid(keyring, range(self.graph.cohort), self.digest + self.survivors, tags)
         return int(np.sum(valid)) >= self.graph.quorum
 
@@ -114,6 +121,8 @@ class Holding:
 
     def _valid(self, keyring: Keyring, senders: Sequence[int], statement: bytes, tags: bytes) -> Array:
         """Return whether each sender's tag is right. This meter needs none from itself."""
+        if not self.tagged:
+            return np.ones(len(senders), bool)
         expected = self._tags(keyring, senders, statement, outgoing=False)
         if len(tags) != len(expected):
             return np.zeros(len(senders), bool)

@@ -57,6 +57,9 @@ class Invite:
             checked = base64.urlsafe_b64decode(word[len(_PLAIN) :] + "==")
             if zlib.crc32(checked[:-4]).to_bytes(4, "big") != checked[-4:]:
                 raise ValueError("wrong checksum")
-            return from_mapping(cls, with_one_broker_list(msgpack.unpackb(checked[:-4])), strict=False)
+            invite = from_mapping(cls, with_one_broker_list(msgpack.unpackb(checked[:-4])), strict=False)
+            if word.startswith(_COUNTERSIGNED) != bool(invite.voucher):
+                raise ValueError("wrong version")
+            return invite
         except (ValueError, AttributeError, KeyError, TypeError) as error:
             raise SettingError("the invite is cut short or mistyped; copy it again, whole") from error

@@ -48,6 +48,15 @@ def commit(context: bytes, seed: bytes) -> bytes:
     return hashlib.blake2b(seed, digest_size=KEY_BYTES, key=context, person=b"edge-sdk commit").digest()
 
 
+def pair_context(context: bytes, first: int, second: int) -> bytes:
+    """Return the value that binds a mask to the two positions that share it.
+
+    X25519 gives one result for several public keys. Without the positions, a colluder could offer a variant of another
+    meter's key, and a neighbour of both would add and subtract the same mask.
+    """
+    return context + _nonce(min(first, second)) + _nonce(max(first, second))
+
+
 class Masker:
     """Secrets for one attempt at one sum. They live in memory alone, so a restart cannot reuse a mask.
 
@@ -64,7 +73,7 @@ class Masker:
             arrays = clipped(arrays, request.layout, noise.clip)
         check_arrays(request.layout, arrays)
         self._context, self._request, self._arrays, self._keyring = context, request, arrays, keyring
-        self._min_meters = max(min_meters, request.least_meters)
+        self._min_meters = min_meters
         self._mask_key = os.urandom(shamir.SECRET_BYTES)
         self._seed = os.urandom(shamir.SECRET_BYTES)
         self._public_key = sodium.crypto_scalarmult_base(self._mask_key)
@@ -73,24 +82,25 @@ class Masker:
     def take_seat(self, neighbours: Neighbours) -> list[bytes]:
         """Check the cohort and find this meter's place in it. Return the cohort's ids, in their order of seats."""
         seats = draw_seats(self._context, neighbours.roster)
-        if len(seats) < self._min_meters:
-            raise Rejected("unsafe", f"a cohort of {len(seats)}; this meter needs {self._min_meters}")
         colluders = colluders_among(len(seats), countersigned=bool(self._keyring.certificate))
         graph = Graph(len(seats), len(neighbours.keys), neighbours.threshold, colluders)
         if not graph.resists_colluders:
             raise Rejected("unsafe", f"{graph.holders} holders are too few against {colluders} colluding meters")
+        # It is the others who would open this meter's vector, so only a minimum that they all hold to counts.
+        self._least = max(neighbours.least_meters, self._request.least_meters, graph.quorum)
+        if not self._min_meters <= self._least <= graph.cohort:
+            sizes = f"a cohort of {graph.cohort} whose sum opens with {self._least}"
+            raise Rejected("unsafe", f"{sizes}; this meter needs {self._min_meters}")
 
         self._graph, self._position = graph, self._own_seat(seats)
         self._peer_keys = neighbours.keys
         for peer, key in zip(graph.around(self._position), self._peer_keys, strict=True):
             if len(key) != KEY_BYTES or key[:NONCE_BYTES] != seats[peer][ID_BYTES:]:
                 raise Rejected("unsafe", "neighbours other than those that the draw gives")
-        if len(set(self._peer_keys)) != graph.holders:  # Two masks under one key could cancel.
-            raise Rejected("unsafe", "a list of neighbours with a key twice")
 
         own_share(self._request, colluders)  # A refusal now costs the others no work on this meter's shares.
         self._meters = [seat[:ID_BYTES] for seat in seats]
-        told = msgpack.packb((self._request, neighbours.roster, graph), default=vars)
+        told = msgpack.packb((self._request, neighbours.roster, graph, self._least), default=vars)
         self._digest = hashlib.blake2b(told, digest_size=32, key=self._context).digest()
         return self._meters
 
@@ -127,11 +137,12 @@ class Masker:
         ring.add_mask(vector, self._seed)
         for peer, key in zip(graph.around(self._position), self._peer_keys, strict=True):
             if dealt[peer] and peer != self._position:
-                ring.add_mask(vector, agree(self._context, self._mask_key, key), negative=peer < self._position)
+                seed = agree(pair_context(self._context, self._position, peer), self._mask_key, key)
+                ring.add_mask(vector, seed, negative=peer < self._position)
 
         digest = hashlib.blake2b(np.packbits(dealt).tobytes(), digest_size=32, key=self._digest).digest()
         meters, dealers = b"".join(self._meters), tuple(dealt.tolist())
-        return ring.pack(vector), Holding(graph, self._position, self._min_meters, dealers, shares, b"", meters, digest)
+        return ring.pack(vector), Holding(graph, self._position, self._least, dealers, shares, b"", meters, digest)
 
     def _own_seat(self, seats: list[bytes]) -> int:
         own_entry = self._keyring.meter + self._public_key[:NONCE_BYTES]

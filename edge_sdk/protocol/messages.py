@@ -109,6 +109,8 @@ class Status(Message):
     """The most that further sums may cost me now."""
     spent: float = 0.0
     """What all my noisy sums have ever cost. It only rises."""
+    enrolment_key: bytes = b""
+    """The one that I am under; empty for the coordinator's own."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,8 @@ class GroupStatus:
     """Whether meters hold examples out of training, to score each new model on."""
     cost: float = math.inf
     """The privacy budget that a meter needs for the next sums. It is infinite if they are exact."""
+    enrolment_key: bytes = b""
+    """As in `Status`. Only the meters under this one are called, since they refuse all others."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +224,8 @@ class Neighbours(SumMessage):
     """Each meter's id and nonce, from which `graph.draw_seats` gives the positions."""
     threshold: int
     keys: tuple[bytes, ...]
+    least_meters: int
+    """The fewest survivors with which any meter is to help open the sum."""
 
 
 @dataclass(frozen=True)
@@ -310,5 +316,5 @@ def decode(data: bytes) -> Message:
     try:
         kind, fields = msgpack.unpackb(data, max_array_len=_MAX_ITEMS, max_map_len=_MAX_ITEMS, max_ext_len=0)
         return from_mapping(Message.kinds[kind], fields, strict=False)
-    except (ValueError, TypeError, KeyError, AttributeError, SettingError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, SettingError) as error:
         raise Rejected("malformed", f"not a message of this protocol ({type(error).__name__})") from error

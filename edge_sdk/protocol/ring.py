@@ -6,18 +6,21 @@ the vector is packed or decoded.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.sums import Field
+from edge_sdk.core.sums import Field, Request
 from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.messages import MAX_BLOB_BYTES
 
 _MAX_BITS = 44
+_MOST_NOISY_VALUES = (
+    1 << 24
+)  # A meter fills these even with nothing to say, at 48 bytes each. ResNet-18 has 11 million.
 _CHECK_WORDS = 2  # The sum of the values, and a one: both survive addition, and neither a wrong mask.
-_MASK_NONCE = bytes(16)  # Each seed makes one mask.
+_MASK_NONCE = bytes(4) + b"LibsodiumDRG"  # Any would do, as a seed makes one mask. Stored sums have this one.
 _MASK_BLOCK = 12_288  # Values masked at a time, so that the stream stays in the processor's cache.
 _ZEROS = memoryview(bytes(8 * _MASK_BLOCK))
 
@@ -33,6 +36,16 @@ def check_layout(layout: Mapping[str, Field]) -> None:
             raise Rejected("malformed", f"the field {name[:60]!r} has an impossible shape, bound or precision")
     if not layout or sum(math.prod(field.shape) for field in layout.values()) > MAX_BLOB_BYTES // 4:
         raise Rejected("oversized", f"a sum must hold from 1 to {MAX_BLOB_BYTES // 4} values")
+
+
+def check_requests(requests: Sequence[Request]) -> None:
+    """Refuse a call whose layouts are impossible, or would together take more memory than a meter has."""
+    for request in requests:
+        check_layout(request.layout)
+    values = sum(math.prod(field.shape) for request in requests for field in request.layout.values())
+    most = _MOST_NOISY_VALUES if any(request.noise for request in requests) else MAX_BLOB_BYTES // 4
+    if values > most:
+        raise Rejected("oversized", f"a round of {values} values; the limit is {most}")
 
 
 def check_arrays(layout: Mapping[str, Field], arrays: Arrays) -> None:

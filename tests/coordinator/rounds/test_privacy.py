@@ -225,7 +225,8 @@ def test_a_large_fleet_learns_a_type_that_the_shipped_model_lacks_and_a_rollback
 
 
 @pytest.mark.slow
-def test_the_operator_reads_a_wanted_name_through_the_noise_and_each_home_pays_once(tmp_path):
+def test_the_operator_reads_a_wanted_name_through_the_noise_and_each_home_pays_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("edge_sdk.fleet.examples.StoredExamples.taught", lambda *_: False)  # No training is charged.
     (seen, *_) = observe(simulate_cycles(1, 0))
     fleet = served([[replace(seen, appliance=name)] for name in ["Spa"] * 59 + ["Kiln"]], FleetStore(tmp_path))
     assert "about 40 homes" in cli("fedcoord", "vocabulary", "--ask", "--state", tmp_path)

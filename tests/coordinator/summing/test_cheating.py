@@ -12,7 +12,7 @@ from nacl.signing import SigningKey
 
 from benchmarks.sum_rig import COORDINATOR, FLEET, NAME, BareMeter
 from coordinator.summing.noise import noisy_request
-from edge_sdk.protocol import enrolment, shamir
+from edge_sdk.protocol import enrolment, masking, shamir
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.graph import Graph
@@ -38,9 +38,9 @@ def peeled(circle, victim, seed, masks, asked=None):
     return None
 
 
-def mask_seed(circle, mask_key, peer):
+def mask_seed(circle, mask_key, owner, peer):
     """Return the seed of the mask between the owner of a secret key and a peer."""
-    return mask_key and enrolment.agree(CONTEXT, mask_key, circle.keys[peer][:32])
+    return mask_key and enrolment.agree(masking.pair_context(CONTEXT, owner, peer), mask_key, circle.keys[peer][:32])
 
 
 def mask_key_of(colluder):
@@ -59,7 +59,7 @@ def is_victims(values, circle, victim=0):
 def invent_meters(real_key, asked=None):
     """Surround one real home with meters of the coordinator's own, under whatever key it has."""
     home = BareMeter(0, enrolment_key=real_key)
-    invented = [BareMeter(number, enrolment_key=COORDINATOR.signing) for number in range(1, 5)]
+    invented = [BareMeter(number, enrolment_key=real_key and COORDINATOR.signing) for number in range(1, 5)]
     circle = Circle(meters=[home, *invented], asked=asked)
     victim = circle.meters.index(home)
     mask_keys = {at: mask_key_of(circle.meters[at]) for at in circle.everyone(victim)}
@@ -67,7 +67,7 @@ def invent_meters(real_key, asked=None):
     circle.certificates[home.id] = home.certificate()
     circle.deal(victim).mask()
     seed = circle.secret(victim, held_by(circle, mask_keys, 0))
-    masks = {at: mask_seed(circle, key, victim) for at, key in mask_keys.items()}
+    masks = {at: mask_seed(circle, key, at, victim) for at, key in mask_keys.items()}
     return peeled(circle, victim, seed, masks, asked)
 
 
@@ -97,7 +97,7 @@ def split_the_view():
         circle.secret(0, circle.reveal(survivors, told) | held_by(circle, [colluder], kind))
         for kind, (survivors, told) in enumerate(stories.items())
     )
-    return is_victims(peeled(circle, 0, seed, {at: mask_seed(circle, mask_key, at) for at in range(1, 11)}), circle)
+    return is_victims(peeled(circle, 0, seed, {at: mask_seed(circle, mask_key, 0, at) for at in range(1, 11)}), circle)
 
 
 def test_a_split_view_opens_a_home_only_if_meters_need_no_quorum(monkeypatch):
@@ -118,7 +118,7 @@ def ask_for_both_shares():
     others = circle.everyone(0)
     circle.confirmed.clear()
     mask_key = circle.secret(0, circle.confirm(bits(5, 0), others).reveal(bits(5, 0), others))
-    return is_victims(peeled(circle, 0, seed, {at: mask_seed(circle, mask_key, at) for at in others}), circle)
+    return is_victims(peeled(circle, 0, seed, {at: mask_seed(circle, mask_key, 0, at) for at in others}), circle)
 
 
 def test_both_shares_of_a_meter_are_given_only_if_a_second_list_is_answered(monkeypatch):
@@ -149,7 +149,7 @@ def replay_a_round():
         index: bytes(a ^ b ^ c for a, b, c in zip(share, old_sealed[index], sealed[index], strict=False))
         for index, share in old_shares.items()
     }
-    masks = {at: mask_seed(circle, key, 0) for at, key in mask_keys.items()}
+    masks = {at: mask_seed(circle, key, at, 0) for at, key in mask_keys.items()}
     return is_victims(peeled(circle, 0, shamir.combine(shares), masks), circle)
 
 
@@ -187,7 +187,7 @@ def hide_the_dealers():
     }
     mask_keys |= {at: circle.secret(at, revealed) for at in dropped}
     assert None not in mask_keys.values()
-    masks = {at: mask_seed(circle, key, 0) for at, key in mask_keys.items()}
+    masks = {at: mask_seed(circle, key, at, 0) for at, key in mask_keys.items()}
     return is_victims(peeled(circle, 0, circle.secret(0, revealed), masks), circle)
 
 
@@ -214,7 +214,7 @@ def draw_until_surrounded():
             meter.restart()
     victim, mask_keys = first + 1, {at: mask_key_of(circle.meters[at]) for at in (first, second)}
     circle.deal().mask()
-    masks = {at: mask_seed(circle, key, victim) for at, key in mask_keys.items()}
+    masks = {at: mask_seed(circle, key, at, victim) for at, key in mask_keys.items()}
     return is_victims(
         peeled(circle, victim, circle.secret(victim, held_by(circle, mask_keys, 0)), masks), circle, victim
     )
@@ -225,6 +225,48 @@ def test_drawing_again_and_again_opens_a_home_only_if_it_accepts_a_sparse_graph(
         draw_until_surrounded()
     monkeypatch.setattr(Graph, "resists_colluders", True)
     assert draw_until_surrounded()
+
+
+def offer_a_variant_of_anothers_key():
+    """Have a colluder offer a neighbour's mask key with the bit flipped that X25519 ignores."""
+    meters = [BareMeter(number) for number in range(3)]
+    while True:
+        copied, offer = (meter.replies(call())[0] for meter in meters[:2])
+        variant = copied.keys[:31] + bytes([copied.keys[31] ^ 0x80])
+        part = meters[1].part._parts[NAME]
+        part.keys, part.masker._public_key = replace(offer, keys=variant + offer.keys[32:]), variant
+        circle = Circle(meters=meters)
+        if circle.meters[1] is meters[2]:
+            break
+        for meter in meters:
+            meter.restart()
+    seed = circle.secret(1, circle.deal().mask().confirm(bits(3)).reveal(bits(3)))
+    return is_victims(peeled(circle, 1, seed, {}), circle, 1)
+
+
+def test_a_variant_of_a_neighbours_key_cancels_its_mask_only_if_masks_ignore_positions(monkeypatch):
+    assert not offer_a_variant_of_anothers_key()
+    monkeypatch.setattr(masking, "pair_context", lambda context, *_: context)
+    assert offer_a_variant_of_anothers_key()
+
+
+def test_confirmations_from_an_earlier_sum_of_the_same_meters_count_for_nothing():
+    meters = [BareMeter(number) for number in range(3)]
+    earlier = Circle(meters=meters).deal().mask().confirm(bits(3))
+    while True:
+        for meter in meters:
+            meter.restart()
+        if (circle := Circle(meters=meters)).meters == earlier.meters:
+            break
+    circle.deal().mask().confirmed = earlier.confirmed
+    assert not circle.reveal(bits(3))
+
+
+def test_meters_that_were_told_of_a_lower_minimum_cannot_hide_a_home():
+    circle = Circle(least=5).deal(1, 2, 3, 4)
+    circle.least = 3
+    with rejected("forged", "same sum"):
+        circle.deal(0).tell(0, circle.relay(0))
 
 
 def test_neighbours_that_the_draw_does_not_give_are_refused():
@@ -261,7 +303,7 @@ def test_the_honest_meters_noise_is_enough_once_the_colluders_have_taken_theirs_
     secrets = [(mask_key_of(meter), meter.part._parts[NAME].masker._seed) for meter in circle.meters]
     circle.deal().mask(*range(12, 40))  # The fewest survivors, 16, less four colluders.
     shares = [
-        peeled(circle, at, seed, {peer: mask_seed(circle, key, peer) for peer in circle.everyone(at)}, asked)
+        peeled(circle, at, seed, {peer: mask_seed(circle, key, at, peer) for peer in circle.everyone(at)}, asked)
         for at, (key, seed) in enumerate(secrets[:12])
     ]
     assert np.std(shares) * 12**0.5 == pytest.approx(1 / 0.25**0.5, rel=0.04)  # Without the colluders: 11% less.

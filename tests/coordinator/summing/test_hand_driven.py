@@ -11,6 +11,7 @@ from coordinator.summing.secure_sum import DONE, KEYS, SHARES, UNMASKING, VECTOR
 from coordinator.summing.unmasking import MaskedSum
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.settings import from_mapping
+from edge_sdk.protocol import masking
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.enrolment import Voucher
 from tests.sum_bench import IDS, INSTALLER, ROUND, call, rejected, request
@@ -214,7 +215,6 @@ def test_an_answer_to_another_stage_is_passed_over(phase):
 @pytest.mark.parametrize(
     ("phase", "kind", "spoil"),
     [
-        (KEYS, "malformed", lambda own, other: replace(own, keys=other.keys[:32] + own.keys[32:])),
         (KEYS, "malformed", lambda own, _: replace(own, keys=own.keys + b"x")),
         (KEYS, "unsafe", lambda own, _: replace(own, keys=bytes(32) + own.keys[32:])),
         (KEYS, "forged", lambda own, other: replace(own, certificate=other.certificate)),
@@ -337,12 +337,20 @@ def test_a_sum_that_no_quorum_will_confirm_fails_at_once_and_blames_only_the_sil
     assert numbers(Driven().confirmed().step(0, 1, 2).sum.silent) == {0, 1, 2}
 
 
-def test_a_sum_that_the_last_release_journalled_fails_cleanly():
-    driven = Driven().until(UNMASKING)
+def test_a_sum_that_an_earlier_release_stored_is_opened_with_its_dropout(monkeypatch):
+    monkeypatch.setattr(masking, "pair_context", lambda context, *_: context)
+    driven = Driven().until(VECTORS).step(4)
     stored = asdict(driven.journal[0])
     del stored["tags"], stored["graph"]["colluders"]
+    stored["keys"] = [keys[:32] + bytes(32) + keys[32:] for keys in stored["keys"]]
+    for meter in driven.meters[:4]:
+        holdings = meter.part._holdings
+        holdings |= {key: replace(held, meters=b"", digest=b"") for key, held in holdings.items()}
     driven.sum = SecureSum.resumed(driven.setting, from_mapping(MaskedSum, stored), driven.now)
-    assert driven.step().step(-1).failure() and not (driven.sum.corrupt or driven.sum.culprits)
+    for meter in range(3):
+        driven.give(meter)
+        driven.tick(0)
+    assert driven.sum.total.arrays[NAME].tolist() == [10, 10]
 
 
 def test_meters_under_a_rarer_enrolment_key_are_left_out():

@@ -9,7 +9,7 @@ from scipy.stats import hypergeom
 from benchmarks.sum_rig import NAME
 from coordinator.config.settings import Rules
 from coordinator.summing.batches import whole
-from coordinator.summing.sizing import graph_for
+from coordinator.summing.sizing import graph_for, likely_colluders
 from coordinator.summing.stage import Stage
 from coordinator.summing.unmasking import MaskedSum, Unmasking
 from coordinator.summing.uploads import Uploads
@@ -145,7 +145,8 @@ def journal(graph, dropped=(), silent=(), keys=(), vector=b""):
     """The `silent` meters never dealt, and the `dropped` ones sent no vector."""
     places = range(graph.cohort)
     dealt, alive = (tuple(at not in gone for at in places) for gone in (silent, (*silent, *dropped)))
-    return MaskedSum(request(), graph, tuple(bytes([at]) for at in places), tuple(keys), dealt, alive, vector)
+    meters, tags = tuple(bytes([at]) for at in places), (b"",) * graph.cohort
+    return MaskedSum(request(), graph, meters, tuple(keys), dealt, alive, vector, tags)
 
 
 @pytest.mark.parametrize(
@@ -206,3 +207,19 @@ def test_one_wrong_share_is_looked_past_once_there_is_a_spare():
     assert not unmasking.complete
     unmasking.search()
     np.testing.assert_array_equal(unmasking.total()[NAME], [15 - circle.meters[4].values] * 2)
+
+
+def test_one_wrong_share_among_many_is_looked_past_with_a_single_spare(monkeypatch):
+    monkeypatch.setattr("coordinator.summing.unmasking._SUBSETS", 0)
+    unmasking, shares = unmasking_of(Circle(13))
+    for holder in range(8):
+        unmasking.add(bytes([holder]), shares[holder] if holder != 3 else (bytes(33),) * 13)
+    unmasking.search()
+    assert unmasking.complete
+
+
+def test_a_dealer_is_doubted_by_as_many_accusers_as_may_well_be_colluding():
+    graph = graph_for(300, Rules())
+    most = likely_colluders(graph, 0.1)
+    assert hypergeom.sf(most - 1, 299, 30, graph.holders - 1) > 1e-3 >= hypergeom.sf(most, 299, 30, graph.holders - 1)
+    assert most < graph.reach / 2 and likely_colluders(Graph(12, 12, 7), 0.1) == 2

@@ -75,3 +75,25 @@ def test_joining_again_changes_only_the_limits_that_are_given_and_nothing_that_w
     assert joined(elsewhere, "--leave") == Limits(5, 3600, 2, False, False)
     assert "from 0 to 100" in cli("edge-sdk", "join", elsewhere, "--state", tmp_path, "--epsilon", "inf", ok=False)
     assert Budget(MeterStore(tmp_path).db, 8).used == pytest.approx(0.6)
+
+
+def test_the_last_of_a_budget_can_be_spent_and_the_summary_says_how_much_is_gone():
+    budget = Budget(db := Database(None, 1), 8)
+    db.set("running_s", 2.5 * DAY_S)
+    for _ in range(2):
+        budget.charge(YEARLY / 8)
+    assert budget.summary().startswith("25% ") and len(db.get("privacy")["charges"]) == 1
+    assert not budget.refusal(budget.left) and "in about 365 days" in budget.refusal(YEARLY)
+    budget.charge(YEARLY)
+    assert budget.summary().startswith("100% ") and Budget(db, 0).summary().startswith("100% ")
+
+
+def test_a_backup_of_a_backup_or_of_no_member_keeps_its_mark_as_it_is(tmp_path):
+    store = MeterStore(tmp_path / "meter")
+    assert "backup" not in Budget(MeterStore(back_up(store, tmp_path / "alone").parent).db, 8).summary()
+    (membership := enrol(FleetStore(), Limits())).save(store)
+    first = MeterStore(back_up(store, tmp_path / "first").parent)
+    (later := enrol(FleetStore(), Limits())).save(first)
+    second = Budget(MeterStore(back_up(first, tmp_path / "second").parent).db, 8)
+    second.catch_up(0.0, later.invite.meter)
+    assert second.left == 0 and later.invite.meter != membership.invite.meter

@@ -1,12 +1,13 @@
 """One meter's answers through a sum, with repeats, restarts and instructions that it must refuse."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from benchmarks.sum_rig import NAME, BareMeter
-from edge_sdk.core.sums import Field
+from edge_sdk.core.sums import Field, Noise
 from edge_sdk.fleet import sent
 from edge_sdk.fleet.sent import Spending
 from edge_sdk.protocol import messages as m
@@ -114,7 +115,7 @@ def test_shares_that_guard_no_examples_are_dropped_at_the_next_call():
 @pytest.mark.parametrize(
     ("confirmed", "spent", "sent"), [(False, False, set()), (False, True, {1, 2}), (True, False, {1, 2})]
 )
-def test_an_outcome_settles_the_ledger_and_ends_the_sum(confirmed, spent, sent):
+def test_an_outcome_settles_the_record_and_ends_the_sum(confirmed, spent, sent):
     circle, meter = masked()
     assert meter.part.unsettled == {KEY} and meter.record.sent("e") == {1, 2}
     if confirmed:
@@ -187,3 +188,22 @@ def test_only_chunks_within_its_own_vector_are_sent():
     assert meter.replies(m.Want(b"other", 3, 5)) == []
     with rejected("chunk"):
         meter.part.wanted(m.Want(sent.ref.digest, 1, Ring(request().layout, 5).size))
+
+
+def test_a_call_too_large_to_fill_with_noise_is_refused():
+    half = replace(request(1 << 23), noise=Noise(1, 1))
+    BareMeter(0).part.called(replace(CALL, requests=(half, half)))
+    BareMeter(0).part.called(call(request(1 << 28)))
+    for requests in ((half, half, request(1)), (request(1 << 28), request(1))):
+        with rejected("oversized", "values; the limit"):
+            BareMeter(0).part.called(replace(CALL, requests=requests))
+
+
+def test_one_sums_certificates_let_the_rounds_other_sum_go_on_at_once():
+    circle, meter = seated()
+    other = meter.part._parts["other"] = copy.copy(meter.part._parts[NAME])
+    other.keys, other.masker = replace(other.keys, name="other"), copy.copy(other.masker)
+    for name in (NAME, "other"):
+        meter.replies(replace(circle.neighbours(0), name=name))
+    answers = meter.replies(m.Certificates(*IDS, tuple(circle.certificates.values())))
+    assert [(type(answer), answer.name) for answer in answers] == [(m.Shares, NAME), (m.Shares, "other")]

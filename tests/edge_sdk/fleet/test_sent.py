@@ -17,7 +17,7 @@ HELD = Holding(Graph(3, 3, 2), 0, 3, (True,) * 3, (b"a", b"", b"c"))
 FIRST, SECOND, THIRD = SumMessage(b"1", "a"), SumMessage(b"1", "b"), SumMessage(b"2", "a")
 
 
-def ledger_with(**limits):
+def record_with(**limits):
     return SentRecord(Database(None, 1), Limits(**limits))
 
 
@@ -31,7 +31,7 @@ def test_another_feature_map_is_another_epoch():
     ("committed", "spent", "left"), [(False, False, {3}), (False, True, {1, 2, 3}), (True, False, {1, 2, 3})]
 )
 def test_examples_are_freed_only_if_neither_end_has_seen_them_on_a_survivor_list(committed, spent, left):
-    record = ledger_with()
+    record = record_with()
     record.open(FIRST, HELD, Spending("e", (1, 2), begins_epoch=True))
     record.open(SECOND, HELD, Spending("e", (3,), begins_epoch=True))
     record.open(THIRD, HELD, Spending("other", (4,), begins_epoch=True))
@@ -44,7 +44,7 @@ def test_examples_are_freed_only_if_neither_end_has_seen_them_on_a_survivor_list
 
 
 def test_entries_are_kept_by_epoch_kind_and_round():
-    record = ledger_with()
+    record = record_with()
     entries = [("e", "tally/9", (1, 2)), ("e", "tally/10", (3,)), ("e", "delivery/9", (4,)), ("f", "tally/9", (5,))]
     for number, (epoch, entry, examples) in enumerate(entries):
         record.open(SumMessage(bytes([number]), "a"), HELD, Spending(epoch, examples, entry=entry))
@@ -52,7 +52,7 @@ def test_entries_are_kept_by_epoch_kind_and_round():
 
 
 def test_a_new_epoch_waits_for_running_time_since_examples_were_first_sent_in_the_last():
-    record = ledger_with(epoch_interval_s=100.0)
+    record = record_with(epoch_interval_s=100.0)
     record.open(SumMessage(b"0", "a"), HELD, Spending("free", (1,)))
     assert record.epoch_wait_s("e") == 0
     record.open(FIRST, HELD, Spending("e", (1,), begins_epoch=True))

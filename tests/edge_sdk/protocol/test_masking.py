@@ -19,7 +19,7 @@ from edge_sdk.protocol.graph import MAX_COHORT, MAX_HOLDERS, Graph, draw_seats
 from edge_sdk.protocol.holding import Holding
 from edge_sdk.protocol.masking import SEALED_BYTES, commit
 from edge_sdk.protocol.ring import Ring
-from tests.sum_bench import CONTEXT, IDS, INSTALLER, Circle, bits, call, rejected, request
+from tests.sum_bench import CONTEXT, IDS, INSTALLER, Circle, bits, rejected, request
 
 
 def holding(cohort=5, holders=5, threshold=3, dealt=None):
@@ -48,10 +48,7 @@ def test_keys_and_seats_are_derived_as_every_other_meter_derives_them():
 
 
 def test_a_mask_is_one_chacha20_stream_however_long():
-    assert mask_of(bytes(32)).tobytes().hex() == "76b8e0ada0f13d90405d6ae55386bd28"  # RFC 8439, A.1, vector 1.
-    # That RFC's AEAD spends block 0 on its tag, and encrypts with the rest of the same stream.
-    sealed = sodium.crypto_aead_chacha20poly1305_ietf_encrypt(bytes(120_008 - 64), None, bytes(12), b"s" * 32)
-    assert mask_of(b"s" * 32, 30_000).tobytes()[64:] == sealed[:-16]
+    assert mask_of(b"s" * 32, 30_000).tobytes() == sodium.randombytes_buf_deterministic(120_008, b"s" * 32)
 
 
 def test_a_meter_that_certifies_anothers_public_key_does_not_share_its_key():
@@ -64,7 +61,7 @@ def test_a_meter_that_certifies_anothers_public_key_does_not_share_its_key():
 
 
 def test_the_largest_cohort_fits_one_frame():
-    neighbours = m.Neighbours(IDS[0], "n" * 200, bytes(16 * MAX_COHORT), 501, (bytes(32),) * MAX_HOLDERS)
+    neighbours = m.Neighbours(IDS[0], "n" * 200, bytes(16 * MAX_COHORT), 501, (bytes(32),) * MAX_HOLDERS, 4000)
     assert len(m.encode(neighbours)) < MAX_FRAME_BYTES - 1000
 
 
@@ -101,15 +98,18 @@ def test_a_vector_stays_hidden_once_its_self_mask_is_taken_off():
     assert ring.decode(sum(map(without_self_mask, range(3))), 3)[NAME].tolist() == [6, 6]
 
 
-@pytest.mark.parametrize(("floor", "least_meters"), [(5, 0), (3, 5)])
-def test_the_higher_of_its_own_minimum_and_the_requests_holds_at_both_stages(floor, least_meters):
-    asked = request(least_meters=least_meters)
-    with rejected("unsafe", "a cohort of 4; this meter needs 5"):
-        Circle(4, 4, 3, asked, floor).deal()
-    held = Circle(5, 5, 3, asked, floor).deal().mask().holding(0)
-    with rejected("unsafe", "a sum over 4 meters; this meter needs 5"):
-        held.accept(bits(5, 4))
-    assert held.accept(bits(5)).survivors == bits(5)
+@pytest.mark.parametrize(("cohort", "least", "requested"), [(5, 5, 0), (5, 0, 5), (8, 0, 0)])
+def test_a_meter_joins_only_where_the_whole_cohort_holds_to_its_minimum(cohort, least, requested):
+    asked = request(least_meters=requested)
+    with rejected("unsafe", f"a cohort of {cohort} whose sum opens with 5; this meter needs 6"):
+        Circle(cohort, asked=asked, floor=6, least=least).deal()
+    assert Circle(cohort, asked=asked, floor=5, least=least).deal()
+    held = Circle(cohort, asked=asked, floor=2, least=least).deal().mask().holding(0)
+    with rejected("unsafe", "a sum over 4 meters, where 5 were agreed"):
+        held.accept(bits(cohort, *range(4, cohort)))
+    assert held.accept(bits(cohort, *range(5, cohort))).survivors
+    with rejected("unsafe", "a cohort of 4 whose sum opens with 5"):
+        Circle(4, least=5).deal()
 
 
 @pytest.mark.parametrize(
@@ -127,15 +127,6 @@ def test_a_wrong_list_of_neighbours_is_refused(kind, change):
     circle = Circle()
     with rejected(kind):
         circle.tell(0, change(circle.neighbours(0)))
-
-
-def test_a_neighbour_that_copies_anothers_mask_key_is_refused():
-    meters = [BareMeter(number) for number in range(5)]
-    first, second = (meter.replies(call())[0] for meter in meters[:2])
-    meters[1].part._parts[NAME].keys = replace(second, keys=first.keys)
-    circle = Circle(meters=meters)
-    with rejected("unsafe", "a key twice"):
-        circle.tell(at := circle.meters.index(meters[4]), circle.neighbours(at))
 
 
 def test_no_shares_are_dealt_to_a_cohort_with_a_stranger():
@@ -179,7 +170,9 @@ def test_a_survivor_list_decides_which_share_of_each_neighbour_is_revealed():
     assert circle.confirm(listed).reveal(listed)[1] == (held[0][33:], *(pair[:33] for pair in held[1:]))
 
 
-@pytest.mark.parametrize(("cohort", "key", "quorum"), [(5, None, 3), (6, None, 4), (10, None, 6), (11, INSTALLER, 7)])
+@pytest.mark.parametrize(
+    ("cohort", "key", "quorum"), [(5, None, 3), (6, None, 4), (10, None, 6), (5, INSTALLER, 4), (11, INSTALLER, 7)]
+)
 def test_shares_are_revealed_from_a_quorum_on(cohort, key, quorum):
     circle, listed = Circle(cohort, key=key).deal().mask(), bits(cohort)
     assert not circle.confirm(listed, range(1, quorum - 1)).reveal(listed, [0])
@@ -188,11 +181,20 @@ def test_shares_are_revealed_from_a_quorum_on(cohort, key, quorum):
     assert isinstance(circle.tell(0, told), m.Reveal)
 
 
-def test_shares_that_the_last_release_stored_are_never_revealed():
-    stored = {"graph": {"cohort": 3, "holders": 3, "threshold": 2}, "position": 0, "floor": 3, "survivors": b""}
-    held = from_mapping(Holding, stored | {"dealt": [True] * 3, "shares": [bytes(66)] * 3})
-    with rejected("unsafe", "upgrade"):
-        held.accept(bits(3))
+def test_shares_that_an_earlier_release_stored_are_revealed_by_its_rules():
+    stored = {"graph": {"cohort": 8, "holders": 5, "threshold": 3}, "position": 0, "floor": 3, "survivors": b""}
+    shares = [b"s" * 33 + b"k" * 33] * 4 + [b""]
+    held, keyring = from_mapping(Holding, stored | {"dealt": [True] * 4 + [False], "shares": shares}), None
+    with rejected("unsafe", "contradicts"):
+        held.accept(bits(8))
+    held = held.accept(bits(8, 2, 7))
+    assert held.confirmed(keyring, b"") and [share[:1] for share in held.reveal(keyring, b"")] == [
+        b"s",
+        b"k",
+        b"s",
+        b"s",
+        b"",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from coordinator.summing import noise
 from coordinator.summing.noise import cost_for, noisy_request
 from edge_sdk.core.privacy import cost_of, epsilon_of, gaussian_delta
 from edge_sdk.core.sums import Field, Noise, Request
+from edge_sdk.methods import configured
+from edge_sdk.methods.base import ImplausibleSum, Sum, Total
 from edge_sdk.protocol.noise import clipped, normal, own_share, reach, with_noise
 from edge_sdk.protocol.spelling import TABLE, from_votes, to_votes
 from tests.sum_bench import rejected
@@ -70,6 +73,27 @@ def test_fields_that_would_cut_the_noise_off_or_round_it_away_are_refused(change
     request = noisy_request(PLAIN, 1.0, 1.0, 5)
     with rejected("unsafe", "do not suit its noise"):
         with_noise({}, replace(request, layout={"a": replace(request.layout["a"], **change)}))
+
+
+def test_a_sum_is_sized_by_its_methods_rounds_and_believed_by_its_homes():
+    method, job_cost = configured("fedavg", {"rounds": 5, "clip": 3.0}), cost_for() / 4
+    asked = noise.with_noise(Sum(PLAIN, (), share=0.5), method, job_cost, 101, 3).request
+    assert (asked.cost, asked.least_meters, asked.noise.clip) == (pytest.approx(job_cost / 10), 80, 3)
+    asked = noise.with_noise(Sum(PLAIN, (), clip=7.0), method, job_cost, 3, 3).request
+    assert (asked.cost, asked.least_meters, asked.noise.clip) == (pytest.approx(job_cost / 5), 3, 7)
+    assert reach(Noise(1000, 1)) == pytest.approx(1010)
+    needed = method.homes_needed
+    assert noise.signal_share(method, job_cost, needed) == pytest.approx(3 / 4)
+    assert noise.signal_share(method, job_cost / 2, 2 * needed) == pytest.approx(6 / 7)
+
+    def total(length):  # 25 homes of length 2, and noise of deviation 1.5 in each of 100 values.
+        return Total({"a": np.full(64, length / 10), "b": np.full(36, length / 10)}, 25, Noise(2, 0.3))
+
+    longest = 25 * 2 + 1.5 * (10 + 7)
+    assert noise.weighed(total(longest - 0.01), method, job_cost).signal == noise.signal_share(method, job_cost, 25)
+    with pytest.raises(ImplausibleSum):
+        noise.weighed(total(longest + 0.01), method, job_cost)
+    assert noise.weighed(exact := replace(total(1e9), noise=None), method, job_cost) is exact
 
 
 def test_a_meters_share_grows_with_the_colluders_until_no_honest_meter_need_survive():

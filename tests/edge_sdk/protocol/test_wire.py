@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from edge_sdk.core.model import BlobRef
 from edge_sdk.core.profile import Profile
+from edge_sdk.core.sums import Request
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol import shamir
 from edge_sdk.protocol.errors import Rejected
@@ -110,6 +111,12 @@ def test_a_payload_that_claims_to_be_huge_costs_little(bomb):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
+
+
+def test_a_message_nested_past_pythons_limit_is_refused():
+    flat = m.encode(m.Call(b"", BlobRef(b"", 0), (Request("", {}, {"deep": "here"}),)))
+    with pytest.raises(Rejected):
+        m.decode(flat.replace(b"\xa4here", b"\x91" * 1000 + b"\x00"))
 
 
 def test_fields_of_a_later_release_are_passed_over():
