@@ -46,7 +46,7 @@ def test_a_meter_of_watts_takes_part_in_a_fedtp_fleet_and_fetches_its_model(site
     for name in ("one", "two", "three"):
         site.join(name)
         site.run(name, house)
-    wait_for(lambda: (track := site.store.progress.get("fedtp")) and track.rounds == 10 and not track.trial)
+    wait_for(lambda: (kept := site.store.progress.get("fedtp")) and kept.rounds == 10 and not kept.candidate)
     site.join("newcomer")
     replay(site, house)
     with closing(MeterStore(site.folder / "newcomer")) as store:

@@ -96,7 +96,7 @@ def test_a_standby_takes_over_from_a_killed_coordinator_and_then_from_a_paused_o
     assert [each.number for each in rounds if each.outcome == "failed"] == cut_short[::-1]
     newest = first.registry.current("heads")
     wait_for(lambda: all(meter.installed("model") == (newest.number, *newest.models.values()) for meter in meters))
-    round_cost = first.tracks.get("heads").cost / ROUNDS
+    round_cost = first.progress.get("heads").cost / ROUNDS
     for meter, member in zip(meters, first.roster.members(), strict=False):
         spent = Budget(meter.db, 8).total  # Only a round that was cut short may have been paid for in vain.
         assert spent == member.spent and 2 * ROUNDS <= round(spent / round_cost, 3) <= 2 * ROUNDS + len(cut_short)
