@@ -56,3 +56,4 @@ def jobs() -> Iterator[FleetStore]:
         for meter in fleet.meters.values():
             assert isinstance(meter.source, GivenExamples)
             meter.source.given = examples(job)
+            meter.store.db.execute("DELETE FROM sent")  # No real meter sends so many, and the record would slow it.
