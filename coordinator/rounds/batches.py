@@ -2,7 +2,8 @@
 
 Assume that the coordinator keeps every sum that it opens, and that meters drop out when they like. Two sums of the same
 examples, one with a meter and one without, would give that meter away. So examples that wait are only ever summed again
-in whole *batches* (`coordinator.summing.batches` has the rule), and this is the record of them.
+in whole *batches* (`coordinator.summing.batches` has the rule), and this is the record of them. The price is patience:
+if one of five meters goes offline after their count, the examples of all five wait for it.
 
 A batch's life: a job proposes it for the meters with new examples, and *lists* it with any older ones that are free.
 Each sum that is opened cuts it down to its survivors, or splits it. It ends when it has nothing left to send.
