@@ -1,4 +1,4 @@
-"""`fedcoord invite` and `revoke`."""
+"""`fedcoord invite` and `revoke`, which change the roster and tell the broker. A running `serve` notices."""
 
 import time
 from contextlib import closing
@@ -52,7 +52,7 @@ def invite(state: Path, name: str, count: int, hours: float, broker: str | None,
 @click.argument("meter")
 @state_option
 def revoke(meter: str, state: Path) -> None:
-    """Shut out a meter, or void an invite, by its id or name."""
+    """Shut out a meter, or cancel an invite, by its id or name."""
     from coordinator.service.broker.addresses import BrokerRecord
     from coordinator.store import open_fleet
 

@@ -161,7 +161,7 @@ class Sessions:
         if meter not in self.peers:
             store = self._store
             member = store.roster.get(meter)
-            if member is None or member.standing != "enrolled":
+            if member is None or member.status != "enrolled":
                 revoked = member is not None and member.revoked
                 raise Rejected("revoked" if revoked else "unknown", f"meter {meter.hex()} is not enrolled")
             channel = Channel(store.fleet, meter, store.identity, member.keys)

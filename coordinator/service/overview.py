@@ -161,7 +161,7 @@ def _parts(name: str) -> list[str]:
 def _meter(
     member: Member, noted: Mapping[str, Any], suspects: set[str], in_use: Mapping[int, Version], *, served: bool
 ) -> dict[str, Any]:
-    meter: dict[str, Any] = {"id": member.id.hex(), "name": member.name, "standing": member.standing}
+    meter: dict[str, Any] = {"id": member.id.hex(), "name": member.name, "standing": member.status}
     meter |= _UNHEARD | noted.get(meter["id"], {})
     meter["suspect"] = meter["id"] in suspects
     held = (meter["model"], meter["student"])

@@ -1,4 +1,8 @@
-"""The meters that have been invited, and what became of each."""
+"""The meters that have been invited, and what became of each.
+
+A row begins as an invite, and gets the meter's public keys when it joins. It is never deleted, so that a revoked id
+cannot come back. The brokers' passwords and the coordinator's sessions are both derived from these rows.
+"""
 
 import hashlib
 import hmac
@@ -46,7 +50,7 @@ class Member:
     """The most that it has said its noisy sums have cost."""
 
     @property
-    def standing(self) -> str:
+    def status(self) -> str:
         """`invited`, `expired`, `enrolled` or `revoked`."""
         if self.revoked or self.keys:
             return "revoked" if self.revoked else "enrolled"
@@ -75,11 +79,11 @@ class Roster:
 
     def require_free(self, names: Iterable[str]) -> None:
         """Refuse a name that a meter or an open invite has, in any letter case."""
-        taken = {each.name.casefold(): each for each in self.members() if each.name and each.standing in _LIVE}
+        taken = {each.name.casefold(): each for each in self.members() if each.name and each.status in _LIVE}
         for name in names:
             if holder := taken.get(name.casefold()):
                 raise SettingError(
-                    f"{holder.id.hex()} ({holder.standing}) has the name {holder.name!r}; choose another, or revoke it"
+                    f"{holder.id.hex()} ({holder.status}) has the name {holder.name!r}; choose another, or revoke it"
                 )
 
     def enrol(self, meter: bytes, secret: bytes, keys: bytes) -> str:
@@ -91,9 +95,9 @@ class Roster:
             )
             if member is None or not hmac.compare_digest(digest, hashlib.sha256(secret).digest()):
                 return "this fleet issued no such invite"
-            if member.standing == "invited":
+            if member.status == "invited":
                 self._db.execute("UPDATE meters SET keys = ? WHERE id = ?", keys, meter)
-            elif member.standing != "enrolled":
+            elif member.status != "enrolled":
                 return "the invite was revoked" if member.revoked else "the invite has expired"
             elif member.keys != keys:
                 return "another meter has used the invite"
@@ -125,7 +129,7 @@ class Roster:
         found = [member for member in members if member.id.hex() == which.lower()] or [
             member for member in members if which and member.name.casefold() == which.casefold() and not member.revoked
         ]
-        found = [member for member in found if member.standing in _LIVE] or found  # An expired name may be given again.
+        found = [member for member in found if member.status in _LIVE] or found  # An expired name may be given again.
         if len(found) != 1:
             cause = f"{len(found)} meters are named" if found else "no meter has the id or name"
             raise SettingError(f"{cause} {which!r}; give an id from `fedcoord meters`")

@@ -41,10 +41,10 @@ def noisy_request(request: Request, clip: float, cost: float, least: int) -> Req
     return replace(request, layout=layout, least_meters=least, noise=noise)
 
 
-def with_noise(planned: Sum, method: Method, job_cost: float, called: int, floor: int) -> Sum:
+def with_noise(planned: Sum, method: Method, job_cost: float, called: int, min_meters: int) -> Sum:
     """Return a method's sum as it is put to `called` meters, at its part of a job's cost."""
     cost = job_cost / method.rounds * planned.share
-    least = max(floor, math.floor(method.surviving_share * called))
+    least = max(min_meters, math.floor(method.surviving_share * called))
     return replace(planned, request=noisy_request(planned.request, planned.clip or method.clip, cost, least))
 
 

@@ -1,4 +1,4 @@
-"""`edge-sdk join`."""
+"""`edge-sdk join`, which turns its options into the household's `Limits`. The work is in `fleet/joining.py`."""
 
 import sys
 from dataclasses import replace

@@ -67,7 +67,7 @@ class Opened(Message):
 
 @dataclass(frozen=True)
 class Knock(Message):
-    """Coordinator: sessions that do not begin with `boot` are void."""
+    """Coordinator: sessions that do not begin with `boot` have ended."""
 
     boot: bytes
 

@@ -101,7 +101,7 @@ def test_the_fleet_goes_on_after_kill_9_of_each_part(site):
     site.serve(*settings)
     progress()
     assert site.store.registry.latest > version
-    assert [member.standing for member in site.store.roster.members()] == ["enrolled"] * 3
+    assert [member.status for member in site.store.roster.members()] == ["enrolled"] * 3
     assert "in use by process" in cli("fedcoord", "serve", "--state", site.state, ok=False)
 
 

@@ -298,7 +298,7 @@ def test_a_meter_of_format_1_opens_whole(frozen):
 
 def test_a_fleet_of_format_1_opens_whole_and_reads_a_frame_of_version_1(frozen):
     store = FleetStore(frozen)
-    assert [member.standing for member in store.roster.members()] == ["enrolled"] * 3
+    assert [member.status for member in store.roster.members()] == ["enrolled"] * 3
     assert (store.vocabulary, store.rounds.counts()) == (("Kettle", "Fridge"), {"complete": 2})
     node = CoordinatorNode(store, store.settings, Catalogue(store, store.settings), 0)
     assert node.schedulers["ridge"].model.working_model("harmonics:kernel").arrays["known"].all()

@@ -112,7 +112,7 @@ def renewed(store: FleetStore, meter: str, url: str | None = None) -> Invite:
         SettingError: No enrolled meter has this id, in hexadecimal.
     """
     member = store.roster.get(bytes.fromhex(meter)) if re.fullmatch("(?i)([0-9a-f]{2})+", meter) else None
-    if member is None or member.standing != "enrolled":
+    if member is None or member.status != "enrolled":
         raise SettingError(f"no meter that has joined has the id {meter!r}; give an id from `fedcoord meters`")
     BrokerAddress.parse(url or BrokerRecord.load(store).url)
     return _invite_for(store, member, b"", url)

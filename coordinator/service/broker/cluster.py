@@ -129,7 +129,7 @@ def control_urls(kept: BrokerRecord) -> list[str]:
 
 def refused_meters(store: FleetStore) -> list[bytes]:
     """Return the meters that were revoked, and those whose invites expired unused."""
-    return [member.id for member in store.roster.members() if member.standing in ("revoked", "expired")]
+    return [member.id for member in store.roster.members() if member.status in ("revoked", "expired")]
 
 
 def _node_addresses(hosts: Sequence[str], port: int) -> list[BrokerAddress]:

@@ -142,7 +142,7 @@ def _lines(file: Path) -> list[list[str]]:
 
 
 def _passwords(store: FleetStore) -> str:
-    members = (member for member in store.roster.members() if member.standing in ("invited", "enrolled"))
+    members = (member for member in store.roster.members() if member.status in ("invited", "enrolled"))
     users = [COORDINATOR, *(member.id.hex() for member in members)]
     return "".join(f"{user}:{_hashed(store.roster.password(user))}\n" for user in users)
 
