@@ -16,4 +16,4 @@ if TYPE_CHECKING:
 __all__ = ["FleetSettings", "LocalFleet", "Plan", "Runner", "Service", "as_text", "run_experiment"]
 
 if not TYPE_CHECKING:
-    __getattr__ = on_demand(__name__, __file__)
+    __getattr__ = on_demand(__name__)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from edge_sdk.methods.base import Contribution, Export, Sum
     from edge_sdk.methods.classifier import Classifier
     from edge_sdk.methods.method import Method
-    from edge_sdk.sensing.waveform import Event, Reading
+    from edge_sdk.sensing.waveform import Event, Reading, Stream
     from firmware_bridge.capture.adc import Adc
     from firmware_bridge.core.errors import Refusal
     from firmware_bridge.core.samples import Block
@@ -44,6 +44,7 @@ __all__ = [
     "Profile",
     "Reading",
     "Refusal",
+    "Stream",
     "Sum",
     "harmonics",
     "join",
@@ -59,4 +60,4 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    __getattr__ = on_demand(__name__, __file__)
+    __getattr__ = on_demand(__name__)

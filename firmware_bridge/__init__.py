@@ -13,11 +13,23 @@ from typing import TYPE_CHECKING
 from firmware_bridge.core.lazy import on_demand
 
 if TYPE_CHECKING:
-    from firmware_bridge.core.recorded import Recording, RecordingSet
-    from firmware_bridge.core.samples import Block
+    from firmware_bridge.core.errors import Refusal
+    from firmware_bridge.core.recorded import CycleSet, FeatureTable, PowerSet, Recording, RecordingSet
+    from firmware_bridge.core.samples import Block, Source
     from firmware_bridge.datasets.opening import open_dataset
     from firmware_bridge.simulation.home import SimulatedHome
 else:
-    __getattr__ = on_demand(__name__, __file__)
+    __getattr__ = on_demand(__name__)
 
-__all__ = ["Block", "Recording", "RecordingSet", "SimulatedHome", "open_dataset"]
+__all__ = [
+    "Block",
+    "CycleSet",
+    "FeatureTable",
+    "PowerSet",
+    "Recording",
+    "RecordingSet",
+    "Refusal",
+    "SimulatedHome",
+    "Source",
+    "open_dataset",
+]

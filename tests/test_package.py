@@ -1,4 +1,6 @@
 import ast
+import compileall
+import shutil
 import subprocess
 import sys
 from importlib.metadata import requires
@@ -47,3 +49,24 @@ def test_a_meter_needs_nothing_heavy(tmp_path):
 def test_a_command_names_the_extra_that_it_lacks(words, extra):
     run = without((*HEAVY, "amqtt", "matplotlib", "cryptography"), "coordinator", *words)
     assert run.returncode == 1 and f'pip install ".[{extra}]"' in run.stderr and "Traceback" not in run.stderr
+
+
+@pytest.mark.slow
+def test_the_imports_that_the_last_release_promised_work_without_source_files(tmp_path):
+    promised = {
+        "edge_sdk": "Adc Block Classifier Event FleetClient Meter MeterStore Method Refusal Stream join train_head",
+        "edge_sdk.sensing.feeds": "KINDS SILENCE_S Feed is_feed",
+        "edge_sdk.sensing.waveform": "SMALLEST_STEP_W Event Reading Stream",
+        "firmware_bridge": "Block CycleSet FeatureTable PowerSet Recording RecordingSet Refusal SimulatedHome Source",
+        "firmware_bridge.capture": "Calibration LiveSource is_live open_source",
+        "firmware_bridge.datasets": "Calendar Selection open_dataset",
+        "firmware_bridge.simulation": "APPLIANCES KINDS LARGE_APPLIANCES Generation simulate_cycles simulate_houses",
+    }
+    for package in ("edge_sdk", "firmware_bridge"):
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    assert compileall.compile_dir(tmp_path, quiet=1, legacy=True)
+    for source in tmp_path.rglob("*.py"):
+        source.unlink()
+    program = [f"from {module} import {', '.join(names.split())}" for module, names in promised.items()]
+    program.append("import edge_sdk; assert edge_sdk.__file__.endswith('.pyc')")
+    subprocess.run([sys.executable, "-c", "\n".join(program)], cwd=tmp_path, check=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.training.shipped.fitting import fit_classifier
+from coordinator.training.shipped.fitting import build, fit_classifier, fit_prior
 from coordinator.training.shipped.material import RECORDED, Material
 from coordinator.training.shipped.measuring import calibrated
 from edge_sdk.core.observation import Labelled
@@ -22,7 +22,7 @@ from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.names import name_key
 from firmware_bridge.datasets import open_dataset
 
-__all__ = ["Material", "fit_classifier"]
+__all__ = ["Material", "build", "fit_classifier", "fit_prior"]
 
 SHIPPED, CONTROL = "shipped", "PLAID only"
 

@@ -18,7 +18,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
@@ -33,6 +33,7 @@ _LONGEST_SPREAD_S = 30.0
 _GOODBYE_S = 5.0
 MAX_PAYLOAD_BYTES = 128 * 1024
 _INBOX_BYTES = 32 << 20
+_LAST_FILE = 1021  # paho opens two more after the socket, and select() stops at 1,023.
 _READ_AT_ONCE = 4096
 _OUTBOX_MESSAGES = 8192
 
@@ -121,6 +122,18 @@ def _trusting(authority: str) -> ssl.SSLContext:
     return ssl.create_default_context(cadata=authority or None)
 
 
+class _Outgoing(NamedTuple):
+    progress: MQTTMessageInfo
+    topic: str
+    payload: bytes | str
+    retain: bool
+
+    @property
+    def taken(self) -> bool:
+        """Whether the broker has it, or paho has given it up."""
+        return bool(self.progress.rc) or self.progress.is_published()
+
+
 class Connection:
     """Use it as a context manager. paho's loop runs in a thread of its own, so slow callers never miss a keepalive.
 
@@ -174,7 +187,7 @@ class Connection:
         self._will, self._farewell, self._wake = will, farewell, wake
         self._inbox: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
         self._bytes_in = self._bytes_taken = self._unsent_bytes = 0  # Each is written by one thread alone.
-        self._unsent: deque[tuple[MQTTMessageInfo, int]] = deque()
+        self._unsent: deque[_Outgoing] = deque()
         self._counted_link = b""
         self._client: Client | None = None
         self._failure = ""
@@ -205,17 +218,22 @@ class Connection:
         if (client := self._client) and self.connected:
             sent = client.publish(topic, payload, self._qos, retain=retain)
             if not sent.rc:
-                self._unsent.append((sent, len(payload)))
+                self._unsent.append(_Outgoing(sent, topic, payload, retain))
                 self._unsent_bytes += len(payload)
 
     def unsent_bytes(self) -> int:
-        """Return how much has been published on this connection that the broker has not yet taken."""
-        waiting = self._unsent
-        if self._counted_link != self.link:
-            waiting.clear()
+        """Return how much has been published that the broker has not yet taken.
+
+        At QoS 1, what an earlier connection left unacknowledged is first sent again. At QoS 0 it is forgotten.
+        """
+        if self._counted_link != self.link and (self.connected or not self._qos):
+            left, self._unsent = self._unsent, deque()
             self._counted_link, self._unsent_bytes = self.link, 0
-        while waiting and (waiting[0][0].rc or waiting[0][0].is_published() or len(waiting) > _OUTBOX_MESSAGES):
-            self._unsent_bytes -= waiting.popleft()[1]
+            for message in left:
+                if self._qos and not message.taken:
+                    self.publish(message.topic, message.payload, retain=message.retain)
+        while self._unsent and (self._unsent[0].taken or len(self._unsent) > _OUTBOX_MESSAGES):
+            self._unsent_bytes -= len(self._unsent.popleft().payload)
         return self._unsent_bytes
 
     def receive(self, timeout: float) -> tuple[str, bytes] | None:
@@ -263,6 +281,8 @@ class Connection:
         try:
             client = self._new_client(node)
             client.connect(node.host, node.port, self._keepalive_s)
+            if (opened := client.socket()) and opened.fileno() > _LAST_FILE:
+                raise OSError("this process has too many files open")
             self._client = client
             if not self._stop.is_set():  # From here on, `__exit__` finds the client and ends its loop.
                 while not client.loop(self._keepalive_s / 4):
@@ -276,8 +296,8 @@ class Connection:
         if self.linger_s:
             time.sleep(self.linger_s)
             for _ in range(_READ_AT_ONCE):
-                before = self._bytes_in
-                if client.loop_read() or self._bytes_in == before:
+                before = (self._bytes_in, self.dropped)
+                if client.loop_read() or (self._bytes_in, self.dropped) == before:
                     return
 
     def _new_client(self, node: BrokerAddress) -> Client:

@@ -10,3 +10,16 @@ Read in this order:
 5. `snapshots`, `faults`, `direction` and `checkup`: the checks behind `edge-sdk doctor`.
 6. `known_load` and `recorder`: the work of `edge-sdk calibrate` and `edge-sdk record`.
 """
+
+from typing import TYPE_CHECKING
+
+from firmware_bridge.core.lazy import on_demand
+
+if TYPE_CHECKING:
+    from firmware_bridge.capture.calibration import Calibration
+    from firmware_bridge.capture.live import LiveSource, open_source
+    from firmware_bridge.capture.spec import is_live
+else:
+    __getattr__ = on_demand(__name__)
+
+__all__ = ["Calibration", "LiveSource", "is_live", "open_source"]

@@ -5,24 +5,29 @@ Python does not. `on_demand` reads the same lines, so no second table says where
 library does this too, but only for names of the package's own modules, and `edge_sdk` offers some of the bridge's.
 """
 
-import ast
+import dis
 import pkgutil
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 
-def on_demand(package: str, file: str) -> Callable[[str], Any]:
-    """Return a package's `__getattr__`, given its `__name__` and its `__file__`."""
+def on_demand(package: str) -> Callable[[str], Any]:
+    """Return a package's `__getattr__`, given its `__name__`."""
 
     def find(name: str) -> Any:
-        if name in sys.modules[package].__all__:
-            for node in ast.walk(ast.parse(Path(file).read_bytes())):
-                if isinstance(node, ast.ImportFrom) and any(alias.name == name for alias in node.names):
-                    found = pkgutil.resolve_name(f"{node.module}:{name}")
-                    setattr(sys.modules[package], name, found)  # Python then finds it without asking again.
-                    return found
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        module: Any = sys.modules[package]
+        if name not in module.__all__:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        # The compiled code is read, since an embedded image may hold no source.
+        homes, home = {}, ""
+        for step in dis.get_instructions(module.__spec__.loader.get_code(package)):
+            if step.opname == "IMPORT_NAME":
+                home = step.argval
+            elif step.opname == "IMPORT_FROM":
+                homes[step.argval] = home
+        found = pkgutil.resolve_name(f"{homes[name]}:{name}")
+        setattr(module, name, found)  # Python then finds it without asking again.
+        return found
 
     return find

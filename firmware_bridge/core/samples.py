@@ -61,13 +61,13 @@ class Block:
     @property
     def clamps(self) -> tuple[Leg, ...]:
         """The legs of the supply, then the generators."""
-        return self.legs + self.generators
+        return (*self.legs, *self.generators)
 
     @property
     def channels(self) -> list[Samples]:
         """The voltage and then the current of each of `clamps`."""
         channels = [self.voltage, self.current]
-        for leg in self.other_legs + self.generators:
+        for leg in (*self.other_legs, *self.generators):
             channels += (leg.voltage, leg.current)
         return channels
 

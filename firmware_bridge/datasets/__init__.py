@@ -17,6 +17,6 @@ from firmware_bridge.datasets.selection import Calendar, Selection
 if TYPE_CHECKING:
     from firmware_bridge.datasets.opening import open_dataset
 else:  # A live meter is spared the readers.
-    __getattr__ = on_demand(__name__, __file__)
+    __getattr__ = on_demand(__name__)
 
 __all__ = ["Calendar", "Selection", "open_dataset"]

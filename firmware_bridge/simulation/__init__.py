@@ -9,8 +9,18 @@ Read in this order:
 5. `home` (with `kinds`) and `houses`: one home in daily use, and labelled data sets of many.
 """
 
-from firmware_bridge.simulation.appliances import APPLIANCES
+from firmware_bridge.simulation.appliances import APPLIANCES, LARGE_APPLIANCES
+from firmware_bridge.simulation.generation import Generation
 from firmware_bridge.simulation.home import SimulatedHome
-from firmware_bridge.simulation.houses import simulate_cycles
+from firmware_bridge.simulation.houses import simulate_cycles, simulate_houses
+from firmware_bridge.simulation.kinds import KINDS
 
-__all__ = ["APPLIANCES", "SimulatedHome", "simulate_cycles"]
+__all__ = [
+    "APPLIANCES",
+    "KINDS",
+    "LARGE_APPLIANCES",
+    "Generation",
+    "SimulatedHome",
+    "simulate_cycles",
+    "simulate_houses",
+]

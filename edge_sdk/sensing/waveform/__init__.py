@@ -7,7 +7,7 @@ Read `stream` first, which joins the parts. Then `integral` and `cycles` (cuttin
 `steady` (where a steady state ends and the next begins), `steps` with `drift`, `ramps`, and `events`.
 """
 
-from edge_sdk.sensing.waveform.events import Event
+from edge_sdk.sensing.waveform.events import SMALLEST_STEP_W, Event
 from edge_sdk.sensing.waveform.stream import Reading, Stream
 
-__all__ = ["Event", "Reading", "Stream"]
+__all__ = ["SMALLEST_STEP_W", "Event", "Reading", "Stream"]

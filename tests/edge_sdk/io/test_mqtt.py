@@ -1,3 +1,4 @@
+import signal
 import socket
 import threading
 from contextlib import ExitStack
@@ -81,3 +82,19 @@ def test_a_connection_that_has_ended_leaves_no_file_open(tmp_path):
             heard = [wait_for(lambda: connection.receive(1))[1] for _ in range(500)]
         assert heard == [b"%d" % number for number in range(500)] and not connection.unsent_bytes()
         assert set(Path("/proc/self/fd").iterdir()) <= before
+
+
+@pytest.mark.slow
+def test_a_message_that_a_dead_broker_never_acknowledged_is_sent_again(tmp_path):
+    configuration, port = plain_mosquitto(tmp_path)
+    with Connection(BrokerAddress("127.0.0.1", port), ["use"], spread_s=0.1) as connection:
+        with mosquitto(configuration, port) as broker:
+            wait_for(lambda: connection.connected)
+            broker.send_signal(signal.SIGSTOP)
+            connection.publish("use", b"ended")
+            broker.kill()
+            wait_for(lambda: not connection.connected)
+        with mosquitto(configuration, port):
+            wait_for(lambda: connection.connected)
+            connection.publish("use", b"next")
+            assert [wait_for(lambda: connection.receive(0.1))[1] for _ in range(2)] == [b"ended", b"next"]
