@@ -57,6 +57,7 @@ class Job:
         self.budget_needed = 0.0
         """The privacy budget that a meter needs for its next round."""
         self._record = self._model.job(number)
+        self._outcomes.offered = dict(self._record.offered)
         self._edition = self._model.progress.edition
         self._enter(JobState(self._record.state))
         self._failures, self._not_before_s = 0, -math.inf
@@ -110,7 +111,8 @@ class Job:
         """Go on with a round that a stop cut short while it was being unmasked. Its examples are spent already."""
         context = self._context
         self.round = Round(key, context.store, context.sessions, context.rules)
-        self.round.resume(journal, now)
+        census = self._model.aggregator.census(self._model.fleet)
+        self.round.resume(journal, {each.request.name: each.groups for each in census}, now)
         self._enter(_RESUMED_IN[self.round.kind])
 
     def finish(self, now: float) -> None:
@@ -285,7 +287,7 @@ class Job:
             until_s = time.time() + pause_s(model.method, plan.cost, called_share)
             progress = replace(progress, homes=homes, pause_until_s=until_s)
         model.save(progress)
-        self._fire(_FIRST_CALLS[plan.kind], now)
+        self._fire(_FIRST_CALLS[plan.kind], now, offered=dict(self._outcomes.offered))
 
     def _new_round(self, plan: RoundPlan) -> Round:
         context, model = self._context, self._model
@@ -320,7 +322,7 @@ class Job:
                 next_step = self._record.step + (self.state is not JobState.CENSUS)
                 event = outcomes.after_training(ended, update, next_step, now, last_try=last_try)
                 if event in CONCLUSIVE:
-                    self._fire(event, now, step=next_step, counted=update.survivors)
+                    self._fire(event, now, step=next_step, counted=update.survivors, offered={})
                 else:
                     self._missed |= ended.silent
                     self._fire(event, now)

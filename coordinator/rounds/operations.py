@@ -18,7 +18,9 @@ from coordinator.training.files import profile_of
 from edge_sdk.core.arrays import unpack_arrays
 from edge_sdk.core.model import BlobRef, Model
 from edge_sdk.core.profile import Profile
+from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.methods import is_method
+from edge_sdk.methods.census import CENSUS
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import DataError, SettingError
@@ -36,7 +38,9 @@ def rollback(store: FleetStore, number: int | None = None) -> Version:
             raise SettingError(f"version {number} is not kept; `fedcoord models` lists those that are")
         progress = store.progress.get(target.track)
         if progress is not None and target.state is not None and target.epoch == progress.epoch:
-            restored = store.progress.state(progress.method) | unpack_arrays(store.blobs.get(target.state))
+            state = store.progress.state(progress.method)
+            census = nest(CENSUS, unnest(CENSUS, state))  # Homes declare an appliance once, so that is not wound back.
+            restored = state | unpack_arrays(store.blobs.get(target.state)) | census
             store.progress.save(replace(progress.edited(), groups=_with_encoders(store, progress, target)), restored)
         note = f"rolled back to version {target.number}"
         restores = target.restores or target.number

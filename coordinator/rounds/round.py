@@ -47,11 +47,11 @@ class Round:
         self.spending = {each.request.name for each, _ in sums if each.spends}
         self.groups = {each.request.name: each.groups for each, _ in sums}
 
-    def resume(self, journal: Sequence[MaskedSum], now: float) -> None:
-        """Go on unmasking sums that a stop cut short."""
+    def resume(self, journal: Sequence[MaskedSum], groups: Mapping[str, tuple[str, ...]], now: float) -> None:
+        """Go on unmasking sums that a stop cut short. One that is not in `groups` covers the group in its name."""
         self.sums = {each.request.name: SecureSum.resumed(self._setting, each, now) for each in journal}
         self.spending = set(self.sums)
-        self.groups = {name: (name.partition("/")[2],) for name in self.sums}
+        self.groups = {name: groups.get(name, (name.partition("/")[2],)) for name in self.sums}
 
     @property
     def over(self) -> bool:

@@ -16,6 +16,7 @@ from coordinator.rounds.context import MethodContext
 from coordinator.rounds.global_model import GlobalModel
 from coordinator.rounds.job import Job
 from coordinator.rounds.planning import Ready, has_news, without
+from coordinator.rounds.presence import Peer
 from coordinator.rounds.round import Round
 from coordinator.rounds.sessions import Sessions
 from coordinator.rounds.states import JobState
@@ -114,7 +115,7 @@ class Scheduler:
 
     def consider(self, online: Ready, now: float) -> None:
         """Start the rounds that are due. `online` has each group's meters, with or without examples."""
-        ready = {group: [p for p in peers if p.status and p.status.ready] for group, peers in online.items()}
+        ready = {group: list(filter(self._is_ready, peers)) for group, peers in online.items()}
         declined = False  # If one idle job has nothing to begin, nor has the next.
         for job in self.jobs:
             if job.round is not None:
@@ -129,6 +130,10 @@ class Scheduler:
         if not self.busy:
             self.jobs[0].poll(online, now)
         self._note_troubles(ready, now)
+
+    def _is_ready(self, peer: Peer) -> bool:
+        """A meter that has not heard of a rebuild would have new examples again once it had, and start a second job."""
+        return peer.status is not None and peer.status.ready and peer.status.epoch == self.model.progress.epoch
 
     def _meters(self, job: Job) -> set[bytes]:
         return self._context.batches.meters_of(job.number) | (job.round.called if job.round else set())

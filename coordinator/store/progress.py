@@ -42,6 +42,8 @@ class JobRecord:
     """The survivors of each sum of the last of those."""
     round: int = 0
     """The number of the last round that it called."""
+    offered: dict[bytes, bytes] = field(default_factory=dict)
+    """Until its first round is done: the revision of each meter's examples when it began."""
 
 
 @dataclass(frozen=True)

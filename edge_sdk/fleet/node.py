@@ -286,8 +286,18 @@ class MeterNode:
         revision = hashlib.blake2b(news.encode(), digest_size=8, key=self._salt).digest() if news else b""
         supply = self._status.supply or (self._source.supply() if news else 0)
         model, student = (installed[0] if installed else 0 for installed in map(self._store.installed, SLOTS))
-        status = replace(self._status, ready=news is not None, revision=revision, supply=supply, lacks=self._lacks)
-        return replace(status, model=model, student=student, budget=self._budget.left, spent=self._budget.total)
+        return replace(
+            self._status,
+            epoch=self.group_status.header.epoch if self.group_status.header else "",
+            ready=news is not None,
+            revision=revision,
+            supply=supply,
+            lacks=self._lacks,
+            model=model,
+            student=student,
+            budget=self._budget.left,
+            spent=self._budget.total,
+        )
 
     def _news(self) -> str | None:
         """Return `Trainer.news`; or None if this meter is not ready for a round, having noted why."""

@@ -111,6 +111,8 @@ class Status(Message):
     """What all my noisy sums have ever cost. It only rises."""
     enrolment_key: bytes = b""
     """The one that I am under; empty for the coordinator's own."""
+    epoch: str = ""
+    """Of the model that `ready` and `revision` speak of."""
 
 
 @dataclass(frozen=True)
