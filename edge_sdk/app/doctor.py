@@ -5,9 +5,8 @@ disturbing anything: a device that the running meter holds is judged by what tha
 """
 
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edge_sdk.app.household import LIBRARY, Household
@@ -18,7 +17,6 @@ from edge_sdk.fleet.status import fleet_status
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.database import in_use
 from edge_sdk.io.store.meter import METER_FILE, MeterStore
-from edge_sdk.io.store.zone import kept_zone
 from edge_sdk.sensing.feeds.feed import Feed
 from edge_sdk.sensing.feeds.spec import is_feed
 from edge_sdk.sensing.files import open_replay
@@ -33,77 +31,81 @@ from firmware_bridge.capture.spec import Spec, is_live
 from firmware_bridge.core.errors import Refusal, SourceError
 from firmware_bridge.core.recorded import Dataset, PowerSet, RecordingSet
 from firmware_bridge.core.samples import Source
-from firmware_bridge.datasets import Calendar, Selection, open_dataset
+from firmware_bridge.datasets import Calendar, Selection
 from firmware_bridge.datasets.waveforms.wired import WiredRecording
 
 _BROKER_PATIENCE_S = 10.0
 _RECORDING_S = 60.0
-_Opener = Callable[[str], Dataset]
 
 
-def examine(
-    folder: Path,
-    source: str | None,
-    broker: BrokerAddress | None,
-    seconds: float,
-    calendar: Calendar | None = None,
-    selection: Selection | None = None,
-) -> Iterator[Finding]:
-    """Yield each finding as it is made. Nothing is changed, and a running meter is not disturbed.
+@dataclass(frozen=True)
+class Doctor:
+    """What `edge-sdk doctor` was asked to examine. The fields are its options, which `cli.doctor` explains."""
 
-    `calendar` and `selection` say how to read a file. The meter's own file is otherwise read as the meter read it.
-    """
-    used, running = (folder / METER_FILE).exists(), in_use(folder)
-    with MeterStore(folder if used else None) as store:
-        store.db.check()
-        if used:
-            yield Finding("ok", "state", f"{folder} is sound")
+    state: Path
+    source: str | None = None
+    broker: BrokerAddress | None = None
+    seconds: float = 10.0
+    calendar: Calendar = Calendar()
+    selection: Selection = Selection()
+
+    def examine(self) -> Iterator[Finding]:
+        """Yield each finding as it is made. Nothing is changed, and a running meter is not disturbed."""
+        used, running = (self.state / METER_FILE).exists(), in_use(self.state)
+        with MeterStore(self.state if used else None) as store:
+            store.db.check()
+            if used:
+                yield Finding("ok", "state", f"{self.state} is sound")
+            else:
+                message = f"no meter has run in {self.state}; if one has elsewhere, give --state"
+                yield Finding("warning", "state", message)
+            try:
+                yield from self._source(store, running=running)
+            except Refusal as refusal:
+                yield Finding("fault", "source", str(refusal))
+            if self.broker is not None:
+                yield _reach(self.broker, "broker")
+            yield from _fleet(store, running=running)
+            yield from _recognition(store, running=running)
+
+    def _source(self, store: MeterStore, *, running: bool) -> Iterator[Finding]:
+        service = store.db.get("service", {})
+        own = service.get("source", "")
+        source = self.source or own
+        if not source:
+            yield Finding("warning", "source", "no source was examined; give --source")
+        elif running and self._is_the_meters(source, own):
+            yield from source_findings(store) or [_metered(store, own)]
+        elif source == LIBRARY:
+            yield Finding("warning", "source", f"{LIBRARY} last fed the meter; start it, and run this again")
+        elif source == TRIAL:
+            yield Finding("ok", "source", f"{source} is simulated, so it has no clamp or device to examine")
+        elif is_feed(source) and self.broker is not None:
+            yield from examine_feed(self.broker, source, self.seconds)
+        elif is_feed(source):
+            Feed(source)  # Refuses a name that is not understood.
+            message = f"{source} was not examined; give --home-broker, the broker that it reports to"
+            yield Finding("warning", "source", message)
+        elif not is_live(source):
+            kept = {} if self.source else service  # Unless told otherwise, read the meter's file as the meter did.
+            calendar, selection = self.calendar, self.selection
+            if calendar == Calendar():
+                calendar = from_mapping(Calendar, kept.get("calendar", {}))
+            if selection == Selection():
+                selection = from_mapping(Selection, kept.get("selection", {}))
+            yield from _recorded(open_replay(store, source, calendar, selection))
+        elif not self.source and Spec.parse(source).target == "-":
+            yield Finding("warning", "source", "the meter last read a pipe; pipe it in here, with the same --source")
         else:
-            yield Finding("warning", "state", f"no meter has run in {folder}; if one has elsewhere, give --state")
-        try:
-            yield from _source(store, source, broker, seconds, _opener(store, source, calendar, selection), running)
-        except Refusal as refusal:
-            yield Finding("fault", "source", str(refusal))
-        if broker is not None:
-            yield _reach(broker, "broker")
-        yield from _fleet(store, running=running)
-        yield from _recognition(store, running=running)
+            yield from _live(store, Spec.parse(source), self.seconds)
 
-
-def _source(
-    store: MeterStore, asked: str | None, broker: BrokerAddress | None, seconds: float, opener: _Opener, running: bool
-) -> Iterator[Finding]:
-    own = store.db.get("service", {}).get("source", "")
-    source = asked or own
-    if not source:
-        yield Finding("warning", "source", "no source was examined; give --source")
-    elif running and _is_the_meters(source, own, broker):
-        yield from source_findings(store) or [_metered(store, own)]
-    elif source == LIBRARY:
-        yield Finding("warning", "source", f"{LIBRARY} last fed the meter; start it, and run this again")
-    elif source == TRIAL:
-        yield Finding("ok", "source", f"{source} is simulated, so it has no clamp or device to examine")
-    elif is_feed(source) and broker is not None:
-        yield from examine_feed(broker, source, seconds)
-    elif is_feed(source):
-        Feed(source)  # Refuses a name that is not understood.
-        message = f"{source} was not examined; give --home-broker, the broker that it reports to"
-        yield Finding("warning", "source", message)
-    elif not is_live(source):
-        yield from _recorded(open_replay(store, source, opener))
-    elif not asked and Spec.parse(source).target == "-":
-        yield Finding("warning", "source", "the meter last read a pipe; pipe it in here, with the same --source")
-    else:
-        yield from _live(store, Spec.parse(source), seconds)
-
-
-def _is_the_meters(source: str, own: str, broker: BrokerAddress | None) -> bool:
-    """Whether only the running meter, whose source is `own`, can say how a source is doing."""
-    if is_feed(source):
-        return source == own and broker is None
-    if is_live(source) and is_live(own):
-        return str(Spec.parse(own)) == str(Spec.parse(source))
-    return source == LIBRARY
+    def _is_the_meters(self, source: str, own: str) -> bool:
+        """Whether only the running meter, whose source is `own`, can say how a source is doing."""
+        if is_feed(source):
+            return source == own and self.broker is None
+        if is_live(source) and is_live(own):
+            return str(Spec.parse(own)) == str(Spec.parse(source))
+        return source == LIBRARY
 
 
 def _metered(store: MeterStore, source: str) -> Finding:
@@ -128,16 +130,6 @@ def _live(store: MeterStore, spec: Spec, seconds: float) -> Iterator[Finding]:
         if source.trouble:
             yield Finding("fault", "device", f"{spec} went away: {source.trouble}")
     yield from findings
-
-
-def _opener(store: MeterStore, asked: str | None, calendar: Calendar | None, selection: Selection | None) -> _Opener:
-    service = {} if asked else store.db.get("service", {})
-    if calendar in (None, Calendar()):
-        calendar = from_mapping(Calendar, service.get("calendar", {}))
-    if selection in (None, Selection()):
-        selection = from_mapping(Selection, service.get("selection", {}))
-    calendar = replace(calendar or Calendar(), timezone=(calendar and calendar.timezone) or kept_zone(store.db))
-    return partial(open_dataset, calendar=calendar, selection=selection)
 
 
 def _recorded(dataset: Dataset) -> Iterator[Finding]:

@@ -27,68 +27,63 @@ _TRIAL_APPLIANCES = ("Kettle", "Fridge", "Hairdryer", "Laptop", "Microwave", "Fa
 _TRIAL_STEP_S = 6.0
 
 
-@dataclass(frozen=True)
-class Replay:
-    """How a data set is played."""
-
-    house: str = ""
-    """Empty plays every house."""
-    labels: bool = True
-    speed: float = 0.0
-    """Times real time; 0 is as fast as it goes."""
-    once: bool = False
-    """Stop at the end, rather than stay up for the fleet's rounds."""
-
-
 class _Stopped(Exception):
     """Half a recording gives no examples."""
 
 
+@dataclass
 class Playback:
     """Made before the meter starts, so that a mistyped house is refused at once."""
 
-    def __init__(self, dataset: Dataset, replay: Replay) -> None:
-        self._dataset, self._replay = dataset, replay
+    dataset: Dataset
+    house: str
+    """Empty plays every house."""
+    speed: float
+    """Times real time; 0 is as fast as it goes."""
+    labels: bool
+
+    def __post_init__(self) -> None:
+        dataset = self.dataset
         if isinstance(dataset, PowerSet):
             houses = {series.house for series in dataset.series}
         elif isinstance(dataset, RecordingSet):
             houses = {recording.house for recording in dataset.recordings}
         else:
             houses = set(dataset.houses)
-        self._houses = {house for house in houses if replay.house.casefold() in ("", house.casefold())}
-        if replay.house and not self._houses:
+        self._houses = {house for house in houses if self.house.casefold() in ("", house.casefold())}
+        if self.house and not self._houses:
             known = ", ".join(sorted(houses - {""})) or "not named"
-            raise SettingError(f"{dataset.name} has no house {replay.house!r}; its houses are {known}")
+            raise SettingError(f"{dataset.name} has no house {self.house!r}; its houses are {known}")
         if isinstance(dataset, PowerSet) and len(self._houses) > 1:
             raise SettingError(f"{dataset.name} has the houses {', '.join(sorted(houses))}; choose one with --house")
 
     def play(self, meter: Meter, stop: threading.Event) -> Iterator[dict[str, Any]]:
         """Yield each event, or each record of cycles or of a table, with the name that the meter gave it."""
-        for note in self._dataset.notes:
+        for note in self.dataset.notes:
             log.info("%s", note)
         before = Counter(meter.history.appliances())
         try:
-            if isinstance(self._dataset, RecordingSet):
-                yield from self._recordings(self._dataset, meter, stop)
-            elif isinstance(self._dataset, PowerSet):
-                yield from self._series(self._dataset, meter, stop)
+            if isinstance(self.dataset, RecordingSet):
+                yield from self._recordings(self.dataset, meter, stop)
+            elif isinstance(self.dataset, PowerSet):
+                yield from self._series(self.dataset, meter, stop)
             else:
                 yield from self._records(meter, stop)
         except _Stopped:
             return
         gained = Counter(meter.history.appliances()) - before
-        if self._replay.labels and (gained or not isinstance(self._dataset, PowerSet)):
+        if self.labels and (gained or not isinstance(self.dataset, PowerSet)):
             log.info("the replay gave %d new examples of %d appliances", gained.total(), len(gained))
 
     def _recordings(self, dataset: RecordingSet, meter: Meter, stop: threading.Event) -> Iterator[dict[str, Any]]:
         for recording in dataset.recordings:
             if recording.house in self._houses:
-                played = replace(recording, blocks=partial(_whole, recording, self._replay.speed, stop))
-                for switching in meter.replay(played, labels=self._replay.labels):
+                played = replace(recording, blocks=partial(_whole, recording, self.speed, stop))
+                for switching in meter.replay(played, labels=self.labels):
                     yield {"file": recording.file, **switching.plain()}
 
     def _series(self, dataset: PowerSet, meter: Meter, stop: threading.Event) -> Iterator[dict[str, Any]]:
-        speed, before = self._replay.speed, meter.ledger.lifetime()
+        speed, before = self.speed, meter.ledger.lifetime()
         series = next(series for series in dataset.series if series.house in self._houses)
         part_s = PART_S
         if speed:  # In whole minutes.
@@ -97,7 +92,7 @@ class Playback:
         def wait(seconds: float) -> bool:
             return not stop.wait(seconds / speed if speed else 0)
 
-        for switching in meter.replay_series(series, labels=self._replay.labels, part_s=part_s, wait=wait):
+        for switching in meter.replay_series(series, labels=self.labels, part_s=part_s, wait=wait):
             yield switching.plain()
         if (after := meter.ledger.lifetime()) == before and not stop.is_set():
             log.warning("nothing was added: this state folder has metered all of those times already")
@@ -105,7 +100,7 @@ class Playback:
             log.info("booked %.3f kWh of %s", after.total - before.total, series.house)
 
     def _records(self, meter: Meter, stop: threading.Event) -> Iterator[dict[str, Any]]:
-        records = [record for record in observe(self._dataset) if record.house in self._houses]
+        records = [record for record in observe(self.dataset) if record.house in self._houses]
         if shipped_classifier().provenance.fitted_houses(records):
             log.warning("the shipped model was fitted on this data, so its guesses here are better than in a new house")
         for record in records:
@@ -119,7 +114,7 @@ class Playback:
                 "by": naming.by if naming.appliance else "",
                 "label": record.appliance,
             }
-        if self._replay.labels:
+        if self.labels:
             meter.learn(records)
 
 

@@ -1,9 +1,9 @@
 """`edge-sdk teach`, in its three ways: through a running meter, from a live source, or from a recording."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from edge_sdk.app.household import open_household
@@ -15,8 +15,8 @@ from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.nilm.labels.demonstration import Demonstration, TeachingFailed
 from edge_sdk.sensing.feeds.spec import is_feed
 from edge_sdk.sensing.replay import observe
-from edge_sdk.sensing.sources import live_source
-from firmware_bridge.capture.spec import is_live
+from edge_sdk.sensing.sources import CheckedSource
+from firmware_bridge.capture.spec import Spec, is_live
 from firmware_bridge.core.names import name_key
 from firmware_bridge.core.recorded import PowerSet, RecordingSet
 from firmware_bridge.datasets import open_dataset
@@ -24,17 +24,8 @@ from firmware_bridge.datasets import open_dataset
 Say = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class Taught:
-    """What teaching gave the meter."""
-
-    appliance: str
-    """As the meter spells it."""
-    steps_w: tuple[float, ...]
-
-
-def teach(folder: Path, appliance: str, source: str | None, timeout_s: float, say: Say) -> Taught:
-    """Teach the meter in `folder`. With no `source`, that meter must be running."""
+def teach(folder: Path, appliance: str, source: str | None, timeout_s: float, say: Say) -> str:
+    """Teach the meter in `folder`, and return a sentence on what it learnt. With no `source`, it must be running."""
     appliance = clean_name(appliance)
     if source is None:
         return _through_meter(folder, appliance, timeout_s, say)
@@ -45,20 +36,18 @@ def teach(folder: Path, appliance: str, source: str | None, timeout_s: float, sa
     return _from_recording(folder, appliance, source)
 
 
-def _through_meter(folder: Path, appliance: str, timeout_s: float, say: Say) -> Taught:
+def _through_meter(folder: Path, appliance: str, timeout_s: float, say: Say) -> str:
     if not in_use(folder):
         raise TeachingFailed(f"no meter is running in {folder}; start `edge-sdk run`, or give --source")
     with open_household(folder) as household:
-        service = household.store.db.get("service", {})
-        if service.get("idle"):
+        if household.store.db.get("service", {}).get("idle"):
             raise TeachingFailed("the meter's replay has ended; `edge-sdk label` names its past events")
-        demonstration = Demonstration(household.labels, appliance)
-        return _follow(demonstration, timeout_s, lambda: in_use(folder), say)
+        return _follow(Demonstration(household.labels, appliance), timeout_s, lambda: in_use(folder), say)
 
 
-def _from_wire(folder: Path, appliance: str, spec: str, timeout_s: float, say: Say) -> Taught:
+def _from_wire(folder: Path, appliance: str, spec: str, timeout_s: float, say: Say) -> str:
     stop = threading.Event()
-    with sole_use(folder), MeterStore(folder) as store, live_source(store, spec) as source:
+    with sole_use(folder), MeterStore(folder) as store, CheckedSource(store, Spec.parse(spec)) as source:
         meter = Meter(store)
         demonstration = Demonstration(meter.labels, appliance)
         with ThreadPoolExecutor(1) as pool:
@@ -70,7 +59,7 @@ def _from_wire(folder: Path, appliance: str, spec: str, timeout_s: float, say: S
                 metering.result()  # A failed source is the cause to report, not the demonstration that it spoilt.
 
 
-def _follow(demonstration: Demonstration, timeout_s: float, alive: Callable[[], bool], say: Say) -> Taught:
+def _follow(demonstration: Demonstration, timeout_s: float, alive: Callable[[], bool], say: Say) -> str:
     say(f"Switch {demonstration.appliance} on, wait until it is seen, and switch it off.")
     for entry in demonstration.follow(timeout_s, alive):
         say(f"  seen: {'on' if entry.delta_w > 0 else 'off'}, {abs(entry.delta_w):.0f} W")
@@ -79,10 +68,10 @@ def _follow(demonstration: Demonstration, timeout_s: float, alive: Callable[[], 
         say(f"  it looks just like {count} example{'s' * (count > 1)} of {name}, now set aside")
     if all(entry.delta_w > 0 for entry in entries):
         say("  no switch-off was seen in time, so only the switch-on is learnt; `edge-sdk label --undo` takes it back")
-    return Taught(entries[0].appliance, tuple(entry.delta_w for entry in entries))
+    return _learnt(entries[0].appliance, [entry.delta_w for entry in entries])
 
 
-def _from_recording(folder: Path, appliance: str, path: str) -> Taught:
+def _from_recording(folder: Path, appliance: str, path: str) -> str:
     """A recording is not the household's own use, so it leaves no events and no energy."""
     dataset = open_dataset(path)
     if isinstance(dataset, PowerSet):
@@ -103,4 +92,8 @@ def _from_recording(folder: Path, appliance: str, path: str) -> Taught:
         name = store.examples.spelling(appliance)
         for observation in observations:
             store.examples.add(observation, name, taught=True)
-    return Taught(name, tuple(harmonics(observation)["p_w"] for observation in observations))
+    return _learnt(name, [harmonics(observation)["p_w"] for observation in observations])
+
+
+def _learnt(appliance: str, steps_w: Iterable[float]) -> str:
+    return f"The meter now knows {appliance} ({', '.join(f'{step_w:+.0f} W' for step_w in steps_w)})."

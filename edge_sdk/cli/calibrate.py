@@ -1,7 +1,6 @@
 """`edge-sdk calibrate`: a clamp's scale and phase, measured against a known load."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import click
@@ -76,13 +75,10 @@ def _wanted(spec: Spec, channel: str | None) -> list[int]:
     return [currents.index(channel)]
 
 
-@contextmanager
-def _raw(spec: Spec) -> Iterator[Source]:
+def _raw(spec: Spec) -> AbstractContextManager[Source]:
     if spec.kind == FILE:
-        yield audio.read_channels(spec, spec.target, Calibration())
-    else:
-        with LiveSource(spec, Calibration()) as live:
-            yield live
+        return nullcontext(audio.read_channels(spec, spec.target, Calibration()))
+    return LiveSource(spec, Calibration())
 
 
 def _worded(measured: MeasuredCalibration) -> str:

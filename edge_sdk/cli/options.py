@@ -1,9 +1,9 @@
 """Options that several meter commands take."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import click
 
@@ -17,6 +17,8 @@ state_option = click.option(
     show_envvar=True,
     help="The meter's state folder.",
 )
+broker_option = partial(click.option, metavar="URL", envvar="EDGE_SDK_HOME_BROKER", show_envvar=True)
+"""Takes the option's names and its help."""
 
 
 def file_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -27,13 +29,7 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024.")
     @click.option("--timezone", default="", metavar="ZONE", help="The house's time zone, such as Europe/Berlin.")
     @wraps(command)
-    def gathered(
-        column: tuple[str, ...],
-        unit: str,
-        dates: Literal["day-first", "month-first"] | None,
-        timezone: str,
-        **others: Any,
-    ) -> None:
+    def gathered(column: tuple[str, ...], unit: str, dates: Any, timezone: str, **others: Any) -> None:
         command(calendar=Calendar(dates or "", timezone), selection=Selection.typed(column, unit), **others)
 
     return gathered

@@ -8,12 +8,10 @@ from typing import Any
 
 import click
 
-from edge_sdk.app.playback import Replay
-from edge_sdk.app.service import MeterService, Outlets
-from edge_sdk.cli.options import file_options, state_option
+from edge_sdk.app.service import MeterService
+from edge_sdk.cli.options import broker_option, file_options, state_option
 from edge_sdk.cli.signals import stop_on_signals
 from edge_sdk.core.profile import SIGNATURES, Profile
-from firmware_bridge.datasets import Calendar, Selection
 
 
 @click.command()
@@ -31,33 +29,10 @@ from firmware_bridge.datasets import Calendar, Selection
 @click.option("--once", is_flag=True, help="Stop when the replay ends, rather than stay up for rounds.")
 @click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 @click.option("--page", metavar="HOST:PORT|off", help="Where to serve the page.  [default: 127.0.0.1:8470]")
-@click.option(
-    "--home-broker",
-    metavar="URL",
-    envvar="EDGE_SDK_HOME_BROKER",
-    show_envvar=True,
-    help="The household's own MQTT broker, for Home Assistant and smart plugs.",
-)
+@broker_option("--home-broker", help="The household's own MQTT broker, for Home Assistant and smart plugs.")
 @click.option("--plug", nargs=2, multiple=True, metavar="APPLIANCE KIND:TOPIC", help="A smart plug that labels.")
 @file_options
-def run(
-    source: str,
-    state: Path,
-    signature: str,
-    encoder: str,
-    width: float,
-    model: Path | None,
-    house: str,
-    no_labels: bool,
-    speed: float,
-    once: bool,
-    as_json: bool,
-    page: str | None,
-    home_broker: str | None,
-    plug: tuple[tuple[str, str], ...],
-    calendar: Calendar,
-    selection: Selection,
-) -> None:
+def run(signature: str, encoder: str, width: float, as_json: bool, **options: Any) -> None:
     """Name each switching event, count the energy of each appliance, and learn with the fleet, if joined.
 
     \b
@@ -70,8 +45,7 @@ def run(
       a plug-in's    NAME:TARGET; `edge-sdk plugins` lists them
       a trial home   simulated:home
     """
-    profile, replay = Profile(signature, encoder, width), Replay(house, not no_labels, speed, once)
-    service = MeterService(state, source, profile, replay, Outlets(page, home_broker, plug), calendar, selection, model)
+    service = MeterService(profile=Profile(signature, encoder, width), **options)
     service.run(lambda line: click.echo(json.dumps(line) if as_json else _worded(line)), stop_on_signals())
 
 

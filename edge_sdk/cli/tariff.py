@@ -1,7 +1,7 @@
 """`edge-sdk tariff`: shows and changes `ledger.tariffs`."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
@@ -10,8 +10,7 @@ import click
 from edge_sdk.cli.options import state_option
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.io.store.zone import clock_text, house_zone, kept_zone
-from edge_sdk.ledger.tariffs import EXPORT, IMPORT, Rate, Tariff, Tariffs, amount, changed
-from edge_sdk.sensing.feeds.prices import PriceFeed
+from edge_sdk.ledger.tariffs import EXPORT, IMPORT, Tariff, Tariffs, changed
 from firmware_bridge.datasets import Calendar
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -19,11 +18,11 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 @click.command()
 @state_option
-@click.option("--price", metavar="AMOUNT", help="Of one kWh, at the times that no rate covers.")
+@click.option("--price", "per_kwh", metavar="AMOUNT", help="Of one kWh, at the times that no rate covers.")
 @click.option("--rate", "rates", nargs=2, multiple=True, metavar="WHEN AMOUNT", help="Such as 23:00-07:00 0.12.")
 @click.option("--flat", is_flag=True, help="Drop the rates.")
-@click.option("--standing", metavar="AMOUNT", help="The charge for each day.")
-@click.option("--export", metavar="AMOUNT", help="What one exported kWh earns.")
+@click.option("--standing", "standing_per_day", metavar="AMOUNT", help="The charge for each day.")
+@click.option("--export", "export_per_kwh", metavar="AMOUNT", help="What one exported kWh earns.")
 @click.option("--topic", metavar="TOPIC[,field=a.b]", help="Where the current price is published on the home broker.")
 @click.option("--from", "since", metavar="YYYY-MM-DD", help="The tariff's first day.  [default: the newest tariff's]")
 @click.option("--currency", help="A sign or a code, for all the tariffs.")
@@ -36,11 +35,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def tariff(
     state: Path,
-    price: str | None,
     rates: tuple[tuple[str, str], ...],
     flat: bool,
-    standing: str | None,
-    export: str | None,
     topic: str | None,
     since: str | None,
     currency: str | None,
@@ -51,6 +47,7 @@ def tariff(
     dates: Literal["day-first", "month-first"] | None,
     drop_prices: bool,
     as_json: bool,
+    **amounts: str | None,
 ) -> None:
     """With no option, show the tariffs. What you leave out of a change stays as it was on that day.
 
@@ -64,12 +61,9 @@ def tariff(
         since = max((each.since for each in tariffs.all()), default="") if since is None else since
         if remove:
             tariffs.remove(since)
-        elif rates or flat or (price, standing, export, topic) != (None,) * 4:
+        elif rates or flat or any(typed is not None for typed in (*amounts.values(), topic)):
             before = next((each for each in reversed(tariffs.all()) if each.since <= since), None)
-            new = changed(before, since, per_kwh=price, standing_per_day=standing, export_per_kwh=export)
-            if rates or flat:
-                new = replace(new, rates=tuple(Rate(when, amount(typed)) for when, typed in rates))
-            tariffs.put(new if topic is None else replace(new, topic=topic and PriceFeed(topic).name))
+            tariffs.put(changed(before, since, amounts, rates if rates or flat else None, topic))
         tariffs.set_currency(currency)
         if drop_prices:
             tariffs.drop_prices()

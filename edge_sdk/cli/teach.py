@@ -15,6 +15,4 @@ from edge_sdk.cli.options import state_option
 @click.option("--timeout", type=click.FloatRange(0, 86_400), default=120.0, help="Seconds to wait.")
 def teach(appliance: tuple[str, ...], state: Path, source: str | None, timeout: float) -> None:
     """Switch APPLIANCE on, wait a few seconds, and switch it off. The meter then knows it, offline too."""
-    taught = teaching.teach(state, " ".join(appliance), source, timeout, click.echo)
-    steps = ", ".join(f"{step_w:+.0f} W" for step_w in taught.steps_w)
-    click.echo(f"The meter now knows {taught.appliance} ({steps}).")
+    click.echo(teaching.teach(state, " ".join(appliance), source, timeout, click.echo))

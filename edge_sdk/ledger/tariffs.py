@@ -7,7 +7,7 @@ a topic are kept by the quarter hour, and come before the tariff's own.
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import lru_cache
@@ -19,6 +19,7 @@ from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.database import Database
 from edge_sdk.io.store.series import QUARTER_S, integrate, price_pages
 from edge_sdk.io.store.zone import house_zone
+from edge_sdk.sensing.feeds.prices import PriceFeed
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.zones import wall_times
 
@@ -30,6 +31,7 @@ _CLOCK = r"(\d\d?)(?:[:.h](\d\d))? ?([ap]m)?"
 _HOURS = re.compile(rf"{_CLOCK} ?(?:[-–]|to) ?{_CLOCK}")
 _LONGEST_CURRENCY = 8
 DAY_MIN, WEEK_MIN = 1440, 7 * 1440
+_TypedRates = Iterable[tuple[str, str]]  # Each is a time of the week, and its price.
 _THURSDAY_MIN = 3 * DAY_MIN  # 1970 began on one.
 
 
@@ -174,25 +176,26 @@ class Tariffs:
         self._db.set("tariffs", [asdict(each) for each in sorted(tariffs, key=lambda each: each.since)] or None)
 
 
-def amount(typed: object) -> float:
-    """Return a price that was typed as a number, or as text with a decimal point or comma.
-
-    Raises:
-        SettingError: It is neither.
-    """
+def _amount(typed: object) -> float:
+    """Return a price that was typed as a number, or as text with a decimal point or comma."""
     if not re.fullmatch(r"-?\d{0,7}[.,]?\d{1,18}", text := str(typed).strip()):
         raise SettingError(f"a price is a number with no currency sign, such as 0.30, not {text[:40]!r}")
     return float(text.replace(",", "."))
 
 
-def changed(tariff: Tariff | None, since: str, **typed: object) -> Tariff:
-    """Return a tariff from a day on, with the amounts that were typed, and those of `tariff` for any that are None."""
-    amounts = {name: amount(value) for name, value in typed.items() if value is not None}
+def changed(
+    tariff: Tariff | None, since: str, typed: Mapping[str, object], rates: _TypedRates | None, topic: str | None
+) -> Tariff:
+    """Return a tariff from a day on, with the amounts, rates and topic that were typed. None keeps that of `tariff`."""
+    amounts = {name: _amount(value) for name, value in typed.items() if value is not None}
     if negative := [value for name, value in amounts.items() if value < 0 and name != "export_per_kwh"]:
         raise SettingError(f"the price and the standing charge are 0 or more, not {negative[0]:g}")
     if tariff is None and "per_kwh" not in amounts:
         raise SettingError("a first tariff needs the price of one kWh, such as 0.30")
-    return replace(tariff or Tariff(0.0), since=since, **amounts)  # type: ignore[arg-type]
+    new = replace(tariff or Tariff(0.0), since=since, **amounts)  # type: ignore[arg-type]
+    if rates is not None:
+        new = replace(new, rates=tuple(Rate(when, _amount(per_kwh)) for when, per_kwh in rates))
+    return new if topic is None else replace(new, topic=topic and PriceFeed(topic).name)
 
 
 def _day_s(since: str) -> float:

@@ -147,7 +147,7 @@ class Feeds:
         if self._store is not None:
             db, plain = self._store.db, [asdict(finding) for finding in findings]
             with db.transaction():
-                db.set("service", db.get("service", {}) | {"feeds": plain})
+                db.update("service", {"feeds": plain})
                 if TOTAL in self._feeds:
                     db.set("capture", [each for each in plain if each["check"] == "source"])
 

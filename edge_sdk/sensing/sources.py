@@ -6,7 +6,6 @@ which the page and `edge-sdk status` read from other processes.
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 
 from edge_sdk.core.settings import from_mapping
@@ -19,7 +18,7 @@ from firmware_bridge.capture.layout import Clamp, Layout
 from firmware_bridge.capture.live import LiveSource
 from firmware_bridge.capture.spec import Spec
 from firmware_bridge.core.errors import SourceError
-from firmware_bridge.core.samples import Block, Source
+from firmware_bridge.core.samples import Block
 
 _FIRST_CHECK_S = 2.0
 _CHECK_EVERY_S = 10.0
@@ -28,12 +27,10 @@ _DOUBT_S = 600.0  # Time for a cloud or a switching to show whether negative pow
 log = logging.getLogger(__name__)
 
 
-def keep_calibration(store: MeterStore, spec: Spec, calibration: Calibration, clamp: Clamp | None = None) -> None:
-    """Make `calibration` the one for a clamp of this device, by default its first."""
+def keep_calibration(store: MeterStore, spec: Spec, calibration: Calibration, clamp: Clamp) -> None:
+    """Make `calibration` the one for a clamp of this device."""
     fields = {name: value for name, value in asdict(calibration).items() if name != "other_clamps"}
-    with store.db.transaction():
-        kept = store.db.get("calibrations", {})
-        store.db.set("calibrations", kept | {spec.wiring_of(clamp or spec.layout.legs[0]): fields})
+    store.db.update("calibrations", {spec.wiring_of(clamp): fields})
 
 
 def uncalibrated(store: MeterStore, spec: Spec) -> list[Clamp]:
@@ -50,7 +47,7 @@ def calibration_of(store: MeterStore, spec: Spec) -> Calibration:
     """
     kept, stated, clamps = store.db.get("calibrations", {}), spec.calibration, spec.layout.clamps
     if (missing := uncalibrated(store, spec)) and not stated:
-        what = f"{spec}: {missing[0]}" if len(clamps) > 1 else spec.wiring
+        what = f"{spec}: {missing[0]}" if len(clamps) > 1 else spec.wiring_of(missing[0])
         others = f" (only {' and '.join(kept)})" if kept and len(clamps) == 1 else ""
         only = f" and --clamp {missing[0].current}" if len(missing) < len(set(clamps)) else ""
         raise SourceError(
@@ -64,18 +61,6 @@ def calibration_of(store: MeterStore, spec: Spec) -> Calibration:
                 log.info("%s has a measured calibration, so its stated scales are not used", key)
             each[at] = from_mapping(Calibration, kept[key])
     return Calibration.of(each)
-
-
-@contextmanager
-def live_source(store: MeterStore, spec: str) -> Iterator[Source]:
-    """Capture in volts and amps. What is wrong is logged, and kept in the store for other processes."""
-    parsed = Spec.parse(spec)
-    store.db.set("capture", None)
-    with LiveSource(parsed, calibration_of(store, parsed)) as source:
-        try:
-            yield CheckedSource(store, source)
-        finally:
-            store.db.set("capture", None)
 
 
 def source_findings(store: MeterStore) -> list[Finding]:
@@ -136,17 +121,21 @@ class Checks:
             self._noted = verdict
 
 
-class CheckedSource:
-    """A device whose blocks pass through `Checks`."""
+class CheckedSource(LiveSource):
+    """A device in volts and amps, whose blocks pass through `Checks`. Use it in a `with` block."""
 
-    def __init__(self, store: MeterStore, source: LiveSource) -> None:
-        self.sample_rate = source.sample_rate
-        self._store, self._source = store, source
+    def __init__(self, store: MeterStore, spec: Spec) -> None:
+        self._store = store
+        store.db.set("capture", None)
+        super().__init__(spec, calibration_of(store, spec))
 
     def blocks(self) -> Iterator[Block]:
-        """Yield the device's blocks, unchanged."""
-        spec = self._source.spec
-        checks = Checks(self._store, self.sample_rate, spec.layout, measured=not uncalibrated(self._store, spec))
-        for block in self._source.blocks():
-            checks.feed(block, self._source.trouble)
+        measured = not uncalibrated(self._store, self.spec)
+        checks = Checks(self._store, self.sample_rate, self.spec.layout, measured=measured)
+        for block in super().blocks():
+            checks.feed(block, self.trouble)
             yield block
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        self._store.db.set("capture", None)

@@ -122,11 +122,6 @@ class Spec:
         """Whether the voltage or the current was given, rather than left to its default."""
         return not self.stated.isdisjoint(_PAIR)
 
-    @property
-    def wiring(self) -> str:
-        """What the first clamp's calibration belongs to."""
-        return self.wiring_of(self.layout.legs[0])
-
     def wiring_of(self, clamp: Clamp) -> str:
         """Return what a clamp's calibration belongs to: the device and two channels. All files count as one device."""
         parts = ["audio files" if self.kind == FILE else str(self)]  # Stored calibrations are found by this text.

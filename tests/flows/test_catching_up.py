@@ -8,8 +8,7 @@ import pytest
 
 from benchmarks.processes import wait_for
 from edge_sdk import MeterStore
-from edge_sdk.app.playback import Replay
-from edge_sdk.app.service import MeterService, Outlets
+from edge_sdk.app.service import MeterService
 from edge_sdk.io.store.blobs import Blobs
 from edge_sdk.methods.classifier import Classifier
 from tests.fleet_bench import cli
@@ -22,8 +21,8 @@ def slow_disk(monkeypatch):
 
 
 def replay(site, source, house=""):
-    events, once = [], Replay(house, labels=False, once=True)
-    MeterService(site.folder / "newcomer", str(source), replay=once, outlets=Outlets("off")).run(
+    events = []
+    MeterService(site.folder / "newcomer", str(source), house=house, no_labels=True, once=True, page="off").run(
         events.append, threading.Event()
     )
     return events

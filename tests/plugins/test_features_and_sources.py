@@ -174,7 +174,7 @@ from edge_sdk.cli.run import Profile, MeterService
 from edge_sdk.methods import method_type
 from firmware_bridge.capture.spec import is_live
 from firmware_bridge.capture.spec import Spec
-Profile("vi", "resnet18"), method_type("ridge"), Spec.parse("pcm:-").wiring
+Profile("vi", "resnet18"), method_type("ridge"), (spec := Spec.parse("pcm:-")).wiring_of(spec.layout.legs[0])
 assert not any(map(is_live, ("simulated:home", "mqtt:a", "shelly:b", "data/take 10:30.flac")))
 assert "importlib.metadata" not in sys.modules
 """

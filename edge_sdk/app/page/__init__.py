@@ -52,8 +52,7 @@ def serve_page(household: Household, address: str | None = None) -> Iterator[str
         serve(_routes(household, dropped), address, DEFAULT_PORT, token) as url,
     ):
         if isinstance(household, Meter):
-            listening = [host, split_address(url, DEFAULT_PORT)[1], token]
-            db.set("service", db.get("service", {}) | {"listening": listening})
+            db.update("service", {"listening": [host, split_address(url, DEFAULT_PORT)[1], token]})
             log.info("the meter's page is at %s%s", url, "; `edge-sdk status` shows its token" if token else "")
         else:  # `status` gives only the page of the process that meters.
             log.info("the meter's page is at %s%s", url, token and f"?token={token}")

@@ -4,16 +4,15 @@ Each takes a JSON object, and a refusal changes nothing.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from edge_sdk.app.household import Household
 from edge_sdk.app.page.views import plain_tariffs
 from edge_sdk.io.store.zone import keep_zone, zone_name
 from edge_sdk.io.web.messages import HttpRequest, Reply
-from edge_sdk.ledger.tariffs import Rate, amount, changed
+from edge_sdk.ledger.tariffs import changed
 from edge_sdk.nilm.labels.labels import Label
-from edge_sdk.sensing.feeds.prices import PriceFeed
 from firmware_bridge.core.errors import SettingError
 
 _KINDS = {"NUMBER": (int,), "SECONDS": (int, float), "NAME": (str,)}
@@ -68,11 +67,8 @@ def tariff(household: Household, request: HttpRequest) -> Reply:
     if not isinstance(rates := body.get("rates", []), list) or not all(isinstance(each, dict) for each in rates):
         raise SettingError('send rates as [{"when": "23:00-07:00", "per_kwh": 0.12}]')
     amounts = {name: _text(body, name) or None for name in ("per_kwh", "standing_per_day", "export_per_kwh")}
-    new = replace(
-        changed(None, since, **amounts),
-        rates=tuple(Rate(_text(each, "when"), amount(_text(each, "per_kwh"))) for each in rates),
-        topic=_text(body, "topic") and PriceFeed(_text(body, "topic")).name,
-    )
+    typed_rates = [(_text(each, "when"), _text(each, "per_kwh")) for each in rates]
+    new = changed(None, since, amounts, typed_rates, _text(body, "topic"))
     tariffs.put(new, _text(body, "currency") if "currency" in body else None)
     return Reply.json(plain_tariffs(household))
 

@@ -123,6 +123,11 @@ class Database:
             sql = "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2"
             self.execute(sql, name, msgpack.packb(value))
 
+    def update(self, name: str, fields: Mapping[str, object]) -> None:
+        """Change some fields of a fact that is a table."""
+        with self.transaction():
+            self.set(name, {**self.get(name, {}), **fields})
+
     def check(self) -> None:
         """Read the whole file, and refuse it if it is damaged."""
         if (verdict := self.one("PRAGMA quick_check(1)")) != "ok":

@@ -104,7 +104,7 @@ class Renamings:
                 for name in self._spelt(table, columns[0], last.into):
                     db.execute_many(sql, [(*row, name) for row in rows])
             self._aliases.revive(last.appliance)
-            db.set("aliases", db.get("aliases", {}) | note["aliases"])
+            db.update("aliases", note["aliases"])
             self._keep_list(recent[1:])
             db.set(f"{_LIST}/{last.id}", None)
             self._examples.changed()

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import soundfile
 
-from edge_sdk.app.doctor import examine
+from edge_sdk.app.doctor import Doctor
 from edge_sdk.io.store.meter import MeterStore
 from edge_sdk.sensing.files import open_replay
-from edge_sdk.sensing.sources import calibration_of, live_source, source_findings
+from edge_sdk.sensing.sources import CheckedSource, calibration_of, source_findings
 from firmware_bridge.capture.live import open_source
 from firmware_bridge.capture.spec import Spec
+from firmware_bridge.datasets import Calendar, Selection
 from tests.capture_bench import SCALES, mean_watts, pcm_file, power, supply
 from tests.fleet_bench import cli
 
@@ -28,7 +29,7 @@ def source(folder, samples, options):
 
 
 def wrong(folder, samples, options=""):
-    found = examine(folder / "meter", source(folder, samples, f"{SCALES},{options}"), None, 10)
+    found = Doctor(folder / "meter", source(folder, samples, f"{SCALES},{options}")).examine()
     ours = (each for each in found if each.level != "ok" and each.check not in ("state", "recognition"))
     return [f"{each.level} {each.check}: {each.message}" for each in ours]
 
@@ -94,7 +95,7 @@ def test_export_is_told_from_a_reversed_clamp(tmp_path, samples, options, found)
 def test_a_running_meter_waits_before_it_calls_negative_power_reversed(tmp_path, monkeypatch, doubt_s, check):
     monkeypatch.setattr("edge_sdk.sensing.sources._DOUBT_S", doubt_s)
     name = source(tmp_path, supply(power((25, -900))), SCALES)
-    with closing(MeterStore(None)) as store, live_source(store, name) as live:
+    with closing(MeterStore(None)) as store, CheckedSource(store, Spec.parse(name)) as live:
         for _ in live.blocks():
             pass
         assert [finding.check for finding in source_findings(store)] == [check]
@@ -160,7 +161,7 @@ def test_a_wav_file_calibrates_other_files_and_the_card_that_it_came_from(tmp_pa
     soundfile.write(tmp_path / "later.wav", supply(power((1, 700))), 2000)
     assert "500.0 V, 40.00 A" in calibrate(tmp_path, tmp_path / "kettle.wav", "--for", "alsa:hw:1,0")
     with closing(MeterStore(tmp_path / "meter")) as store:
-        [recording] = open_replay(store, str(tmp_path / "later.wav")).recordings
+        [recording] = open_replay(store, str(tmp_path / "later.wav"), Calendar(), Selection()).recordings
         assert calibration_of(store, Spec.parse("alsa:hw:1,0")).amps_full_scale == pytest.approx(40, rel=0.001)
     assert mean_watts(recording.blocks()) == pytest.approx([700], rel=0.002)
 

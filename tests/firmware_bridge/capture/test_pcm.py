@@ -184,8 +184,9 @@ def test_a_missing_arecord_names_its_package(tmp_path, monkeypatch):
 def test_names_of_sources():
     spec = Spec.parse("ALSA:plughw:CARD=Device,DEV=0, rate = 44100,voltage=1,current=0")
     assert (spec.kind, spec.target, spec.options["rate"]) == ("alsa", "plughw:CARD=Device,DEV=0", "44100")
-    assert spec.wiring == "alsa:plughw:CARD=Device,DEV=0,voltage=1,current=0"
-    assert Spec.parse("alsa:hw:1,0,rate=8000,voltage=0").wiring == "alsa:hw:1,0"
+    assert spec.wiring_of(spec.layout.legs[0]) == "alsa:plughw:CARD=Device,DEV=0,voltage=1,current=0"
+    spec = Spec.parse("alsa:hw:1,0,rate=8000,voltage=0")
+    assert spec.wiring_of(spec.layout.legs[0]) == "alsa:hw:1,0"
     assert not any(map(is_live, ["simulated:3", "serial", "recordings/pcm:1", ""]))
 
 
