@@ -10,7 +10,7 @@ This module only connects a source to the first of them.
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import takewhile
 
 import numpy as np
@@ -29,9 +29,9 @@ from edge_sdk.nilm.records.clock import MeterClock
 from edge_sdk.nilm.records.latest import LatestReading
 from edge_sdk.nilm.switching import Switching
 from edge_sdk.sensing.own_driver import Given, OwnDriver
-from edge_sdk.sensing.recorded_watts import series_parts
 from edge_sdk.sensing.replay import analyse, label_events, observe
 from edge_sdk.sensing.sources import CheckedSource
+from edge_sdk.sensing.watts import series_parts
 from edge_sdk.sensing.waveform import Reading, Stream
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.recorded import PowerSeries, Recording, RecordingSet
@@ -100,8 +100,7 @@ class Meter(Household):
                 rate = self._given_rate()
                 stream = Stream(rate)
                 nilm = stack.enter_context(self._waveforms(resume=True))
-                driver = OwnDriver(self.store, rate)
-                stack.callback(driver.checks.end)
+                driver = stack.enter_context(closing(OwnDriver(self.store, rate)))
                 self._fed = driver, stream, nilm, stack.pop_all()  # `flush` closes it.
             self.store.on_close.callback(self.flush)
         driver, stream, nilm, _ = self._fed
@@ -130,8 +129,7 @@ class Meter(Household):
             if isinstance(source, CheckedSource):
                 blocks = source.blocks()
             else:
-                driver = OwnDriver(self.store, rate)
-                stack.callback(driver.checks.end)
+                driver = stack.enter_context(closing(OwnDriver(self.store, rate)))
                 blocks = map(driver.block, source if isinstance(source, Iterable) else source.blocks())
             wanted = takewhile(lambda _: stop is None or not stop.is_set(), blocks)
             yield from nilm.take(analyse(Recording("", rate, lambda: wanted)))

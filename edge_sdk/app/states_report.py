@@ -23,7 +23,7 @@ from edge_sdk.methods.fedtp.model import FedTPModel
 from edge_sdk.methods.fedtp.series import resampled
 from edge_sdk.methods.separator.types import on_watts
 from edge_sdk.nilm.watts.appliances import Appliances
-from edge_sdk.sensing.recorded_watts import series_parts
+from edge_sdk.sensing.watts import series_parts
 from firmware_bridge.core.recorded import COARSEST_PERIOD_S, PowerSeries
 from firmware_bridge.core.zones import wall_times, zone_of
 

@@ -29,7 +29,7 @@ def record(folder: Path, source: str, seconds: float, appliance: str, house: str
         stop = stop_on_signals()
         cue = f" Wait two seconds, switch the {appliance} on, then off before the end." if appliance else ""
         click.echo(f"Recording for {seconds:g} s.{cue}")
-        take = recorder.record(live, appliance, house, stop, spec.layout)
-    click.echo(f"Saved {take.length_s:.1f} s as {take.path}. `edge-sdk events {folder}` replays it.")
-    for finding in take.findings:
+        path, checkup = recorder.record(live, appliance, house, stop, spec.layout)
+    click.echo(f"Saved {checkup.length_s:.1f} s as {path}. `edge-sdk events {folder}` replays it.")
+    for finding in checkup.findings():
         click.echo(f"{finding.check}: {finding.message}", err=True)

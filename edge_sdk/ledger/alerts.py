@@ -15,6 +15,7 @@ from edge_sdk.methods.separator.summary import MEAN
 from edge_sdk.methods.separator.types import on_watts, pause_minutes, uses
 from edge_sdk.nilm.records.minutes import always_on_w
 from edge_sdk.nilm.watts.estimates import Estimates
+from firmware_bridge.core.samples import true_runs
 
 Kind = Literal["left_on", "fridge_stopped", "always_on_rose"]
 KINDS: tuple[Kind, ...] = ("left_on", "fridge_stopped", "always_on_rose")
@@ -115,8 +116,7 @@ def _load_left_on(minutes: Array, daily_w: Array) -> tuple[int, float] | None:
     above_w = np.nan_to_num(minutes["summary"][:, MEAN]) - np.nanmedian(daily_w)
     if (load_w := float(above_w[-_LEAST_LEFT_ON_MIN:].min())) < _LEAST_LEFT_ON_W:
         return None
-    edges = np.flatnonzero(np.diff(np.r_[False, above_w > 0.8 * load_w, False]))
-    *earlier, length = (edges[1::2] - edges[::2]).tolist()
+    *earlier, length = (stop - start for start, stop in true_runs(above_w > 0.8 * load_w))
     return (length, load_w) if length > 2 * max([_LEAST_LEFT_ON_MIN, *earlier]) else None
 
 

@@ -165,8 +165,9 @@ class WaveformDisaggregator:
 
             on = [run for run, _ in self._last[1]]
             self._runs.extend(self._ends, on)
-            self._transfer(self._tracker.transfers())
-            for run, seen in self._tracker.revisions().items():
+            transfers, revisions = self._tracker.hindsight()
+            self._transfer(transfers)
+            for run, seen in revisions.items():
                 self._revise(run, seen)
             self._refresh_names(on)
             self.latest.save(self._db)

@@ -20,13 +20,12 @@ Given = Block | Sequence[ArrayLike]
 """A block, or a pair of arrays: volts and then amps."""
 
 
-class OwnDriver:
-    """Turns what a program gives into blocks, and examines them."""
+class OwnDriver(Checks):
+    """Turns what a program gives into blocks, and examines them. Call `close` at the end."""
 
     def __init__(self, store: MeterStore, sample_rate: float) -> None:
-        self._sample_rate = sample_rate
+        super().__init__(store, sample_rate)
         self._first: Snapshots | None = Snapshots(sample_rate)
-        self.checks = Checks(store, sample_rate)
 
     def block(self, given: Given) -> Block:
         """Return the samples as a block of float32.
@@ -39,7 +38,7 @@ class OwnDriver:
             if mistake := next(_mistakes(taken[0][0], self._sample_rate), ""):
                 raise SourceError(mistake)
             self._first = None
-        self.checks.feed(block)
+        self.feed(block)
         return block
 
 

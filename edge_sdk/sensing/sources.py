@@ -97,7 +97,7 @@ class Checks:
             self._judge()
         self._note([Finding("fault", "device", f"the source is away: {trouble}")] if trouble else self._findings)
 
-    def end(self) -> None:
+    def close(self) -> None:
         """Judge a stream that was too short for its first check, and take the findings out of the store."""
         if not self._heard_s and self._checkup.snapshots:
             self._judge()

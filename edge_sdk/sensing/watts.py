@@ -1,4 +1,4 @@
-"""Readings of watts alone, and the steps in them. `live_watts` and `recorded_watts` supply the readings.
+"""Readings of watts alone, from `live_watts` or from a file (`series_parts`), and the steps in them.
 
 A step is something for a person to tap, and the cue for a live meter to ask the separator. It decides no energy.
 """
@@ -11,6 +11,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.observation import STEP, Observation
 from edge_sdk.sensing.waveform import Event
+from firmware_bridge.core.recorded import PowerSeries
 
 _BRIDGED_S = 600.0  # In a longer gap several appliances may have switched, so no step is taken across it.
 _LEAST_STEP_W, _LEAST_SHARE, _LEAST_NOISES = 20.0, 0.01, 3.0
@@ -39,6 +40,26 @@ class Readings(NamedTuple):
     def consumed_w(self) -> Array:
         """The flow from the grid, with what a clamp shows to be generated added back."""
         return np.where(np.isnan(self.generation_w), self.power_w, (self.power_w + self.generation_w).clip(0))
+
+
+def series_parts(series: PowerSeries, part_s: float) -> Iterator[tuple[Readings, dict[str, Array]]]:
+    """Yield the readings of about `part_s` seconds at a time, without the gaps, and each submeter's watts in them."""
+    known = np.flatnonzero(~np.isnan(series.aggregate_w))
+    starts_s = series.start_s + known * series.period_s
+    parts = starts_s // (60 * max(part_s // 60, 1))
+    for rows in np.split(known, np.flatnonzero(np.diff(parts)) + 1) if len(known) else ():
+        power_w, generation_w = series.aggregate_w[rows].astype(float), np.full(len(rows), np.nan)
+        exported_w = np.zeros(len(rows)) if series.also_exported_w is None else series.also_exported_w[rows]
+        # A reading's power is the net flow at the grid, whichever total the file gives.
+        if series.generation_w is None or series.net_of_generation:
+            power_w = power_w - exported_w
+        if series.generation_w is not None:
+            generation_w = np.nan_to_num(series.generation_w[rows]).astype(float)
+            power_w = power_w if series.net_of_generation else power_w - generation_w
+        both_ways_w = (exported_w + np.minimum(power_w, 0)).clip(0)
+        start_s, duration_s = series.start_s + rows * series.period_s, np.full(len(rows), series.period_s)
+        submeters_w = {name: watts[rows] for name, watts in series.appliances_w.items()}
+        yield Readings(start_s, duration_s, power_w, generation_w, both_ways_w), submeters_w
 
 
 class StepDetector:

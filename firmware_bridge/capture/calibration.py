@@ -1,7 +1,7 @@
 """From fractions of a converter's full scale to volts and amps. Live sources and recordings both pass through here.
 
-Two things happen in turn. A leg that has no voltage channel gets a delayed copy of the one that is measured. Then a
-`Corrector` applies each clamp's `Calibration`, which is stated in the source's name or measured by `known_load`.
+Two things happen in turn. A leg that has no voltage channel gets a delayed copy of the one that is measured. Then
+`corrected` applies each clamp's `Calibration`, which is stated in the source's name or measured by `known_load`.
 """
 
 import math
@@ -48,50 +48,37 @@ class Calibration:
 def calibrated(raw: Iterable[Block], layout: Layout, calibration: Calibration, sample_rate: float) -> Iterator[Block]:
     """Yield a stream of raw samples in volts and amps, with each clamp beside the voltage of its own wire."""
     lags_deg = [clamp.lag_deg for clamp in layout.clamps]
-    correct = Corrector(calibration, sample_rate, len(lags_deg))
-    return map(correct, with_lagging_voltages(raw, lags_deg, sample_rate) if any(lags_deg) else raw)
+    paired = with_lagging_voltages(raw, lags_deg, sample_rate) if any(lags_deg) else raw
+    return corrected(paired, calibration.each(len(lags_deg)), sample_rate)
 
 
-class Corrector:
-    """Applies a calibration to a stream, whatever the sizes of its blocks.
+def corrected(blocks: Iterable[Block], calibrations: Sequence[Calibration], sample_rate: float) -> Iterator[Block]:
+    """Yield blocks of any size with each clamp's calibration applied. The samples that prime the delay count as lost.
 
     A current is moved by whole samples and its voltage by the fraction left over: interpolating is a
     low-pass filter, and the current's harmonics are what tells appliances apart. The voltages of several
     clamps stay within half a sample of the one that is moved furthest.
     """
-
-    def __init__(self, calibration: Calibration, sample_rate: float, clamps: int = 1) -> None:
-        self._calibrations = calibration.each(clamps)
-        self._sample_rate = sample_rate
-        leads = [each.current_lead_s * sample_rate for each in self._calibrations]
-        furthest = max(max(math.ceil(lead), 0) - lead for lead in leads)
-        current_delays = [max(round(furthest + lead), math.ceil(lead), 0) for lead in leads]
-        self._delays = [(delay - lead, delay) for delay, lead in zip(current_delays, leads, strict=True)]
-        """In samples, for the voltage and the current of each clamp."""
-        self._reach = math.ceil(max(map(max, self._delays)))
-        self._history = np.zeros((2 * clamps, 0), np.float32)
-
-    def __call__(self, raw: Block) -> Block:
-        """Return the block in volts and amps. The samples that prime the delay count as lost."""
-        lost_s = raw.lost_s
-        if lost_s:
-            lost_s += self._history.shape[1] / self._sample_rate
-            self._history = self._history[:, :0]
-        joined = np.hstack([self._history, raw.rows()])
+    leads = [each.current_lead_s * sample_rate for each in calibrations]  # These and the delays are in samples.
+    furthest = max(max(math.ceil(lead), 0) - lead for lead in leads)
+    current_delays = [max(round(furthest + lead), math.ceil(lead), 0) for lead in leads]
+    voltage_delays = [delay - lead for delay, lead in zip(current_delays, leads, strict=True)]
+    reach = math.ceil(max(*voltage_delays, *current_delays))
+    history = np.zeros((2 * len(calibrations), 0), np.float32)  # The last `reach` samples, for the next block.
+    for raw in blocks:
+        if lost_s := raw.lost_s:
+            lost_s, history = lost_s + history.shape[1] / sample_rate, history[:, :0]
+        joined = np.hstack([history, raw.rows()])
         places = np.arange(joined.shape[1])
-        self._history = joined[:, max(len(places) - self._reach, 0) :]
-        ready, clamps = places[self._reach :], []
-        for known, (voltage_delay, current_delay), voltage, current in zip(
-            self._calibrations, self._delays, joined[0::2], joined[1::2], strict=True
-        ):
-            if voltage_delay and len(ready):
-                moved = np.interp(ready - voltage_delay, places, voltage)
-            else:
-                moved = voltage[ready]
+        history = joined[:, max(len(places) - reach, 0) :]
+        ready, clamps = places[reach:], []
+        for at, known in enumerate(calibrations):
+            voltage, current, delay = joined[2 * at], joined[2 * at + 1], voltage_delays[at]
+            moved = np.interp(ready - delay, places, voltage) if delay and len(ready) else voltage[ready]
             volts = (moved - known.voltage_offset) * known.volts_full_scale
-            amps = (current[ready - current_delay] - known.current_offset) * known.amps_full_scale
+            amps = (current[ready - current_delays[at]] - known.current_offset) * known.amps_full_scale
             clamps.append(Leg(volts.astype(np.float32), amps.astype(np.float32)))
-        return raw.holding(clamps, lost_s)
+        yield raw.holding(clamps, lost_s)
 
 
 def with_lagging_voltages(blocks: Iterable[Block], lags_deg: Sequence[int], sample_rate: float) -> Iterator[Block]:

@@ -122,13 +122,10 @@ class Checkup:
     def _losses(self) -> Iterator[Finding]:
         if self._gaps:
             ruinous = self._gaps > max(_RUINOUS_GAPS_HZ * self.length_s, 2)
-            yield Finding(
-                "fault" if ruinous else "warning",
-                "lost samples",
-                f"{self._lost_s:.3g} s of {self.length_s:.3g} s went missing, in {self._gaps} "
-                f"{'gaps' if self._gaps > 1 else 'gap'}, and switching near a gap is not seen; "
-                "check the cable, lower the rate, or raise baud=",
-            )
+            gaps = f"{self._gaps} {'gaps' if self._gaps > 1 else 'gap'}, and switching near a gap is not seen"
+            cause = f"{self._lost_s:.3g} s of {self.length_s:.3g} s went missing, in {gaps}"
+            fix = "check the cable, lower the rate, or raise baud="
+            yield Finding("fault" if ruinous else "warning", "lost samples", f"{cause}; {fix}")
 
 
 def _powered(moments: Moments) -> Moments:

@@ -81,12 +81,9 @@ class DirectionCheck:
             return Finding("warning" if doubt else "fault", "wrong voltage", f"{cause}; {fix}")
         fix = "turn the clamp round, run `edge-sdk calibrate`, or negate amps_full_scale"
         if doubt:
-            return Finding(
-                "warning",
-                "export",
-                f"the house is exporting {-median(certain):.0f} W. If it has solar panels or a battery, all is "
-                f"well, and ,solar=net in the source says so. If not, {fix}",
-            )
+            cause = f"the house is exporting {-median(certain):.0f} W"
+            harmless = "If it has solar panels or a battery, all is well, and ,solar=net in the source says so"
+            return Finding("warning", "export", f"{cause}. {harmless}. If not, {fix}")
         unless = "" if leg in self._right else ". If the house is exporting, add ,solar=net to the source instead"
         cause = "power is negative, so the clamp or the voltage reference is reversed"
         return Finding("fault", "reversed clamp", f"{cause}; {fix}{unless}")

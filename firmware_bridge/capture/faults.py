@@ -16,6 +16,7 @@ _MAINS_TOLERANCE = 0.03  # Grids hold 1%. The nearest likely mistake, 44,100 for
 MAINS_V = (80, 300)
 _PURE_VOLTAGE = 0.9  # A third of distortion: four times what a grid may have, and less than rectifiers draw.
 _ABOVE_NOISE = 4.0
+_NOT_SWAPPED = "that voltage= and current= are not swapped"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def find_faults(snapshots: Sequence[Snapshot], sample_rate: float, *, calibrated
     powered = [snapshot for snapshot in snapshots if snapshot.has_mains]
     if 2 * len(powered) < len(snapshots):
         if 2 * sum(snapshot.current.rms > 0 for snapshot in snapshots) > len(snapshots):
-            fix = "check the AC adapter and its lead, and that voltage= and current= are not swapped"
+            fix = f"check the AC adapter and its lead, and {_NOT_SWAPPED}"
         else:
             fix = "the current is constant too, so check the converter's power and the card's capture switch"
         return [Finding("fault", DEAD_VOLTAGE, f"the voltage channel shows no mains; {fix}")]
@@ -50,55 +51,33 @@ def _voltage_faults(snapshots: Sequence[Snapshot], sample_rate: float) -> Iterat
     hertz = median(snapshot.mains_hz for snapshot in snapshots)
     if all(abs(hertz / nominal - 1) > _MAINS_TOLERANCE for nominal in _MAINS_HZ):
         rates = " or ".join(f"{sample_rate * nominal / hertz:.0f} on {nominal} Hz mains" for nominal in _MAINS_HZ)
-        yield Finding(
-            "fault",
-            "wrong rate",
-            f"the mains seems to be at {hertz:.1f} Hz, so the sample rate is not {sample_rate:g} but about "
-            f"{rates}; correct the rate, or for PCM the format and the number of channels",
-        )
+        cause = f"the mains seems to be at {hertz:.1f} Hz, so the sample rate is not {sample_rate:g} but about {rates}"
+        fix = "correct the rate, or for PCM the format and the number of channels"
+        yield Finding("fault", "wrong rate", f"{cause}; {fix}")
     if median(snapshot.voltage.purity for snapshot in snapshots) < _PURE_VOLTAGE:
-        yield Finding(
-            "fault",
-            "distorted voltage",
-            "the voltage is far from a sine; check that voltage= and current= are not swapped, and that the "
-            "input is biased to half of the converter's range",
-        )
+        fix = f"check {_NOT_SWAPPED}, and that the input is biased to half of the converter's range"
+        yield Finding("fault", "distorted voltage", f"the voltage is far from a sine; {fix}")
 
 
 def _current_faults(snapshots: Sequence[Snapshot]) -> Iterator[Finding]:
     if not any(snapshot.current.rms for snapshot in snapshots):
-        yield Finding(
-            "fault",
-            DEAD_CURRENT,
-            "the current channel is constant, without even noise; if it stays so with a load on, check the "
-            "clamp's plug and current=",
-        )
+        fix = "if it stays so with a load on, check the clamp's plug and current="
+        yield Finding("fault", DEAD_CURRENT, f"the current channel is constant, without even noise; {fix}")
     elif sum(abs(s.current.fundamental) > _ABOVE_NOISE * s.current.noise for s in snapshots) <= len(snapshots) // 50:
-        yield Finding(
-            "warning",
-            NO_CURRENT,
-            "the current channel shows only noise; unless the circuit is idle, check that the clamp is "
-            "plugged in, closed, and around one conductor and not the whole cable",
-        )
+        cause = "the current channel shows only noise"
+        fix = "check that the clamp is plugged in, closed, and around one conductor and not the whole cable"
+        yield Finding("warning", NO_CURRENT, f"{cause}; unless the circuit is idle, {fix}")
 
 
 def _clipping(snapshots: Sequence[Snapshot]) -> Iterator[Finding]:
-    for name, fix in (("voltage", "a larger divider"), ("current", "a smaller burden or a larger clamp")):
-        count = sum(getattr(snapshot, name).clipped for snapshot in snapshots)
-        if count:
-            yield Finding(
-                "fault" if count > 2 else "warning",  # An inrush may clip and do little harm.
-                "clipping",
-                f"the {name}'s peaks are cut off; lower the input's gain or use {fix}, then calibrate again",
-            )
+    for name, part in (("voltage", "a larger divider"), ("current", "a smaller burden or a larger clamp")):
+        if count := sum(getattr(snapshot, name).clipped for snapshot in snapshots):
+            message = f"the {name}'s peaks are cut off; lower the input's gain or use {part}, then calibrate again"
+            yield Finding("fault" if count > 2 else "warning", "clipping", message)  # An inrush may clip harmlessly.
 
 
 def _scale_faults(snapshots: Sequence[Snapshot]) -> Iterator[Finding]:
     volts = median(snapshot.voltage.rms for snapshot in snapshots)
     if not MAINS_V[0] <= volts <= MAINS_V[1]:
-        yield Finding(
-            "fault",
-            "wrong scale",
-            f"the voltage reads {volts:.3g} V, which is no mains; run `edge-sdk calibrate`, or correct "
-            "volts_full_scale and amps_full_scale",
-        )
+        fix = "run `edge-sdk calibrate`, or correct volts_full_scale and amps_full_scale"
+        yield Finding("fault", "wrong scale", f"the voltage reads {volts:.3g} V, which is no mains; {fix}")

@@ -114,7 +114,7 @@ def measure_clamps(
     say: Callable[[str], None],
     patience_s: float,
     wanted: Collection[int],
-    layout: Layout | None = None,
+    layout: Layout,
 ) -> Iterator[tuple[int, MeasuredCalibration]]:
     """Guide a person through switching the load where each clamp sees it, in any order.
 
@@ -132,23 +132,22 @@ def measure_clamps(
     Raises:
         SourceError: if the waveform has a fault, or a clamp has not seen the load in time.
     """
-    trackers: list[_LevelTracker] = []
+    trackers = [_LevelTracker() for _ in layout.clamps]
     waiting, problems, ready = set(wanted), [], False
     for moment, snapshots in enumerate(_checked(source, patience_s * len(wanted), layout)):
-        trackers = trackers or [_LevelTracker() for _ in snapshots]
         stepped = [at for at, own in enumerate(snapshots) if trackers[at].stepped(own, moment)]
         if not ready and all(trackers[at].level for at in waiting):
             ready = True
             say("Switch the load ON.")
         for at in sorted(waiting.intersection(stepped)):
-            name = f"{layout.clamps[at]}: " if layout and len(layout.clamps) > 1 else ""
+            name = f"{layout.clamps[at]}: " if len(layout.clamps) > 1 else ""
             if (on := trackers[at].switching_on()) is None:
                 if len(trackers[at].steps) == 1:
                     say(f"{name}Seen. Now switch it OFF.")
                 else:
                     say(f"{name}Another change, of a different size. Still waiting.")
                 continue
-            legs = trackers[: len(layout.legs)] if layout and at < len(layout.legs) else []
+            legs = trackers[: len(layout.legs)] if at < len(layout.legs) else []
             try:
                 share = _share(load, sum(leg.stepped_with(on) for leg in legs), len(legs))
                 measured = _solve(on, trackers[at].steps[-1], share, source.sample_rate)
@@ -174,7 +173,7 @@ def measure_clamps(
     )
 
 
-def _checked(source: Source, patience_s: float, layout: Layout | None) -> Iterator[tuple[Snapshot, ...]]:
+def _checked(source: Source, patience_s: float, layout: Layout) -> Iterator[tuple[Snapshot, ...]]:
     """Yield snapshots until patience runs out, once the first of them have shown the voltage to be sound."""
     checkup, sound = Checkup(source.sample_rate, layout=layout), False
     for block in first_seconds(source, patience_s):

@@ -5,13 +5,11 @@ import itertools
 import re
 import shutil
 import threading
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from firmware_bridge.capture.checkup import Checkup
-from firmware_bridge.capture.faults import Finding
 from firmware_bridge.capture.layout import Layout
 from firmware_bridge.capture.live import first_seconds
 from firmware_bridge.core.errors import DataError, SettingError, SourceError
@@ -25,16 +23,6 @@ _CLAMP_BYTES = 8
 _SPARE_BYTES = 16 << 20  # A full disk would stop the meter's own store too.
 _GAP_SCANS = 1 << 16
 _SNAPSHOTS = 300
-_ONE_CLAMP = Layout.in_pairs(1)
-
-
-@dataclass(frozen=True)
-class Take:
-    """A recording just saved."""
-
-    path: Path
-    length_s: float
-    findings: list[Finding]
 
 
 class Recorder:
@@ -52,11 +40,11 @@ class Recorder:
         self._listed()
 
     def record(
-        self, source: Source, appliance: str, house: str, stop: threading.Event, layout: Layout = _ONE_CLAMP
-    ) -> Take:
+        self, source: Source, appliance: str, house: str, stop: threading.Event, layout: Layout
+    ) -> tuple[Path, Checkup]:
         """Record the clamps of `layout` until time is up, the source ends or `stop` is set.
 
-        A failure keeps what came before it.
+        Return the file, and the checks of what it holds. A failure keeps what came before it.
         """
         import soundfile
 
@@ -83,7 +71,7 @@ class Recorder:
                 path.unlink()
         if not checkup.length_s:
             raise SourceError("no samples came, so nothing was saved; check the source with `edge-sdk doctor`")
-        return Take(path, checkup.length_s, checkup.findings())
+        return path, checkup
 
     def _create(self, appliance: str, size: int) -> Path:
         """Create a file that no earlier recording has the name of."""

@@ -5,6 +5,7 @@ A wall time is held as the seconds since 1970 that it would be if the clock show
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -17,6 +18,7 @@ from firmware_bridge.core.samples import true_runs
 
 _Seconds = NDArray[np.float64]
 _Flags = NDArray[np.bool_]
+_Clock = Callable[[float], datetime]
 _QUARTER_S = 900  # Every zone changes its clocks on a quarter of an hour.
 _EPOCH = datetime(1970, 1, 1)
 
@@ -65,16 +67,7 @@ def abbreviated_offset_s(abbreviation: str, year: int, house: tzinfo) -> float |
 
 def wall_times(times_s: _Seconds, zone: tzinfo) -> _Seconds:
     """Return what the zone's clocks show at these Unix times."""
-
-    def at(moments_s: _Seconds) -> _Seconds:
-        return np.array([_offset_s(datetime.fromtimestamp(each, zone)) for each in moments_s.tolist()])
-
-    # The zone is asked once a day, and once a quarter of an hour only on a day when the clocks change.
-    days, index = np.unique(times_s // 86_400, return_inverse=True)
-    before_s = at(86_400 * days)
-    offsets_s, near_a_change = before_s[index], (before_s != at(86_400 * (days + 1)))[index]
-    quarters, index = np.unique(times_s[near_a_change] // _QUARTER_S, return_inverse=True)
-    offsets_s[near_a_change] = at(_QUARTER_S * quarters)[index]
+    [offsets_s] = _offsets(times_s, lambda time_s: datetime.fromtimestamp(time_s, zone))
     return np.asarray(times_s + offsets_s)
 
 
@@ -87,7 +80,11 @@ def moments(wall_s: _Seconds, zone: tzinfo, filled: _Flags | None = None) -> _Se
         filled: Which rows hold a reading. One in the hour that spring skips shows a clock that keeps standard time
             all year, as many meters' do. Empty rows in that hour are a portal's padding, and get NaN.
     """
-    early_s, late_s = _offsets(wall_s, zone)
+
+    def clock(fold: int) -> _Clock:
+        return lambda seconds: (_EPOCH + timedelta(seconds=seconds)).replace(tzinfo=zone, fold=fold)
+
+    early_s, late_s = _offsets(wall_s, clock(0), clock(1))  # At each time's first and second coming.
     if filled is not None and (skipped := early_s < late_s).any():
         skipped[skipped] = np.isin((wall_s + late_s - early_s)[skipped], wall_s)
         if (skipped & filled).any():
@@ -96,20 +93,19 @@ def moments(wall_s: _Seconds, zone: tzinfo, filled: _Flags | None = None) -> _Se
     return np.asarray(wall_s - np.where(_second_pass(wall_s, early_s > late_s), late_s, early_s))
 
 
-def _offsets(wall_s: _Seconds, zone: tzinfo) -> tuple[_Seconds, _Seconds]:
-    """Return each wall time's offset from UTC at its first and at its second coming, which differ only at a change."""
+def _offsets(times_s: _Seconds, *clocks: _Clock) -> _Seconds:
+    """Return each clock's offset from UTC at each time, (clocks, times). The clocks differ only at a change."""
 
-    def at(walls_s: _Seconds, fold: int) -> _Seconds:
-        walls = (_EPOCH + timedelta(seconds=each) for each in walls_s.tolist())
-        return np.array([_offset_s(wall.replace(tzinfo=zone, fold=fold)) for wall in walls])
+    def at(moments_s: _Seconds, clock: _Clock) -> _Seconds:
+        return np.array([_offset_s(clock(each)) for each in moments_s.tolist()])
 
-    days, index = np.unique(wall_s // 86_400, return_inverse=True)
-    before_s, after_s = at(86_400 * (days - 1), 0), at(86_400 * (days + 2), 0)
-    early_s, near_a_change = before_s[index], (before_s != after_s)[index]
-    late_s = early_s.copy()
-    quarters, index = np.unique(wall_s[near_a_change] // _QUARTER_S, return_inverse=True)
-    early_s[near_a_change], late_s[near_a_change] = (at(_QUARTER_S * quarters, fold)[index] for fold in (0, 1))
-    return early_s, late_s
+    # The zone is asked about each day, and about each quarter of an hour only near a day when the clocks change.
+    days, index = np.unique(times_s // 86_400, return_inverse=True)
+    before_s, after_s = at(86_400 * (days - 1), clocks[0]), at(86_400 * (days + 2), clocks[0])
+    offsets_s, near_a_change = np.tile(before_s[index], (len(clocks), 1)), (before_s != after_s)[index]
+    quarters, index = np.unique(times_s[near_a_change] // _QUARTER_S, return_inverse=True)
+    offsets_s[:, near_a_change] = [at(_QUARTER_S * quarters, clock)[index] for clock in clocks]
+    return offsets_s
 
 
 def _second_pass(wall_s: _Seconds, twice: _Flags) -> _Flags:

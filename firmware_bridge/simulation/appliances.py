@@ -80,10 +80,6 @@ def _air_conditioner(parts: _Parts) -> Unit:
     return {"cool": _together(replace(compressor, warm_up=-0.08), fan), "fan": fan}
 
 
-def _coffee_maker(parts: _Parts) -> Unit:
-    return {"brew": replace(parts.element(parts.rating(450, 1150)), warm_up=0.03)}
-
-
 def _fluorescent_lamp(parts: _Parts) -> Unit:
     lamp = parts.supply(parts.rating(13, 30), parts.rating(2.2, 4.2), parts.between(1, 3), 0.002)
     return {"on": replace(lamp, warm_up=-0.08)}
@@ -126,10 +122,6 @@ def _incandescent_bulb(parts: _Parts) -> Unit:
     return {"on": bulb, "dimmed": replace(bulb, watts=0.6 * bulb.watts, shape=dimmed)}
 
 
-def _kettle(parts: _Parts) -> Unit:
-    return {"boil": parts.element(parts.rating(1700, 3000))}
-
-
 def _laptop(parts: _Parts) -> Unit:
     watts, reservoir, choke_deg = parts.rating(35, 85), parts.rating(9, 22), parts.between(2, 5)
     charging, charged = (parts.supply(share * watts, reservoir / share, choke_deg, 0.04) for share in (1, 0.5))
@@ -151,10 +143,6 @@ def _microwave(parts: _Parts) -> Unit:
 def _monitor(parts: _Parts) -> Unit:
     screen = parts.supply(parts.rating(18, 45), parts.rating(14, 45), parts.between(4, 8), 0.008)
     return {"on": parts.with_capacitor(screen, parts.between(0.1, 0.35))}
-
-
-def _vacuum(parts: _Parts) -> Unit:
-    return {"on": parts.brushed(parts.rating(550, 1500), parts.between(5, 13))}
 
 
 def _washing_machine(parts: _Parts) -> Unit:
@@ -184,10 +172,6 @@ def _heat_pump(parts: _Parts) -> Unit:
     return {"heat": OperatingState(1800, shape, wobble=0.004, regulated=True, modulation=modulation)}
 
 
-def _oven(parts: _Parts) -> Unit:
-    return {"heat": parts.element(parts.rating(3200, 4200))}
-
-
 def _washer(parts: _Parts) -> Unit:
     machine = _washing_machine(parts)
     tumble = replace(machine["wash"], modulation=tumbling(0.15, parts.rng))
@@ -195,25 +179,21 @@ def _washer(parts: _Parts) -> Unit:
     return {"tumble": tumble, "heat": parts.element(2000), "spin": spin}
 
 
-def _water_heater(parts: _Parts) -> Unit:
-    return {"heat": parts.element(parts.rating(2000, 4500))}
-
-
 _TYPES: dict[str, Callable[[_Parts], Unit]] = {
     "Air Conditioner": _air_conditioner,
-    "Coffee Maker": _coffee_maker,
+    "Coffee Maker": lambda parts: {"brew": replace(parts.element(parts.rating(450, 1150)), warm_up=0.03)},
     "Compact Fluorescent Lamp": _fluorescent_lamp,
     "Fan": _fan,
     "Fridge": _fridge,
     "Hairdryer": _hairdryer,
     "Heater": _heater,
     "Incandescent Light Bulb": _incandescent_bulb,
-    "Kettle": _kettle,
+    "Kettle": lambda parts: {"boil": parts.element(parts.rating(1700, 3000))},
     "Laptop": _laptop,
     "Light Bulb": _led_bulb,
     "Microwave": _microwave,
     "Monitor": _monitor,
-    "Vacuum": _vacuum,
+    "Vacuum": lambda parts: {"on": parts.brushed(parts.rating(550, 1500), parts.between(5, 13))},
     "Washing Machine": _washing_machine,
 }
 APPLIANCES = tuple(_TYPES)
@@ -222,9 +202,9 @@ _LARGE_TYPES: dict[str, Callable[[_Parts], Unit]] = {
     "Car Charger": _car_charger,
     "Dryer": _dryer,
     "Heat Pump": _heat_pump,
-    "Oven": _oven,
+    "Oven": lambda parts: {"heat": parts.element(parts.rating(3200, 4200))},
     "Washer": _washer,
-    "Water Heater": _water_heater,
+    "Water Heater": lambda parts: {"heat": parts.element(parts.rating(2000, 4500))},
 }
 LARGE_APPLIANCES = tuple(_LARGE_TYPES)
 """Further types for a simulated home. They ramp, drift or pulse, so one cycle does not describe them."""

@@ -28,7 +28,7 @@ class Mains:
     drift_angles: Wave
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, volts: float = 230.0, hz: float = 50.0) -> "Mains":
+    def draw(cls, rng: np.random.Generator, volts: float, hz: float) -> "Mains":
         """Return a supply near these nominal values, flat-topped as the neighbours' rectifiers leave it."""
         third, fifth = rng.uniform(0.003, 0.015), rng.uniform(-0.02, 0.0)
         shape = np.sqrt(2) * (np.sin(ANGLES) + third * np.sin(3 * ANGLES) + fifth * np.sin(5 * ANGLES))

@@ -4,8 +4,8 @@ Most uses go through a few states in turn. A washer, a dryer and an oven have a 
 as those of REDD's houses do.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -16,37 +16,30 @@ from firmware_bridge.simulation.wiring import Run
 _Interval = tuple[str, float, float]
 """A part of the unit, and the seconds from the cycle's start at which it goes on and off."""
 
-
-@dataclass(frozen=True)
-class _DailyUse:
-    hours: tuple[float, ...]
-    """The times of day around which a use starts."""
-    steps: tuple[tuple[str, float], ...]
-    """A use, as states and their usual minutes. An empty state is the appliance's whole cycle."""
-
-
-_DAILY_USES = {
-    "Air Conditioner": _DailyUse((13, 17), (("fan", 3), ("cool", 25), ("fan", 10), ("cool", 20))),
-    "Coffee Maker": _DailyUse((7.2, 14), (("brew", 7),)),
-    "Compact Fluorescent Lamp": _DailyUse((6.5, 18.5), (("on", 150),)),
-    "Fan": _DailyUse((12, 20), (("high", 50), ("low", 70))),
-    "Fridge": _DailyUse(tuple(0.3 + 0.8 * n for n in range(30)), (("cool", 17),)),
-    "Hairdryer": _DailyUse((7.5, 21.5), (("high", 4), ("low", 2))),
-    "Heater": _DailyUse((6.3, 19), (("high", 20), ("low", 30))),
-    "Incandescent Light Bulb": _DailyUse((6.8, 19.5, 22), (("on", 60),)),
-    "Kettle": _DailyUse((7, 10.5, 16, 20.5), (("boil", 3),)),
-    "Laptop": _DailyUse((9, 14.5, 20), (("charging", 60), ("charged", 70))),
-    "Light Bulb": _DailyUse((6.6, 18), (("on", 180),)),
-    "Microwave": _DailyUse((7.7, 12.5, 18.7), (("cook", 4),)),
-    "Monitor": _DailyUse((9.1, 14), (("on", 180),)),
-    "Vacuum": _DailyUse((11,), (("on", 18),)),
-    "Washing Machine": _DailyUse((10,), (("wash", 6), ("heat", 14), ("wash", 35), ("spin", 8))),
-    "Car Charger": _DailyUse((22,), (("", 100),)),
-    "Dryer": _DailyUse((11.8,), (("", 60),)),
-    "Heat Pump": _DailyUse((1, 5, 9, 16, 20), (("", 110),)),
-    "Oven": _DailyUse((18.2,), (("", 45),)),
-    "Washer": _DailyUse((10,), (("", 65),)),
-    "Water Heater": _DailyUse((7.8, 13, 21.8), (("", 20),)),
+# The hours of the day around which a use starts, and then a use: its states, each with its usual minutes.
+# An empty state is the appliance's whole cycle.
+_DAILY_USES: dict[str, tuple[Sequence[float], Sequence[tuple[str, float]]]] = {
+    "Air Conditioner": ((13, 17), (("fan", 3), ("cool", 25), ("fan", 10), ("cool", 20))),
+    "Coffee Maker": ((7.2, 14), (("brew", 7),)),
+    "Compact Fluorescent Lamp": ((6.5, 18.5), (("on", 150),)),
+    "Fan": ((12, 20), (("high", 50), ("low", 70))),
+    "Fridge": (tuple(0.3 + 0.8 * n for n in range(30)), (("cool", 17),)),
+    "Hairdryer": ((7.5, 21.5), (("high", 4), ("low", 2))),
+    "Heater": ((6.3, 19), (("high", 20), ("low", 30))),
+    "Incandescent Light Bulb": ((6.8, 19.5, 22), (("on", 60),)),
+    "Kettle": ((7, 10.5, 16, 20.5), (("boil", 3),)),
+    "Laptop": ((9, 14.5, 20), (("charging", 60), ("charged", 70))),
+    "Light Bulb": ((6.6, 18), (("on", 180),)),
+    "Microwave": ((7.7, 12.5, 18.7), (("cook", 4),)),
+    "Monitor": ((9.1, 14), (("on", 180),)),
+    "Vacuum": ((11,), (("on", 18),)),
+    "Washing Machine": ((10,), (("wash", 6), ("heat", 14), ("wash", 35), ("spin", 8))),
+    "Car Charger": ((22,), (("", 100),)),
+    "Dryer": ((11.8,), (("", 60),)),
+    "Heat Pump": ((1, 5, 9, 16, 20), (("", 110),)),
+    "Oven": ((18.2,), (("", 45),)),
+    "Washer": ((10,), (("", 65),)),
+    "Water Heater": ((7.8, 13, 21.8), (("", 20),)),
 }
 _REST_S = 120.0
 
@@ -92,12 +85,12 @@ def runs_of_use(appliance: str, unit: Unit, start_s: float, length_s: float, rng
 
 def daily_runs(appliance: str, unit: Unit, days: int, rng: np.random.Generator) -> Iterator[Run]:
     """Yield a unit's runs in order, from midnight. A change of state ends one run as the next begins."""
-    daily, free_s = _DAILY_USES[appliance], 0.0
-    leeway_h = min(0.5, 3 / len(daily.hours))
-    for day, hour in product(range(days), daily.hours):
+    (hours, steps), free_s = _DAILY_USES[appliance], 0.0
+    leeway_h = min(0.5, 3 / len(hours))
+    for day, hour in product(range(days), hours):
         wanted_s = 3600 * (24 * day + hour + leeway_h * rng.uniform(-1, 1))
         time_s, before_w = max(wanted_s, free_s + _REST_S), 0.0
-        for name, minutes in daily.steps:
+        for name, minutes in steps:
             free_s = time_s + 60 * minutes * rng.uniform(0.7, 1.3)
             if not name:
                 yield from runs_of_use(appliance, unit, time_s, free_s - time_s, rng)

@@ -126,9 +126,8 @@ class RunningLoad:
 class DriftModel:
     """Keeps the loads that are on, and a background, adding up to the measured phasors."""
 
-    def __init__(self, on: Sequence[RunningLoad] = (), background_va: Array | None = None) -> None:
-        self.on = list(on)
-        self.background_va: Array = np.zeros(WIDTH) if background_va is None else background_va
+    def __init__(self, on: list[RunningLoad], background_va: Array) -> None:
+        self.on, self.background_va = on, background_va
         self._voltage_v = self._time_s = self._rate_w_s = 0.0
         self._recent_va: Array = np.zeros(WIDTH)
         """The drift of the last minutes, whose shape shows which load is moving."""

@@ -19,8 +19,7 @@ _HOURS = 24  # Over which the background at night is estimated.
 class HiddenGeneration:
     """Watches the metered power and the background, which is what the running loads leave of it."""
 
-    def __init__(self, saved: Mapping[str, Any] | None = None) -> None:
-        saved = saved or {}
+    def __init__(self, saved: Mapping[str, Any]) -> None:
         self._since_export_s: float = saved.get("since_export_s", _REMEMBERED_S)
         self._genuine: bool = saved.get("genuine", False)
         """Whether the house has imported, or a cloud has passed. Until then the clamp may be reversed."""

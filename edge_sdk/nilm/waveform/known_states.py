@@ -45,28 +45,31 @@ class _Phasors:
 
 
 class KnownStates:
-    """Follows the store: a new example counts from the next question on."""
+    """The newest examples of each appliance, as they were at one `revision` of the store."""
 
     def __init__(self, examples: ExampleStore) -> None:
-        self._examples, self._revision = examples, -1
+        self.revision, names = examples.revision, examples.labels()
+        newest: dict[str, list[int]] = {}
+        for example, name in names.items():
+            newest.setdefault(name_key(name), []).append(example)
+        wanted = sorted(chain.from_iterable(own[-_KEPT:] for own in newest.values()))
+        ids, rows = examples.embed(wanted, _Phasors.key, _Phasors())
         # A row for each example: its appliance, that name's key, its phasors, its ramp, and whether it drifted far.
-        self._names, self._keys = list[str](), np.zeros(0, str)
-        self._va, self._ramp_s, self._variable = np.zeros((0, WIDTH)), np.zeros(0), np.zeros(0, bool)
+        self._names = [names[example] for example in ids.tolist()]
+        self._keys = np.array([name_key(name) for name in self._names], str)
+        self._va, self._ramp_s, self._variable = rows[:, :WIDTH].astype(float), rows[:, WIDTH], rows[:, -1] > 0
 
     def modulates(self, appliance: str) -> bool:
         """Whether an appliance was taught with a run that drifted far."""
-        self._refresh()
         return bool(appliance and self._variable[self._keys == name_key(appliance)].any())
 
     def ramps(self, but: Sequence[str]) -> list[tuple[Array, float]]:
         """Return the phasors and the length of each taught ramp, but for those of some appliances."""
-        self._refresh()
         rows = (self._ramp_s > 0) & ~np.isin(self._keys, [name_key(name) for name in but])
         return list(zip(self._va[rows], self._ramp_s[rows].tolist(), strict=True))
 
     def part_of(self, step_va: Array) -> Array | None:
         """If two appliances together explain a step far better than any one, return the smaller of them."""
-        self._refresh()
         if not len(self._va):
             return None
         sizes = np.linalg.norm(self._va, axis=1)
@@ -82,19 +85,16 @@ class KnownStates:
 
     def fits(self, va: Array, tolerance_va: float) -> float:
         """Return how far a load is from the nearest example, where 1 is the most that tolerance and chance allow."""
-        self._refresh()
         return float(_apart(self._va, va, tolerance_va).min(initial=np.inf))
 
     def nearest(self, va: Array, tolerance_va: float) -> Array | None:
         """Return the taught step that a load is, to within `tolerance_va` and chance, if there is one."""
-        self._refresh()
         steps_va = self._va[self._ramp_s == 0]
         apart = _apart(steps_va, va, tolerance_va)
         return np.asarray(steps_va[apart.argmin()]) if apart.min(initial=np.inf) <= 1 else None
 
     def motor_of(self, va: Array) -> str:
         """Return the appliance that was taught as this motor and a heater together, if there is one."""
-        self._refresh()
         own_va = size(va[1:PHASORS])
         for name, example_va in zip(self._names, self._va, strict=True):
             rest_va = example_va - va
@@ -105,7 +105,6 @@ class KnownStates:
 
     def clear_of_clouds(self, step_va: Array, *, ramp: bool = False) -> Array | None:
         """Return a step with the watts of the example that it matches in all else, which clouds cannot move."""
-        self._refresh()
         others, best = step_va[1:PHASORS], (_CLOUD_MISMATCH, None)
         for va, variable, ramp_s in zip(self._va, self._variable, self._ramp_s, strict=True):
             if nonactive(va) > _DISTINCT and (ramp or variable or not ramp_s):
@@ -115,20 +114,6 @@ class KnownStates:
                 if scale > 0 and error < best[0] and abs(scale * va[0] - step_va[0]) < _CLOUD_ERROR_W:
                     best = (error, np.r_[scale * va[0], others, scale * va[PHASORS:]])
         return best[1]
-
-    def _refresh(self) -> None:
-        if (revision := self._examples.revision) == self._revision:
-            return
-        names = self._examples.labels()
-        keys = {example: name_key(name) for example, name in names.items()}
-        newest: dict[str, list[int]] = {}
-        for example, key in sorted(keys.items()):
-            newest.setdefault(key, []).append(example)
-        wanted = sorted(chain.from_iterable(own[-_KEPT:] for own in newest.values()))
-        ids, rows = self._examples.embed(wanted, _Phasors.key, _Phasors())
-        self._names = [names[example] for example in ids.tolist()]
-        self._revision, self._keys = revision, np.array([keys[example] for example in ids.tolist()], str)
-        self._va, self._ramp_s, self._variable = rows[:, :WIDTH].astype(float), rows[:, WIDTH], rows[:, -1] > 0
 
 
 def _apart(examples_va: Array, va: Array, tolerance_va: float) -> Array:

@@ -60,7 +60,7 @@ class RampJudge:
         if switched_va is not None:
             return RampCause(switched_va)
         if cloudy:
-            return self._cloud(event, ramp_va, background_w)
+            return self._cloud(event, background_w)
         if (own := self._own_drift(event, ramp_va, then)) is not None:
             return own
         if event.delta_w > 0:
@@ -68,7 +68,7 @@ class RampJudge:
         may_fade = [va for each, va in then.items() if not each.resistive]
         if any(mismatch(va, ramp_va) < MATCH and _is_like(va, ramp_va) for va in may_fade):
             return RampCause(ramp_va)
-        return self._cloud(event, ramp_va, background_w) if nonactive(ramp_va) < PURE_SINE else RampCause()
+        return self._cloud(event, background_w) if nonactive(ramp_va) < PURE_SINE else RampCause()
 
     def _started(self, event: Event, ramp_va: Array, background_w: float, cloudy: bool) -> Array | None:
         """Return the taught appliance that a rise is the start of, or one that is too large for any cloud."""
@@ -100,7 +100,7 @@ class RampJudge:
                 return ramp_va
         return None
 
-    def _cloud(self, event: Event, ramp_va: Array, background_w: float) -> RampCause:
+    def _cloud(self, event: Event, background_w: float) -> RampCause:
         expected = self.generation.clouds  # Then the background has had it already.
         if event.delta_w < 0:
             self.generation.brighten(background_w, background_w + event.delta_w)
@@ -128,11 +128,8 @@ class RampJudge:
             return RampCause(owner=slow_element.run)  # An inverter can be as pure as an element.
         if closest and (_is_like(then[closest], ramp_va) or self._reshapes(closest, then[closest], ramp_va, rate_w_s)):
             followed = (closest.load.watts - then[closest][0]) / event.delta_w > _FOLLOWED
-            return (
-                RampCause()
-                if closest.modulates and (followed or self.generation.clouds)
-                else RampCause(owner=closest.run)
-            )
+            is_settled = closest.modulates and (followed or self.generation.clouds)
+            return RampCause() if is_settled else RampCause(owner=closest.run)
 
         # Several loads may have drifted together, and a cloud with them.
         sines = list(np.eye(len(ramp_va))[[0, *range(PHASORS, len(ramp_va))]]) if self.generation.clouds else []

@@ -1,8 +1,8 @@
 """Runs from events that come with a waveform: the entrance to this package.
 
 For each event `from_waveforms` calls `corrected`, and then `rise` or `fall`. For each reading it calls `share`. The
-tracker stores nothing and numbers nothing. It reports what it has learnt of the past through `transfers` and
-`revisions`. Its times are the stream's.
+tracker stores nothing and numbers nothing. It reports what it has learnt of the past through `hindsight`.
+Its times are the stream's.
 """
 
 import math
@@ -79,8 +79,8 @@ class WaveformTracker:
         watts_alone = [saved.get("base_w", 0.0)] + [0.0] * (WIDTH - 1)  # As the first release saved it.
         background_va = np.array(saved.get("background_va") or watts_alone)
         on = [RunningLoad.restored(each, background_va) for each in saved.get("loads", ())]
-        self._recogniser, self._known = recogniser, KnownStates(examples)
-        self._drift, self._generation = DriftModel(on, background_va), HiddenGeneration(saved.get("sunshine"))
+        self._recogniser, self._examples, self._known = recogniser, examples, KnownStates(examples)
+        self._drift, self._generation = DriftModel(on, background_va), HiddenGeneration(saved.get("sunshine") or {})
         self._now_s = -math.inf
         self._after_gap = True
         """Whether appliances may have switched unseen since the last reading in a steady state."""
@@ -95,6 +95,8 @@ class WaveformTracker:
 
     def corrected(self, event: Event) -> Sequence[Event]:
         """Drop a ramp that is only a drift, correct a step that other loads have moved, and split one that is two."""
+        if self._known.revision != self._examples.revision:  # A new example counts from the next event on.
+            self._known = KnownStates(self._examples)
         seen_va = Load.of(event.delta_w, event.observation).va
         if event.ramp_s and (event.ramp_s >= _SHORTEST_RAMP_S or nonactive(seen_va) < PURE_SINE):
             return self._ramp(event, seen_va)
@@ -206,15 +208,11 @@ class WaveformTracker:
         for each in self._drift.on:
             each.appliance = names.get(each.run, each.appliance)
 
-    def transfers(self) -> Sequence[Transfer]:
-        """Return the corrections to past energy that have come to light since the last call."""
-        transfers, self._transfers = self._transfers, []
-        return transfers
-
-    def revisions(self) -> Mapping[int, Observation]:
-        """Return what some runs have turned out to look like, since the last call."""
-        revised, self._revised = self._revised, {}
-        return revised
+    def hindsight(self) -> tuple[Sequence[Transfer], Mapping[int, Observation]]:
+        """Return what has come to light since the last call: corrections to energy, and what some runs look like."""
+        found = self._transfers, self._revised
+        self._transfers, self._revised = [], {}
+        return found
 
     def saved(self) -> dict[str, Any]:
         """Return plain values from which a new tracker can go on."""

@@ -79,14 +79,9 @@ class Feed:
         return bool(waiting) and all(part.is_there and not part.fault for part in waiting)
 
     def read(self, topic: str, payload: bytes) -> float | None:
-        """Take in a message.
+        """Take in a message, which may be another device's. Return the watts if it was about them, and they are known.
 
-        Args:
-            topic: Its topic, which may be another device's.
-            payload: Its content. A `Retained` one is of unknown age.
-
-        Returns:
-            The device's watts if the message was about them and they are now known, and otherwise None.
+        A `Retained` payload is of unknown age.
         """
         concerned = [part.read(topic, payload, self._clock()) for part in self._parts]
         if not any(concerned):
@@ -97,12 +92,7 @@ class Feed:
         return self.watts()
 
     def watts(self) -> float | None:
-        """Return the power now.
-
-        Returns:
-            Watts, or None if any part of the device has not reported, is offline or has fallen silent, or if
-            its readings cannot be a house's watts.
-        """
+        """Return the power now; None if a part has not reported, is offline or silent, or it cannot be a house's."""
         return None if self._check.objection else self._sum()
 
     @property
@@ -132,11 +122,7 @@ class Feed:
             part.forget()
 
     def problem(self) -> str:
-        """Say why the power is not known.
-
-        Returns:
-            The cause and what to do about it, or nothing if the power is known.
-        """
+        """Return why the power is not known and what to do about it, or nothing if it is known."""
         if self.watts() is not None or self.is_on is not None:
             return ""
         if self._sum() is not None:
@@ -160,11 +146,7 @@ class Feed:
         return f"nothing has come on {topic}; check the topic's spelling, and that this user may read it{pace}"
 
     def doubts(self) -> list[str]:
-        """Say how the readings may be misunderstood.
-
-        Returns:
-            A sentence for each doubt, with the option that settles it.
-        """
+        """Return a sentence for each way that the readings may be misunderstood, with the option that settles it."""
         doubts = []
         for part in () if self._spec.fields else self._parts:
             for topic, reader in part.readers.items():

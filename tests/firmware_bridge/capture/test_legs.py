@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 from firmware_bridge import open_dataset
-from firmware_bridge.capture.calibration import Calibration, Corrector, with_lagging_voltages
+from firmware_bridge.capture.calibration import Calibration, corrected, with_lagging_voltages
 from firmware_bridge.capture.known_load import KnownLoad, measure_clamps
 from firmware_bridge.capture.live import open_source
 from firmware_bridge.capture.recorder import Recorder
@@ -55,7 +55,7 @@ def test_a_turned_voltage_follows_the_mains_frequency_in_blocks_of_any_size(hz, 
 def test_clamps_with_different_phase_errors_stay_in_step():
     ramp = np.arange(100, dtype="f4")
     leads = [Calibration(current_lead_s=lead) for lead in (0.1, -0.05, 2.6, -1.3)]
-    got = Corrector(Calibration.of(leads), 1.0, 4)(Block.of([Leg(ramp, ramp)] * 3, [Leg(ramp, ramp)])).rows()[:, 0]
+    got = next(corrected([Block.of([Leg(ramp, ramp)] * 3, [Leg(ramp, ramp)])], leads, 1.0)).rows()[:, 0]
     assert got[0::2] - got[1::2] == pytest.approx([0.1, -0.05, 2.6, -1.3], abs=1e-5) and np.ptp(got[0::2]) <= 1
 
 
@@ -63,10 +63,10 @@ def test_a_recording_replays_every_leg_and_generator_exactly(tmp_path):
     options = f"channels=6,{SCALES},voltage=0,current=3+4,wiring=split,solar=5"
     name = pcm_file(tmp_path, supply(*LOADS, angles=(0, 180, 0)), options, 2000)
     with open_source(name) as source:
-        take = Recorder(tmp_path / "set", 2).record(source, "", "", threading.Event(), source.spec.layout)
+        _, checkup = Recorder(tmp_path / "set", 2).record(source, "", "", threading.Event(), source.spec.layout)
     [recording] = open_dataset(tmp_path / "set").recordings
     played, live = Block.joined(list(recording.blocks())), Block.joined(list(open_source(name).blocks()))
-    assert (len(played.legs), len(played.generators), take.findings) == (2, 1, [])
+    assert (len(played.legs), len(played.generators), checkup.findings()) == (2, 1, [])
     np.testing.assert_array_equal(played.rows(), live.rows())
 
 
@@ -95,7 +95,9 @@ def test_mono_saved_as_stereo_is_refused(tmp_path):
 
 def test_a_known_load_gives_the_true_scales(tmp_path):
     name = pcm_file(tmp_path, supply(power((3, 50), (3, 2050), (3, 50))), "", 2000)
-    [(_, measured)] = measure_clamps(open_source(name), KnownLoad(2000, 230), print, 60, [0])
+    [(_, measured)] = measure_clamps(
+        source := open_source(name), KnownLoad(2000, 230), print, 60, [0], source.spec.layout
+    )
     found, true = measured.calibration, Spec.parse(f"{name},{SCALES}").calibration
     assert found.volts_full_scale == pytest.approx(true.volts_full_scale, rel=0.001)
     assert found.amps_full_scale == pytest.approx(true.amps_full_scale, rel=0.001)
