@@ -17,7 +17,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.database import Database
-from edge_sdk.io.store.series import QUARTER_S, integrate, price_pages
+from edge_sdk.io.store.series import QUARTER_S, Integrator, price_pages
 from edge_sdk.io.store.zone import house_zone
 from edge_sdk.sensing.feeds.prices import PriceFeed
 from firmware_bridge.core.errors import SettingError
@@ -137,9 +137,8 @@ class Tariffs:
     def add_prices(self, starts_s: Array, lengths_s: Array, per_kwh: Array, flow: str = IMPORT) -> None:
         """Keep the prices of some spans of Unix time, in order. A quarter hour gets the mean of those that cover it."""
         first, stop = int(starts_s[0] // QUARTER_S), math.ceil((starts_s[-1] + lengths_s[-1]) / QUARTER_S)
-        edges_s = QUARTER_S * np.arange(first, stop + 1)
-        covered_s = integrate(starts_s, lengths_s, 1.0, edges_s)
-        sums = integrate(starts_s, lengths_s, per_kwh, edges_s)
+        integrate = Integrator(starts_s, lengths_s, QUARTER_S * np.arange(first, stop + 1))
+        covered_s, sums = integrate.covered_s, integrate(per_kwh)
         with self._db.transaction():
             kept = self._arrived.read(first, stop).get(flow, np.nan)
             self._arrived.write(first, {flow: np.where(covered_s > 1, (sums / covered_s.clip(1)).round(8), kept)})

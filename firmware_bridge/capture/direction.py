@@ -98,7 +98,7 @@ def _sag(snapshots: Sequence[Snapshot]) -> int:
         return 0
     watts, volts = np.array([(snapshot.power, snapshot.voltage.rms) for snapshot in snapshots]).T
     steps_w, rises = watts[2:] - watts[:-2], volts[2:] / volts[:-2] - 1  # A step may fall within a snapshot.
-    wander = np.median(np.abs(np.diff(volts))) / volts.mean()
+    wander = median(np.abs(np.diff(volts)).tolist()) / volts.mean()
     # A step of power that the change of voltage itself could cause is no switching.
     switched = np.abs(steps_w) > np.maximum(_LARGE_VA, 10 * np.abs(rises) * np.abs(watts).max())
     clear = np.abs(rises) > max(_LEAST_SAG, 6 * wander)

@@ -83,8 +83,9 @@ class Database:
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
         """Run one statement for each row, all or none."""
-        with self.transaction(), self._explaining:
-            self._connection.executemany(sql, rows)
+        if rows:
+            with self.transaction(), self._explaining:
+                self._connection.executemany(sql, rows)
 
     def one(self, sql: str, *parameters: object) -> Any:
         """Return the first column of the first row, or None."""

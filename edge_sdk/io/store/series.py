@@ -39,14 +39,23 @@ def in_grains(kwh: Array) -> Array:
     return np.asarray(np.rint(np.asarray(kwh, float) / _GRAIN_KWH) * _GRAIN_KWH + 0.0)  # The sum turns -0 into 0.
 
 
-def integrate(starts_s: Array, lengths_s: Array, values: Array | float, edges_s: Array) -> Array:
-    """Return the integral between each two edges of values that hold for some spans, in order. Gaps count as 0.
+class Integrator:
+    """Integrates, between each two edges, values that hold for some spans in order. Gaps count as 0.
 
     The running integral is linear within a span and flat between spans, so it can be interpolated at the edges.
     """
-    knots_s = np.maximum.accumulate(np.c_[starts_s, starts_s + lengths_s].ravel())
-    so_far = np.r_[0, np.cumsum(values * lengths_s)].repeat(2)[1:-1]
-    return np.asarray(np.diff(np.interp(edges_s, knots_s, so_far)))
+
+    def __init__(self, starts_s: Array, lengths_s: Array, edges_s: Array) -> None:
+        self._knots_s = np.maximum.accumulate(np.array([starts_s, starts_s + lengths_s]).ravel("F"))
+        self._lengths_s, self._edges_s = lengths_s, edges_s
+        self.covered_s = self(1.0)
+        """How much of the time between each two edges lies in a span."""
+
+    def __call__(self, values: Array | float) -> Array:
+        so_far = np.zeros(len(self._lengths_s) + 1)
+        (values * self._lengths_s).cumsum(out=so_far[1:])
+        at_edges: Array = np.interp(self._edges_s, self._knots_s, so_far.repeat(2)[1:-1])
+        return np.asarray(at_edges[1:] - at_edges[:-1])
 
 
 def minute_pages(database: Database) -> Pages:

@@ -90,7 +90,8 @@ class History:
 
     def names(self, events: Sequence[int]) -> dict[int, str]:
         """Return the appliance of each of these events that is still kept."""
-        return dict(self._db.execute(f"SELECT id, appliance FROM events WHERE id {AMONG}", json.dumps(list(events))))
+        sql = f"SELECT id, appliance FROM events WHERE id {AMONG}"
+        return dict(self._db.execute(sql, json.dumps(list(events)))) if events else {}
 
     def name_of(self, event: int) -> str:
         """Return an event's appliance, or nothing."""

@@ -4,7 +4,9 @@ Each save wears the SD card, so a meter saves seldom, and sooner when another pr
 """
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+
+import msgspec
 
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.database import Database, in_use
@@ -53,7 +55,7 @@ class LatestReading:
 
     def save(self, db: Database) -> None:
         """Keep it for other processes."""
-        db.set(LATEST_FACT, asdict(self))
+        db.set(LATEST_FACT, msgspec.to_builtins(self))  # `asdict` would take ten times as long.
 
     def fresh(self, now_s: float) -> bool:
         """Whether the source is still delivering."""

@@ -4,6 +4,7 @@ The minute in progress is written at each save, and replaced by the next. So the
 and remembers what the store held before, as after a restart within the same minute.
 """
 
+import statistics
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ class MinuteWriter:
         if not self._recent:
             return
         readings = Readings.of([each.fields for each in self._recent])
-        first, rows = minutes_of(readings, float(np.median(readings.duration_s)), self._booked_by)
+        first, rows = minutes_of(readings, statistics.median(readings.duration_s.tolist()), self._booked_by)
         start, stop = max(self._open, first), first + len(rows)
         before = self._minutes.read(start, stop)
         for minute, row in enumerate(before, start):

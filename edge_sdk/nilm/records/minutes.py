@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_sdk.core.arrays import Array, forward_filled
 from edge_sdk.io.store.database import Database
-from edge_sdk.io.store.series import BLOCK, BY_SEPARATOR, MINUTE, integrate, minute_pages, submeter_pages
+from edge_sdk.io.store.series import BLOCK, BY_SEPARATOR, MINUTE, Integrator, minute_pages, submeter_pages
 from edge_sdk.methods.separator.network import DAY
 from edge_sdk.methods.separator.summary import LOW, MEAN, TICK_S, summarise
 from edge_sdk.sensing.watts import Readings
@@ -67,7 +67,7 @@ class Minutes:
         """Keep each submeter's mean watts, given its watts in each reading or NaN."""
         first = int(readings.time_s[0] // 60)
         for name, values in submeters_w.items():
-            watts = _means(readings, values)
+            watts = _means(_in_steps(readings), values)
             kept = self.submeters.read(first, first + len(watts)).get(name, watts)
             self.submeters.write(first, {name: np.where(np.isnan(watts), kept, watts)})
 
@@ -97,17 +97,18 @@ class Minutes:
 
 def minutes_of(readings: Readings, period_s: Array | float, booked_by: int = BY_SEPARATOR) -> tuple[int, Array]:
     """Return the first minute of readings whose times are Unix times, and a `MINUTE` for each from then on."""
-    first, seconds = int(readings.time_s[0] // 60), _integrals(readings, np.ones(len(readings.time_s)))
+    first, by_minute, consumed_w = int(readings.time_s[0] // 60), _in_steps(readings), readings.consumed_w
+    seconds = by_minute.covered_s
     rows, known = np.zeros(len(seconds), MINUTE), seconds > _NOTHING_S
-    rows["summary"] = summarise(forward_filled(_means(readings, readings.consumed_w, TICK_S)))
-    rows["summary"][:, MEAN] = _means(readings, readings.consumed_w)
+    rows["summary"] = summarise(forward_filled(_means(_in_steps(readings, TICK_S), consumed_w)))
+    rows["summary"][:, MEAN] = _means(by_minute, consumed_w)
     rows["summary"][~known] = np.nan
     if isinstance(period_s, np.ndarray):
-        period_s = np.nan_to_num(_means(readings, period_s))
+        period_s = _means(by_minute, period_s, 0.0)
     rows["seconds"], rows["period_s"], rows["booked_by"] = seconds * known, period_s * known, booked_by * known
     for name, flow_w in (("imported_w", readings.power_w), ("exported_w", -readings.power_w)):
-        rows[name] = np.nan_to_num(_means(readings, flow_w.clip(0) + readings.both_ways_w))
-    rows["generation_w"] = _means(readings, readings.generation_w)
+        rows[name] = _means(by_minute, np.maximum(flow_w, 0) + readings.both_ways_w, 0.0)
+    rows["generation_w"] = _means(by_minute, readings.generation_w)
 
     # Where in each minute its first reading begins, and its last one ends.
     starts_s, ends_s = 60.0 * (first + np.flatnonzero(known)), readings.time_s + readings.duration_s
@@ -128,6 +129,8 @@ def best_of(old: Array, new: Array) -> Array:
 
     overlap_s = np.minimum(old["until_s"], new["until_s"]) - np.maximum(old["since_s"], new["since_s"])
     apart = (overlap_s < _NOTHING_S) & (old["seconds"] * new["seconds"] > 0) & (old["booked_by"] == new["booked_by"])
+    if not apart.any():
+        return rows
     one, other, joined = old[apart], new[apart], rows[apart]
     joined["seconds"] = one["seconds"] + other["seconds"]
     share = other["seconds"] / joined["seconds"]
@@ -155,16 +158,16 @@ def always_on_w(day: Array) -> float:
     return float(known_w[int(_ALWAYS_ON_QUANTILE * (len(known_w) - 1))]) if len(known_w) else 0.0
 
 
-def _integrals(readings: Readings, values: Array, step_s: float = 60) -> Array:
-    """Return the integral of a value of each reading over every step, in the whole minutes that the readings touch."""
+def _in_steps(readings: Readings, step_s: float = 60) -> Integrator:
+    """Return the readings' integrator over every step, in the whole minutes that they touch."""
     start_s = readings.time_s - 60 * (readings.time_s[0] // 60)
     minutes = max(math.ceil(((start_s + readings.duration_s).max() - _NOTHING_S) / 60), 1)
-    return integrate(start_s, readings.duration_s, values, np.arange(0, 60 * minutes + 1, step_s))
+    return Integrator(start_s, readings.duration_s, np.arange(0, 60 * minutes + 1, step_s))
 
 
-def _means(readings: Readings, values: Array, step_s: float = 60) -> Array:
-    """Return the mean over each such step. NaN stands for no value."""
+def _means(integrate: Integrator, values: Array, blank: float = np.nan) -> Array:
+    """Return the mean over each step of a value of each reading, where NaN is no value. A step with none is `blank`."""
     known = ~np.isnan(values)
-    seconds = _integrals(readings, known, step_s)
-    sums = _integrals(readings, np.where(known, values, 0), step_s)
-    return np.asarray(sums / np.where(seconds > _NOTHING_S, seconds, np.nan))
+    seconds = integrate.covered_s if known.all() else integrate(known)
+    sums = integrate(np.where(known, values, 0))
+    return np.where(seconds > _NOTHING_S, sums / np.maximum(seconds, _NOTHING_S), blank)

@@ -39,7 +39,7 @@ _MEAN_AND_BASIS = np.c_[np.full(POINTS, 1 / POINTS), _BASIS]
 _START, _PERIOD, _VOLTS, _GRID, _GENERATION, _POWER = range(6)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # A frozen one takes three times as long to make.
 class Cycles:
     """What the house consumes, one mains cycle a row. Cycles that were lost or broken are left out.
 

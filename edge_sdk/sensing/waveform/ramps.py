@@ -4,7 +4,7 @@ A car charger or a heat pump moves too slowly to leave a steady state. So `strea
 settled reading, and each step to subtract. A ramp is reported when the slope of what remains fades or turns.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ _WHOLE = 8  # The newest points keep all their cycles, which spares the work on 
 _UNDONE = 0.06  # A fall within this share of a ramp's size is its switch-off.
 
 
-@dataclass(frozen=True)
-class _Point:
+class _Point(NamedTuple):
     """A reading's settled cycles, with the sum of all steps before them."""
 
     time_s: float
@@ -96,7 +95,7 @@ class Ramps:
 def _thinned(point: _Point) -> _Point:
     """Minutes of points may be held, so one within a ramp keeps only its mean cycle."""
     mean = Cycles(mean_of(point.cycles.measures)[None], mean_of(point.cycles.waves)[None])
-    return _Point(point.time_s, point.slow_w, mean, point.stepped_va, point.stepped_a)
+    return point._replace(cycles=mean)
 
 
 def _extent(times_s: Array, slow_w: Array) -> tuple[int, int]:

@@ -128,7 +128,8 @@ class Stream:
         samples, start_s = self._frame[:, : self._filled], self._time_s
         self._time_s += self._filled / self._rate
         self._filled = 0
-        if not np.isfinite(samples).all():  # Zeros break the cycle that they fall in, which is then left out.
+        # One product shows whether any sample is no number. Zeros break its cycle, which is then left out.
+        if not math.isfinite(np.vdot(samples, samples)):
             samples = np.where(np.isfinite(samples).all(axis=0), samples, 0)
         cycles = self._cutter.cut(samples)
         if (cycles.start_s[0] if cycles else self._time_s) - self._mains_s > _BRIDGED_S:

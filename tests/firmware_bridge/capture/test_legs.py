@@ -95,9 +95,8 @@ def test_mono_saved_as_stereo_is_refused(tmp_path):
 
 def test_a_known_load_gives_the_true_scales(tmp_path):
     name = pcm_file(tmp_path, supply(power((3, 50), (3, 2050), (3, 50))), "", 2000)
-    [(_, measured)] = measure_clamps(
-        source := open_source(name), KnownLoad(2000, 230), print, 60, [0], source.spec.layout
-    )
+    source = open_source(name)
+    [(_, measured)] = measure_clamps(source, KnownLoad(2000, 230), print, 60, [0], source.spec.layout)
     found, true = measured.calibration, Spec.parse(f"{name},{SCALES}").calibration
     assert found.volts_full_scale == pytest.approx(true.volts_full_scale, rel=0.001)
     assert found.amps_full_scale == pytest.approx(true.amps_full_scale, rel=0.001)
