@@ -193,12 +193,13 @@ class Meter(Household):
             self._nilm = nilm = WattsDisaggregator(self.labels)
             for readings, submeters_w in series_parts(series, part_s):
                 if not wait(part_s):
-                    break
+                    return
                 periods_s: Array | float = period_s
                 if series.spacings_s is not None:  # Its readings are further apart in some parts than in others.
                     slots = np.rint((readings.time_s - series.start_s) / series.period_s).astype(int)
                     periods_s = series.spacings_s[slots].clip(period_s)
                 yield from nilm.replay(readings, submeters_w if labels else {}, periods_s)
+            self.estimates.catch_up()  # Only once, since each part's new labels put all before it out of date.
 
     def examples(self) -> list[Labelled]:
         """Return the labelled observations that it has, oldest first: for `train_head`, `vi_image` or `mtf_image`."""

@@ -52,7 +52,7 @@ class WattsDisaggregator:
         self._absent, self._searched_s = 0, -math.inf
 
     def replay(self, readings: Readings, submeters_w: dict[str, Array], period_s: Array | float) -> list[Switching]:
-        """Meter a part of a file, and return its events.
+        """Meter a part of a file, and return its events. Earlier parts are not booked again for its labels.
 
         Args:
             readings: Their times are Unix times.
@@ -72,7 +72,7 @@ class WattsDisaggregator:
             if submeters_w:
                 estimates.minutes.add_submeters(readings, submeters_w)
                 self._labels.submetered(start, stop, "dataset")
-            estimates.catch_up()
+            estimates.catch_up(relabelled=False)
 
             self._note_loads(estimates.watts(stop - 1, stop))
             generation_w = None if np.isnan(readings.generation_w[-1]) else float(readings.generation_w[-1])
