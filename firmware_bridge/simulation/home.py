@@ -111,7 +111,7 @@ class SimulatedHome:
         """
         if kind not in KINDS:
             raise SettingError(f"{kind!r} is no kind of simulated home; choose from {', '.join(KINDS)}")
-        return cls(seed, hours=KIND_HOURS, appliances=(), sample_rate=sample_rate, **KINDS[kind])
+        return cls(seed, hours=KIND_HOURS, appliances=(), sample_rate=sample_rate, **vars(KINDS[kind]))
 
     def blocks(self) -> Iterator[Block]:
         """Yield the whole period's samples, the same at each call."""

@@ -79,9 +79,14 @@ class Feed:
         return bool(waiting) and all(part.is_there and not part.fault for part in waiting)
 
     def read(self, topic: str, payload: bytes) -> float | None:
-        """Take in a message, which may be another device's. Return the watts if it was about them, and they are known.
+        """Take in a message.
 
-        A `Retained` payload is of unknown age.
+        Args:
+            topic: Its topic, which may be another device's.
+            payload: Its content. A `Retained` one is of unknown age.
+
+        Returns:
+            The device's watts if the message was about them and they are now known, and otherwise None.
         """
         concerned = [part.read(topic, payload, self._clock()) for part in self._parts]
         if not any(concerned):
@@ -92,7 +97,12 @@ class Feed:
         return self.watts()
 
     def watts(self) -> float | None:
-        """Return the power now; None if a part has not reported, is offline or silent, or it cannot be a house's."""
+        """Return the power now.
+
+        Returns:
+            Watts, or None if any part of the device has not reported, is offline or has fallen silent, or if
+            its readings cannot be a house's watts.
+        """
         return None if self._check.objection else self._sum()
 
     @property
@@ -122,7 +132,11 @@ class Feed:
             part.forget()
 
     def problem(self) -> str:
-        """Return why the power is not known and what to do about it, or nothing if it is known."""
+        """Say why the power is not known.
+
+        Returns:
+            The cause and what to do about it, or nothing if the power is known.
+        """
         if self.watts() is not None or self.is_on is not None:
             return ""
         if self._sum() is not None:
@@ -146,7 +160,11 @@ class Feed:
         return f"nothing has come on {topic}; check the topic's spelling, and that this user may read it{pace}"
 
     def doubts(self) -> list[str]:
-        """Return a sentence for each way that the readings may be misunderstood, with the option that settles it."""
+        """Say how the readings may be misunderstood.
+
+        Returns:
+            A sentence for each doubt, with the option that settles it.
+        """
         doubts = []
         for part in () if self._spec.fields else self._parts:
             for topic, reader in part.readers.items():

@@ -74,7 +74,14 @@ class FeedSpec:
 
 
 def is_feed(spec: str) -> bool:
-    """Whether what was given to `--source` or `--plug` names a device that reports over MQTT."""
+    """Whether a source is named as a device that reports over MQTT.
+
+    Args:
+        spec: What was given to `--source` or `--plug`.
+
+    Returns:
+        True if it starts with one of `KINDS` and a colon.
+    """
     kind, colon, _ = spec.partition(":")
     return bool(colon) and kind.lower() in KINDS
 
