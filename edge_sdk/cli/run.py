@@ -42,7 +42,7 @@ def run(signature: str, encoder: str, width: float, as_json: bool, **options: An
       total power    mqtt:TOPIC[,field=a.b.c][,unit=kW]  shelly:PREFIX  tasmota:TOPIC  emonpi:  dsmr:
                      (all with --home-broker)
       a data set     its path, or `simulated`
-      a plug-in's    NAME:TARGET; `edge-sdk plugins` lists them
+      a plug-in's    NAME[:TARGET]; `edge-sdk plugins` lists them
       a trial home   simulated:home
     """
     service = MeterService(profile=Profile(signature, encoder, width), **options)

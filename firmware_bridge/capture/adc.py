@@ -11,7 +11,7 @@ class Adc(ABC):
     """A source of your own: one opening of a converter. Channel lists, calibration and reopening are done for it.
 
     Args:
-        target: What follows the colon in `NAME:TARGET,option=value`.
+        target: What follows the colon in `NAME:TARGET,option=value`. It is empty for `NAME,option=value`.
         options: Every option's value, as text.
     """
 

@@ -4,6 +4,7 @@ A `Spec` is that text taken apart. Every device and every reader of recordings t
 and scales are written the same way for all. `layout` reads the options that pair channels into clamps.
 """
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -47,8 +48,10 @@ def _defaults(kind: str) -> dict[str, str]:
 
 def is_live(spec: str) -> bool:
     """Whether `spec` names a live source, as opposed to a data set."""
-    kind, colon, _ = spec.partition(":")
-    return bool(colon) and (kind.lower() in _LIVE or kind.lower() in SOURCES)
+    kind, colon, _ = without_options(spec).partition(":")
+    if colon:
+        return kind.lower() in _LIVE or kind.lower() in SOURCES
+    return not os.path.lexists(kind) and kind.lower() in SOURCES  # A plug-in needs no target, but a file comes first.
 
 
 def refuse_unknown_kind(text: str) -> None:
@@ -85,7 +88,7 @@ class Spec:
         """Read `KIND:TARGET,option=value,...`. Raises SourceError for any other text."""
         head, *pairs = _BEFORE_OPTION.split(text)
         kind, _, target = head.partition(":")
-        if not is_live(text) or not target:
+        if not is_live(text) or (kind.lower() in _LIVE and not target):
             others = "".join(f"  {name}:TARGET" for name in SOURCES.names())
             raise SourceError(f"{text!r} is not a live source; they look like  {_EXAMPLES}{others}")
         return cls._with_options(kind.lower(), target, pairs)

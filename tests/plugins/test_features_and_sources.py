@@ -16,7 +16,7 @@ from edge_sdk.protocol import messages
 from edge_sdk.sensing.feeds import spec as feeds
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.capture.live import open_source
-from firmware_bridge.capture.spec import Spec
+from firmware_bridge.capture.spec import Spec, is_live
 from firmware_bridge.simulation import simulate_cycles
 from tests.capture_bench import SCALES, circuit, take
 from tests.fleet_bench import cli, lines
@@ -128,6 +128,24 @@ def test_a_meter_reads_a_source_of_ones_own(packages, tmp_path):
         f"nyp:{path}": "did you mean 'npy'",
     }.items():
         assert said in cli("edge-sdk", *words, source, ok=False)
+
+
+def test_a_converter_needs_no_target_and_gives_way_to_a_file_of_its_name(restart, tmp_path, monkeypatch):
+    class Board(Adc):
+        options = {"seconds": "1"}  # noqa: RUF012
+
+        def __init__(self, target, options): ...
+        def read(self): ...
+
+    register("source", "madeup", Board)
+    monkeypatch.chdir(tmp_path)
+    for text, seconds in {"madeup": "1", "madeup:": "1", "madeup,seconds=15": "15", "madeup:,seconds=15": "15"}.items():
+        spec = Spec.parse(text)
+        assert is_live(text) and (spec.kind, spec.target, spec.options["seconds"]) == ("madeup", "", seconds)
+    (tmp_path / "madeup").mkdir()
+    assert is_live("madeup:") and not is_live("madeup") and not is_live("alsa")
+    with pytest.raises(Refusal, match="not a live source"):
+        Spec.parse("alsa:")
 
 
 def test_a_converters_option_may_have_a_digit_in_its_name(restart):
