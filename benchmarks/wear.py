@@ -12,7 +12,7 @@ from benchmarks.processes import process_status
 from edge_sdk import Event, Meter, MeterStore, Reading
 from edge_sdk.nilm.from_waveforms import WaveformDisaggregator
 from edge_sdk.nilm.records.clock import MeterClock
-from edge_sdk.sensing.replay import analyse
+from edge_sdk.sensing.waveform.stream import analyse
 from firmware_bridge import SimulatedHome
 
 DAYS = 30
@@ -30,7 +30,7 @@ def run() -> dict[str, Any]:
     played_s, written_mb, store_mb, memory_mb = 0.0, [], [], []
     with tempfile.TemporaryDirectory(dir=".") as folder, closing(MeterStore(Path(folder))) as store:
         meter = Meter(store, MeterClock(lambda: START_S + played_s, lambda: played_s))
-        nilm = WaveformDisaggregator(meter.labels, meter.recogniser, meter.clock)
+        nilm = WaveformDisaggregator(meter.labels, meter.ledger, meter.recogniser, meter.clock)
         for number in range(DAYS):
             before = _written_bytes()
             for item in _thinned(day, 10 if number else 1):

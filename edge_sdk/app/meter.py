@@ -29,10 +29,11 @@ from edge_sdk.nilm.records.clock import MeterClock
 from edge_sdk.nilm.records.latest import LatestReading
 from edge_sdk.nilm.switching import Switching
 from edge_sdk.sensing.own_driver import Given, OwnDriver
-from edge_sdk.sensing.replay import analyse, label_events, observe
+from edge_sdk.sensing.replay import label_events, observe
 from edge_sdk.sensing.sources import CheckedSource
 from edge_sdk.sensing.watts import series_parts
 from edge_sdk.sensing.waveform import Reading, Stream
+from edge_sdk.sensing.waveform.stream import analyse
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.recorded import PowerSeries, Recording, RecordingSet
 from firmware_bridge.core.samples import Source
@@ -131,8 +132,10 @@ class Meter(Household):
             else:
                 driver = stack.enter_context(closing(OwnDriver(self.store, rate)))
                 blocks = map(driver.block, source if isinstance(source, Iterable) else source.blocks())
-            wanted = takewhile(lambda _: stop is None or not stop.is_set(), blocks)
-            yield from nilm.take(analyse(Recording("", rate, lambda: wanted)))
+            stream = Stream(rate)
+            for block in takewhile(lambda _: stop is None or not stop.is_set(), blocks):
+                yield from nilm.take(stream.feed(block))
+            yield from nilm.take(stream.flush())
 
     def replay(self, recording: Recording, *, labels: bool = True) -> Iterator[Switching]:
         """Meter a recorded waveform, dated by the clock.
@@ -247,12 +250,12 @@ class Meter(Household):
     def _waveforms(self, *, resume: bool) -> Iterator[WaveformDisaggregator]:
         with self._holding_folder(power_only=False):
             self._nilm = nilm = WaveformDisaggregator(
-                self.labels, self.recogniser, self.clock, self.submeters, resume=resume
+                self.labels, self.ledger, self.recogniser, self.clock, self.submeters, resume=resume
             )
             try:
                 yield nilm
             finally:
-                nilm.finish()
+                nilm.save_and_name()
                 if not resume:  # What was on at a recording's end is not on in the house.
                     self.store.db.set(TRACKER_FACT, None)
 

@@ -6,8 +6,8 @@ import logging
 import click
 
 from edge_sdk.cli.options import file_options
-from edge_sdk.sensing.replay import analyse
 from edge_sdk.sensing.waveform import Event
+from edge_sdk.sensing.waveform.stream import analyse
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import RecordingSet
 from firmware_bridge.datasets import Calendar, Selection, open_dataset

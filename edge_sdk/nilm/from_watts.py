@@ -93,7 +93,13 @@ class WattsDisaggregator:
                     self._history.redate(event_before, step_s)
                     self._rises, hindsight_s = self._steps.on(), -math.inf
                 writer.add(reading, submeters())
-                fields = (reading.time_s, reading.duration_s, reading.power_w, reading.generation_w, 0.0)
+                fields = (
+                    reading.time_s,
+                    reading.duration_s,
+                    reading.power_w,
+                    reading.generation_w,
+                    reading.both_ways_w,
+                )
                 events = list(detector.detect(Readings.of([fields])))
                 latest = LatestReading(min(writer.end_s, clock.now()), float(reading.power_w), age_s=reading.age_s)
                 self._show(replace(latest, generation_w=reading.generation_w, good_for_s=reading.good_for_s))

@@ -19,6 +19,7 @@ import numpy as np
 
 from edge_sdk.core.observation import Observation
 from edge_sdk.io.store.series import BY_RUNS, QUARTER_S
+from edge_sdk.nilm.accounts import Accounts
 from edge_sdk.nilm.labels.labels import Labels
 from edge_sdk.nilm.naming import SHIPPED
 from edge_sdk.nilm.naming.recogniser import Naming, Recogniser
@@ -39,10 +40,11 @@ _RENAMED_FOR_S = 3 * 3600.0  # A run's name may change for this long.
 
 
 class WaveformDisaggregator:
-    """Meters one stream. Call `finish` at its end.
+    """Meters one stream. Call `save_and_name` at its end.
 
     Args:
         labels: The household's labels, and through them its runs and minutes.
+        accounts: The ledger, which is given each run's watts.
         recogniser: Names each event.
         clock: Dates the readings.
         submeters: Gives smart plugs' present watts by appliance.
@@ -52,6 +54,7 @@ class WaveformDisaggregator:
     def __init__(
         self,
         labels: Labels,
+        accounts: Accounts,
         recogniser: Recogniser,
         clock: MeterClock,
         submeters: Callable[[], Mapping[str, float]] = dict,
@@ -59,7 +62,7 @@ class WaveformDisaggregator:
         resume: bool = False,
     ) -> None:
         self._db, self._history, self._runs = labels.store.db, labels.history, labels.runs
-        self._minutes, self._accounts, self._namer = labels.estimates.minutes, labels.runs.accounts, labels.namer
+        self._minutes, self._accounts, self._namer = labels.estimates.minutes, accounts, labels.namer
         self._recogniser, self._clock, self._submeters = recogniser, clock, submeters
         saved = self._db.get(TRACKER_FACT) if resume else None
         self._tracker = WaveformTracker(recogniser, saved, labels.store.examples)
@@ -108,8 +111,8 @@ class WaveformDisaggregator:
             else:
                 yield from map(self._take_event, self._tracker.corrected(item))
 
-    def finish(self) -> None:
-        """Save, and give the recent runs their final names. The stream may go on."""
+    def save_and_name(self) -> None:
+        """Save, and give the recent runs their final names. It is done every few minutes, and at the end."""
         with self._db.transaction():
             self._save()
             if self._unnamed_since_s < math.inf:
@@ -143,7 +146,7 @@ class WaveformDisaggregator:
             self._refresh_names(self._names)
             due |= save_is_due(self._db, at_s - self._unsaved_since_s, self._time_s)
         if due and self._time_s - self._unnamed_since_s >= _RENAME_EVERY_S:
-            self.finish()
+            self.save_and_name()
         elif due:
             self._save()
 

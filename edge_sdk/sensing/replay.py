@@ -11,23 +11,15 @@ import numpy as np
 
 from edge_sdk.core.arrays import mean_of
 from edge_sdk.core.observation import Labelled, Observation
-from edge_sdk.sensing.waveform import Event, Reading, Stream
+from edge_sdk.sensing.waveform import Event
 from edge_sdk.sensing.waveform.cycles import NO_CYCLES, Cutter, CycleBuffer, whole_cycles
 from edge_sdk.sensing.waveform.events import OBSERVED_CYCLES, SMALLEST_STEP_W, observe_difference
 from edge_sdk.sensing.waveform.steady import STEADY
+from edge_sdk.sensing.waveform.stream import analyse
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.core.recorded import CycleSet, Dataset, FeatureTable, Mark, Recording, RecordingSet
-from firmware_bridge.core.samples import Source
 
 _EARLY_S, _LATE_S = 1.0, 3.0  # A mark is made at the switch, and the power may follow seconds later.
-
-
-def analyse(source: Source) -> Iterator[Reading | Event]:
-    """Yield the readings and events of a source, until it ends."""
-    stream = Stream(source.sample_rate)
-    for block in source.blocks():
-        yield from stream.feed(block)
-    yield from stream.flush()
 
 
 def observe(dataset: Dataset) -> list[Labelled]:

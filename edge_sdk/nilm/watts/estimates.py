@@ -190,9 +190,12 @@ class Estimates:
 
     def _book(self, block: int, appliances: Appliances, absent: int, *, publish: bool) -> None:
         start, stop = block * BLOCK, (block + 1) * BLOCK
-        rows = self.minutes.read(start - DAY, stop + _MARGIN)
-        end = max(np.flatnonzero(rows["seconds"]).max(initial=0) + 1, DAY)  # The day ends with the last reading.
-        first, day = start - 2 * DAY + end, rows[end - DAY : end]
+        # The separator reads the day that ends a margin after the block or, if that is sooner, with the last reading.
+        # That may be as early as the block's start, so the rows go back a whole day from there.
+        origin = start - DAY
+        rows = self.minutes.read(origin, stop + _MARGIN)
+        end = max(np.flatnonzero(rows["seconds"]).max(initial=0) + 1, DAY)  # Counted from `origin`.
+        first, day = origin + end - DAY, rows[end - DAY : end]
         watts, absent = self.separate(separable(day), appliances, absent)
         self.keep(first, day, watts, start, stop, publish=publish)
         migrated = np.flatnonzero((rows["booked_by"][DAY : DAY + BLOCK] == BY_RELEASE) & self.keeps_migrated)

@@ -19,7 +19,7 @@ from edge_sdk.sensing.waveform.events import Event
 from edge_sdk.sensing.waveform.ramps import Ramps
 from edge_sdk.sensing.waveform.steps import Detector, Step
 from firmware_bridge.core.errors import SettingError
-from firmware_bridge.core.samples import Block
+from firmware_bridge.core.samples import Block, Source
 
 LOWEST_RATE, HIGHEST_RATE = 1_000, 1_000_000
 _FRAME_S = 0.5
@@ -173,3 +173,11 @@ class Stream:
             yield Reading(start_s, duration_s, *measured, generation_w if self._generators else None, phasors_va)
             if phasors_va is not None:
                 yield from self._ramps.follow(settled, float(phasors_va[0]))
+
+
+def analyse(source: Source) -> Iterator[Reading | Event]:
+    """Yield the readings and events of a source, until it ends."""
+    stream = Stream(source.sample_rate)
+    for block in source.blocks():
+        yield from stream.feed(block)
+    yield from stream.flush()

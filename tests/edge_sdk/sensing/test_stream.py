@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from edge_sdk import Event, harmonics, open_dataset
-from edge_sdk.sensing.replay import analyse
 from edge_sdk.sensing.waveform import Stream
 from edge_sdk.sensing.waveform.integral import Integral
+from edge_sdk.sensing.waveform.stream import analyse
 from firmware_bridge import Block
 from firmware_bridge.core.samples import Leg
 from tests.fleet_bench import cli, lines

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edge_sdk.sensing.replay import analyse
+from edge_sdk.sensing.waveform.stream import analyse
 from firmware_bridge.core.errors import DataError
 from firmware_bridge.datasets.waveforms.comtrade import read_comtrade
 from tests.capture_bench import gaps, joined, mean_watts
