@@ -1,4 +1,8 @@
-"""What the page, Home Assistant and the commands see of a meter: its store, with NILM and the ledger put together."""
+"""What the page, Home Assistant and the commands see of a meter: its store, with NILM and the ledger put together.
+
+A `Household` needs no source, so a command opens one beside the running meter. `Meter` is a `Household` that also
+meters.
+"""
 
 import time
 from collections.abc import Collection, Iterator

@@ -1,4 +1,8 @@
-"""What a meter of watts brings to a fleet: its labels' summaries for `separator`, and its minutes for `fedtp`."""
+"""What a meter of watts brings to a fleet: its labels' summaries for `separator`, and its minutes for `fedtp`.
+
+A waveform meter's examples are observations in its store. A meter of watts has none, so `service` gives its
+`FleetClient` this source of examples instead.
+"""
 
 from collections.abc import Collection
 

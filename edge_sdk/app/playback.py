@@ -1,4 +1,8 @@
-"""A data set, or a simulated home to try the meter on, played to a meter as if it were on the wire."""
+"""A data set, or a simulated home to try the meter on, played to a meter as if it were on the wire.
+
+`service` comes here for every source that is not live. `Playback` chooses the house and sets the pace, and calls the
+`Meter`'s own method for that kind of data set.
+"""
 
 import itertools
 import logging

@@ -1,4 +1,8 @@
-"""The four kinds of plug-in together: registering one from a program, and saying what is installed."""
+"""The four kinds of plug-in together: registering one from a program, and saying what is installed.
+
+Each kind has its own `Plugins`, beside the code that uses it. They lie in different layers, so only here can all four
+be seen.
+"""
 
 import logging
 from collections.abc import Iterator

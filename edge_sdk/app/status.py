@@ -1,4 +1,8 @@
-"""How a meter is doing and, when its figures stay at zero, why: for `edge-sdk status`, `doctor` and the page."""
+"""How a meter is doing and, when its figures stay at zero, why: for `edge-sdk status`, `doctor` and the page.
+
+It reads only the store, so it works from any process. A running meter keeps there what it reads and what is wrong with
+that: see `service`, `sensing.sources` and `sensing.live_watts`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import asdict

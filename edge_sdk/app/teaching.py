@@ -1,4 +1,8 @@
-"""`edge-sdk teach`, in its three ways: through a running meter, from a live source, or from a recording."""
+"""`edge-sdk teach`, in its three ways: through a running meter, from a live source, or from a recording.
+
+In the first two, `nilm.labels.demonstration` picks the appliance's events out of those that a meter records. A
+recording becomes examples at once.
+"""
 
 import threading
 from collections.abc import Callable, Iterable

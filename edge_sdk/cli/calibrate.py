@@ -1,4 +1,8 @@
-"""`edge-sdk calibrate`: a clamp's scale and phase, measured against a known load."""
+"""`edge-sdk calibrate`: a clamp's scale and phase, measured against a known load.
+
+`capture.known_load` guides the person and does the measuring. `sensing.sources` keeps the result, and finds it again
+when `run` opens the same device and channels.
+"""
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path

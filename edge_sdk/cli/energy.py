@@ -1,4 +1,7 @@
-"""`edge-sdk energy`: prints the ledger, or writes it as CSV."""
+"""`edge-sdk energy`: prints the ledger, or writes it as CSV.
+
+It first books whatever labels have put out of date, so its figures never wait for a meter's background work.
+"""
 
 import json
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""What both commands share: subcommands that load on demand, and refusals without tracebacks."""
+"""What both commands share: subcommands that load on demand, and refusals without tracebacks.
+
+`edge-sdk` and `fedcoord` are each one `Commands`. The library raises a `Refusal` wherever it likes, and only here does
+that become a message and an exit status.
+"""
 
 import logging
 import pkgutil

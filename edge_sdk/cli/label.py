@@ -1,4 +1,7 @@
-"""`edge-sdk label`: lists events, and passes what a person says to `nilm.labels`."""
+"""`edge-sdk label`: lists events, and passes what a person says to `nilm.labels`.
+
+It works on the store alone, so the meter may be running or not. The page does the same through `app.page.changes`.
+"""
 
 import json
 import shlex

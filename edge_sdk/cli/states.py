@@ -1,4 +1,7 @@
-"""`edge-sdk states`: writes the report of `app.states_report`."""
+"""`edge-sdk states`: writes the report of `app.states_report`.
+
+The series is booked in memory, and adds to no ledger. A state folder is opened only for its labels or its model.
+"""
 
 import logging
 from pathlib import Path

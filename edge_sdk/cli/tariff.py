@@ -1,4 +1,7 @@
-"""`edge-sdk tariff`: shows and changes `ledger.tariffs`."""
+"""`edge-sdk tariff`: shows and changes `ledger.tariffs`.
+
+The ledger keeps kWh and prices them as it is read, so a change here reprices the past too.
+"""
 
 import json
 from dataclasses import asdict

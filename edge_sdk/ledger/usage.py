@@ -1,4 +1,7 @@
-"""Kilowatt-hours over some span, and the keys under which they are stored."""
+"""Kilowatt-hours over some span, and the keys under which they are stored.
+
+`ledger` returns a `Usage` for every question, and the commands, the page and Home Assistant all show that.
+"""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,7 @@
-"""Each use of an appliance, with its energy and cost. Uses are cut from the booked watts, so labels move them."""
+"""Each use of an appliance, with its energy and cost. Uses are cut from the booked watts, so labels move them.
+
+None is stored. `edge-sdk uses`, the page and Home Assistant each work them out, through `Household.uses`.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""The bounded buffer between `live`'s thread, which reads a device, and the one that uses its samples."""
+"""The bounded buffer between `live`'s thread, which reads a device, and the one that uses its samples.
+
+Hardware cannot wait for a slow meter, and memory must not grow with the delay. So what is dropped here reaches the
+meter as the next block's `lost_s`.
+"""
 
 import threading
 from collections import deque

@@ -1,4 +1,8 @@
-"""What each kind of live source provides to `live`, and the reading of pipes and child programs that they share."""
+"""What each kind of live source provides to `live`, and the reading of pipes and child programs that they share.
+
+`live` makes a `Device` from a `Spec`, reads it from one thread, and makes a new one after a failure. So a device needs
+no lock, no retry and no calibration of its own.
+"""
 
 import fcntl
 import os

@@ -1,4 +1,8 @@
-"""An MCP3008 on SPI. Its bursts are timed by software, so they are resampled onto a steady clock."""
+"""An MCP3008 on SPI. Its bursts are timed by software, so they are resampled onto a steady clock.
+
+`spi_bursts` talks to the chip from a child process. This is the `Device` that `live` reads, at the other end of the
+pipe.
+"""
 
 import math
 import sys

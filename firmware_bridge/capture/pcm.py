@@ -1,4 +1,8 @@
-"""Raw PCM, from a sound card through `arecord`, or from a pipe."""
+"""Raw PCM, from a sound card through `arecord`, or from a pipe.
+
+Both are a `Device` for `live`, and leave the decoding to `scans`. PCM has no header, so its rate, format and channels
+are only what the source's options say. A wrong one shows later, as a finding of `faults`.
+"""
 
 import fcntl
 import os

@@ -1,4 +1,8 @@
-"""Saving a source as one more recording of a folder with a `recordings.csv`."""
+"""Saving a source as one more recording of a folder with a `recordings.csv`.
+
+`edge-sdk record` gives it calibrated blocks. `datasets.waveforms.manifest` reads the list back, and
+`datasets.waveforms.audio` each file.
+"""
 
 import csv
 import itertools

@@ -1,4 +1,8 @@
-"""Interleaved binary samples, as `pcm`, `iio` and `serial_port` receive them. A *scan* is a sample of each channel."""
+"""Interleaved binary samples, as `pcm`, `iio` and `serial_port` receive them. A *scan* is a sample of each channel.
+
+A device says where its channels lie in a scan, and gets back blocks in fractions of full scale, paired up by its
+`Layout`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""A microcontroller that sends `frames` over USB serial or a UART. Their sequence numbers show what was lost."""
+"""A microcontroller that sends `frames` over USB serial or a UART. Their sequence numbers show what was lost.
+
+This is the `Device` that `live` reads. `frames` finds whole frames in the bytes, and `scans` decodes their samples.
+"""
 
 import errno
 import time

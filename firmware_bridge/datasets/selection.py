@@ -1,4 +1,8 @@
-"""What the user says of a file that cannot say it itself: what its times mean, and which series to read."""
+"""What the user says of a file that cannot say it itself: what its times mean, and which series to read.
+
+The commands build both from their options, and `open_dataset` passes them down to the readers. They stand apart from
+those so that a live meter, which takes the same options, loads no reader.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Circuit models. Each takes a cycle of voltage with an RMS of 1, and returns the current that draws 1 W."""
+"""Circuit models. Each takes a cycle of voltage with an RMS of 1, and returns the current that draws 1 W.
+
+A cycle has `POINTS` values, as in `mains`. `appliances` mixes these shapes and gives them ratings, and `wiring` plays
+them.
+"""
 
 import numpy as np
 

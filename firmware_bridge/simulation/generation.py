@@ -1,4 +1,7 @@
-"""Solar panels and a battery, as runs that draw negative power."""
+"""Solar panels and a battery, as runs that draw negative power.
+
+`home` adds them after the appliances' runs, since a battery follows those. `wiring` then plays them like any other run.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""A simulated home in daily use, with the truth that a meter tries to recover. It joins `usage` to `wiring`."""
+"""A simulated home in daily use, with the truth that a meter tries to recover. It joins `usage` to `wiring`.
+
+To a meter it is one more source of blocks. Tests and benchmarks compare what the meter books with `energy_kwh`, and its
+events with the marks of `recording`.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Simulated data sets: houses whose appliances are switched on in turn, and steady cycles of many units."""
+"""Simulated data sets: houses whose appliances are switched on in turn, and steady cycles of many units.
+
+They have the shapes of real ones, in `core.recorded`, so experiments treat both alike. `open_dataset` calls
+`simulate_houses` for the path `simulated`.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Forty busy minutes in each kind of home that plain steps do not explain."""
+"""Forty busy minutes in each kind of home that plain steps do not explain.
+
+`SimulatedHome.of_kind` builds them. Each adds one difficulty for the meter's tracking of runs: a ramp, a drift, a
+cloud, a cycle of parts, two switchings at once, or several legs.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""A file of readings that was dropped on the page. It is read as `edge-sdk run --source` reads it."""
+"""A file of readings that was dropped on the page. It is read as `edge-sdk run --source` reads it.
+
+The request only saves the file, and the browser follows the rest in `overview`'s key `file`. Reading holds the state
+folder as a meter does, so it works under `edge-sdk page`, and is refused while a meter runs.
+"""
 
 import logging
 import re

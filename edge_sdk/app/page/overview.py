@@ -1,4 +1,7 @@
-"""What the page asks for every second: the meter's status, and the newest of everything else."""
+"""What the page asks for every second: the meter's status, and the newest of everything else.
+
+It starts from `app.status`, so the page and the command agree. What the page asks for only on demand is in `views`.
+"""
 
 import time
 from dataclasses import asdict

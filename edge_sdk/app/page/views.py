@@ -1,4 +1,8 @@
-"""The routes that look back: power over time, energy by period, uses and events. Times in a query are Unix times."""
+"""The routes that look back: power over time, energy by period, uses and events. Times in a query are Unix times.
+
+Each reads its query, asks the `Household`, and changes nothing. `overview` and `changes` reuse the plain forms of an
+event and of the tariffs.
+"""
 
 from collections import defaultdict
 from dataclasses import asdict

@@ -1,4 +1,8 @@
-"""Models, encoders and other large values, kept in pieces under their digest."""
+"""Models, encoders and other large values, kept in pieces under their digest.
+
+A model arrives from the fleet in chunks, so a download is stored as it comes and can resume after a restart. Facts such
+as `MeterStore.installed` hold only a `BlobRef`.
+"""
 
 import hashlib
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""A meter's state folder: `meter.db`, opened with all its tables."""
+"""A meter's state folder: `meter.db`, opened with all its tables.
+
+Everything above is given a `MeterStore`. It is also the way by which a command and a running meter talk to each other.
+"""
 
 from contextlib import ExitStack
 from dataclasses import asdict

@@ -1,4 +1,8 @@
-"""Long series of numbers in `meter.db`, cut into compressed pages so that a change rewrites little."""
+"""Long series of numbers in `meter.db`, cut into compressed pages so that a change rewrites little.
+
+`series` says which families there are, and how long their pages are. Callers read and write by slot, and need not know
+where a page ends.
+"""
 
 import zlib
 from collections import defaultdict

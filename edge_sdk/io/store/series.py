@@ -1,4 +1,8 @@
-"""The layout of each series in `meter.db`. A minute's or a quarter hour's number counts from 1970, in UTC."""
+"""The layout of each series in `meter.db`. A minute's or a quarter hour's number counts from 1970, in UTC.
+
+Each function opens one family of `pages`. `nilm` writes the minutes, the submeters and the watts, and `ledger` the
+prices and the energy. The layouts are stored, so a change needs a migration.
+"""
 
 import numpy as np
 

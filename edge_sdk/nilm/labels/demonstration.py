@@ -1,4 +1,8 @@
-"""Teaching by demonstration: someone switches one appliance on and off, and the meter labels those events."""
+"""Teaching by demonstration: someone switches one appliance on and off, and the meter labels those events.
+
+It only reads the stored events, so the meter may be in another process. `app.teaching` talks to the person meanwhile,
+and `labels` does the labelling.
+"""
 
 import time
 from collections.abc import Callable, Iterator

@@ -1,4 +1,8 @@
-"""The household's own examples, as fingerprints: the nearest-neighbour half of the recogniser."""
+"""The household's own examples, as fingerprints: the nearest-neighbour half of the recogniser.
+
+`recogniser` asks about one event as it happens. `labels.run_names` asks about thousands of stored runs at once, after a
+label.
+"""
 
 import itertools
 

@@ -1,4 +1,8 @@
-"""Dates for a board that may boot without knowing the time. Durations never come from here."""
+"""Dates for a board that may boot without knowing the time. Durations never come from here.
+
+A live meter dates its readings by `now`, and calls `step` as it goes. If the clock proves to have been wrong, the meter
+moves what it has written by that much.
+"""
 
 import math
 import time

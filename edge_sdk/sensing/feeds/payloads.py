@@ -1,4 +1,8 @@
-"""The power in one device's messages: a bare number, a field of JSON, or the fields of a Shelly that changed."""
+"""The power in one device's messages: a bare number, a field of JSON, or the fields of a Shelly that changed.
+
+`feed` keeps a `PayloadReader` for each topic. The number is still in the device's own unit: `plausibility` settles that
+next.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""How a device is named, `KIND:TOPIC[,TOPIC...][,field=a.b.c][,unit=kW]`, and the topics that this stands for."""
+"""How a device is named, `KIND:TOPIC[,TOPIC...][,field=a.b.c][,unit=kW]`, and the topics that this stands for.
+
+Each maker's way of naming its topics is in `_address`. `feed` subscribes to what comes of that, and knows no topic by
+itself.
+"""
 
 import re
 from collections.abc import Mapping

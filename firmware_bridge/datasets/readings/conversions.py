@@ -1,4 +1,8 @@
-"""Spreadsheets, Green Button XML and NEM12, rewritten as CSV so that one reader's rules hold for all of them."""
+"""Spreadsheets, Green Button XML and NEM12, rewritten as CSV so that one reader's rules hold for all of them.
+
+`tables` calls `as_csv` on each file first, and reads the text that it returns in place of the file's own. Green Button
+and NEM12 both become a long table, with the unit in each series' name.
+"""
 
 import csv
 import io

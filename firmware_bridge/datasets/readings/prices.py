@@ -1,4 +1,8 @@
-"""A table of electricity prices over time, as suppliers and exchanges publish them."""
+"""A table of electricity prices over time, as suppliers and exchanges publish them.
+
+`tables` reads it as it would a meter's readings, so the same dates, zones and layouts work. `edge-sdk tariff --file`
+hands the result to the ledger's tariffs.
+"""
 
 import re
 from pathlib import Path

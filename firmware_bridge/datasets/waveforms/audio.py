@@ -1,4 +1,8 @@
-"""Waveforms in audio files: voltage and then current, or channels as a source's options name them."""
+"""Waveforms in audio files: voltage and then current, or channels as a source's options name them.
+
+`opening` and `manifest` come here for a user's files, and `whited` and `cooll` for theirs. Audio holds only fractions
+of full scale, so the scale must come from an option, a manifest, or a meter's calibration. `wired` then applies it.
+"""
 
 import cmath
 import logging

@@ -1,4 +1,7 @@
-"""COOLL: a file of current and a file of voltage for each record, and two lists that describe them."""
+"""COOLL: a file of current and a file of voltage for each record, and two lists that describe them.
+
+`opening` knows the set by its files' names. `audio` reads the samples, and one of the lists gives each record's scales.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,8 @@
-"""PLAID, in each of its releases: `<id>.csv` files and their metadata."""
+"""PLAID, in each of its releases: `<id>.csv` files and their metadata.
+
+`opening` knows the set by the metadata's name, and `samples` reads each file. A submetered record gets an appliance,
+and an aggregated one a `Mark` for each switching.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""What oscilloscopes and loggers say of their samples: each column's unit, and the rate. `samples` reads them."""
+"""What oscilloscopes and loggers say of their samples: each column's unit, and the rate. `samples` reads them.
+
+Each maker puts these elsewhere: in the headings, in a row under them, or in the lines above. Nothing here looks at a
+sample, so `samples` checks the stated rate against the mains.
+"""
 
 import re
 from dataclasses import dataclass
