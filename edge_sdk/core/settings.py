@@ -8,6 +8,7 @@ and tell a person which value is wrong.
 import dataclasses
 import difflib
 import functools
+import inspect
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -49,6 +50,27 @@ def require_range(name: str, value: float, low: float, high: float = math.inf) -
     if not low <= value <= high:
         valid = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise SettingError(f"{name} must be {valid}, not {value:g}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The values that `check_ranges` allows a field, both ends included: `rounds: Annotated[int, Range(1)] = 30`."""
+
+    low: float
+    high: float = math.inf
+
+
+def check_ranges(settings: Any) -> None:
+    """Refuse a dataclass with a field outside its `Range`. None passes. A subclass's new default keeps the range."""
+    for name, valid in _ranges(settings.__class__):
+        if (value := getattr(settings, name)) is not None:
+            require_range(name, value, valid.low, valid.high)
+
+
+@functools.cache
+def _ranges(cls: Any) -> list[tuple[str, Range]]:
+    hints = [item for parent in reversed(cls.__mro__) for item in inspect.get_annotations(parent).items()]
+    return [(name, mark) for name, hint in hints for mark in get_args(hint) if isinstance(mark, Range)]
 
 
 def _convert(hint: Any, value: Any, place: str) -> Any:

@@ -6,12 +6,12 @@ torch, so a coordinator can average networks that it could not run.
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from edge_sdk.core.arrays import Arrays
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range, require_range
 from edge_sdk.learning.head import new_head
 from edge_sdk.learning.settings import TrainingSettings
 from firmware_bridge.core.errors import SettingError
@@ -42,7 +42,7 @@ class NetworkSettings(TrainingSettings):
     """`auto` is `cnn` on raw images, `mlp` on raw quantities, and the method's head on an encoder."""
     hidden: tuple[int, ...] = (64, 64)
     """The layers of `mlp`."""
-    image_learning_rate: float = 1e-3
+    image_learning_rate: Annotated[float, Range(1e-9, 100)] = 1e-3
     """For the extractor of `cnn`, `resnet18`, `awrg` and `lils`."""
 
     def __post_init__(self) -> None:
@@ -50,7 +50,6 @@ class NetworkSettings(TrainingSettings):
         require_range("the number of hidden layers", len(self.hidden), 1, 8)
         for units in self.hidden:
             require_range("hidden", units, 1, 4096)
-        require_range("image_learning_rate", self.image_learning_rate, 1e-9, 100)
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import COUNT, HOLDERS, Field, Request
 from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.learning.head import grow
@@ -102,9 +102,9 @@ class Accumulator(Method, ABC):
     Define the three calls below, with `export_model` and `class_probabilities`, and extend `prepare_state`.
     """
 
-    min_examples: int | None = None
+    min_examples: Annotated[int | None, Range(0)] = None
     """New examples that a round needs. Unset, one more than there are features: fewer can be picked out."""
-    min_class_examples: int | None = None
+    min_class_examples: Annotated[int | None, Range(1)] = None
     """An appliance with fewer new examples in the fleet waits. Unset it is 5, or 1 with `min_examples` set."""
     min_holders: int | None = None  # type: ignore[assignment]
     """Homes that hold an appliance, in any sum that has it. Unset it is 3, or 1 with `min_examples` set."""
@@ -113,11 +113,6 @@ class Accumulator(Method, ABC):
     max_change: ClassVar[float] = 1.0  # type: ignore[misc]
     max_examples: ClassVar[int] = 1  # type: ignore[misc]
     solo_settings: ClassVar[Mapping[str, Any]] = {"min_examples": 1, "min_class_examples": 1, "min_holders": 1}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("min_examples", self.min_examples or 0, 0)
-        require_range("min_class_examples", self.least_class_examples, 1)
 
     @abstractmethod
     def plan_statistics(self, counts: Counts, fleet: Fleet, group: str) -> Sum | None:

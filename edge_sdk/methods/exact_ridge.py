@@ -14,11 +14,12 @@ A label that is corrected after its example was sent changes only that meter's o
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Field
 from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.learning.head import grow, known_probabilities
@@ -53,20 +54,14 @@ _SHIPPED_SEEN = 0.5  # The shipped sums' weight in the sketch. With more, what o
 class ExactRidge(SteppedHead, Accumulator):
     """The `[ridge]` table. A group's state is its `gram`, as one triangle, its `cross` and its `mass`."""
 
-    penalty: float = 0.02
+    penalty: Annotated[float, Range(1e-6)] = 0.02
     """λ."""
-    balance: float = 0.25
+    balance: Annotated[float, Range(0, 1)] = 0.25
     """Each appliance's scores are divided by its share of the fleet's weight, to this power."""
-    shipped_weight: float = 4.0
+    shipped_weight: Annotated[float, Range(0, 100)] = 4.0
     """What a house behind the shipped model weighs, beside a home of the fleet. 0 starts from nothing."""
 
     wants_student = False  # Its model answers for every meter, and the student is several times its size.
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("penalty", self.penalty, 1e-6)
-        require_range("balance", self.balance, 0, 1)
-        require_range("shipped_weight", self.shipped_weight, 0, 100)
 
     # The meter half.
 

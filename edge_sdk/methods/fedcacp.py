@@ -11,12 +11,12 @@ inference, and a house that took no part uses the global head in place of a pers
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.extractors import extractor_type
 from edge_sdk.learning.gate import context, global_share, new_gate
@@ -47,26 +47,19 @@ _Backward = Callable[[Array], tuple[Array, Array | float, Arrays]]
 class FedCACP(FedAvg):
     """The `[fedcacp]` table. `gate`, `coral` and `global_head` switch off the parts of the paper's ablation."""
 
-    delta: float = 0.5
+    delta: Annotated[float, Range(0, 1)] = 0.5
     """The personal head's share in the head that is sent."""
-    coral: float = 1.0
+    coral: Annotated[float, Range(0, 1e6)] = 1.0
     """λ, the weight of the alignment loss."""
-    temperature: float = 1.0
+    temperature: Annotated[float, Range(1e-3, 1e3)] = 1.0
     """τ of the gate."""
-    attention_heads: int = 2
+    attention_heads: Annotated[int, Range(1, 64)] = 2
     gate: bool = True
     global_head: bool = True
 
     personal = True
     # At a higher rate the gate's random draws decide the update, and one example changes all of it.
     noisy_defaults: ClassVar[Mapping[str, Any]] = {**FedAvg.noisy_defaults, "learning_rate": 0.1}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("delta", self.delta, 0, 1)
-        require_range("coral", self.coral, 0, 1e6)
-        require_range("temperature", self.temperature, 1e-3, 1e3)
-        require_range("attention_heads", self.attention_heads, 1, 64)
 
     @property
     def gated(self) -> bool:

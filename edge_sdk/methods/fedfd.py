@@ -14,12 +14,12 @@ The direction and temperature of the KL divergence are our reading of a summary 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range
 from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.learning.extractors import extractor_type
 from edge_sdk.learning.head import BIAS, WEIGHT, corner, grow_head, head_gradients, head_logits
@@ -41,12 +41,12 @@ class FedFD(HeteroFL):
     distil: Literal["features", "logits"] = "features"
     shared_projection: bool = False
     orthogonal: bool = True
-    temperature: float = 1.0
-    distil_epochs: int = 2
-    distil_learning_rate: float = 0.01
-    slice_epochs: int = 5
+    temperature: Annotated[float, Range(1e-3, 1e3)] = 1.0
+    distil_epochs: Annotated[int, Range(0, 10_000)] = 2
+    distil_learning_rate: Annotated[float, Range(1e-9, 100)] = 0.01
+    slice_epochs: Annotated[int, Range(0, 10_000)] = 5
     """Of step 4. 0 is the paper's method."""
-    slice_learning_rate: float = 0.01
+    slice_learning_rate: Annotated[float, Range(1e-9, 100)] = 0.01
     whole_teaches: bool = True
     """Ours: the group that holds the whole network is a teacher too. The paper's loss leaves it out."""
     projections_step: Literal["epoch", "batch"] = "epoch"
@@ -54,13 +54,6 @@ class FedFD(HeteroFL):
 
     public_set = "coordinator"
     solo_settings: ClassVar[Mapping[str, Any]] = {"min_holders": 1, "distil_epochs": 0, "slice_epochs": 0}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("temperature", self.temperature, 1e-3, 1e3)
-        for name in ("distil", "slice"):
-            require_range(f"{name}_epochs", getattr(self, f"{name}_epochs"), 0, 10_000)
-            require_range(f"{name}_learning_rate", getattr(self, f"{name}_learning_rate"), 1e-9, 100)
 
     def apply_totals(self, state: Arrays, totals: Mapping[str, Total], fleet: Fleet) -> Arrays:
         averaged = super().apply_totals(state, totals, fleet)

@@ -11,13 +11,13 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.scores import confusion, macro_f1, predictions
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.averaging import WEIGHTED, bounded_change, nest, unnest, weighted
 from edge_sdk.learning.extractors import Extractor, extractor_type
@@ -62,20 +62,20 @@ class FedKD(NetworkSettings, Method):
 
     rounds: int = 10
     epochs: int = 5
-    least_steps: int = 100
+    least_steps: Annotated[int, Range(0, 100_000)] = 100
     """A meter with few examples takes more epochs, to make this many steps in a round."""
     learning_rate: float = 0.03
     image_learning_rate: float = 1e-4
     max_change: float = 256.0
-    distillation: float = 0.5
+    distillation: Annotated[float, Range(0, 1)] = 0.5
     """λ_KD, and λ_CE is the rest."""
-    temperature: float = 2.0
-    smoothing: float = 0.5
+    temperature: Annotated[float, Range(1, 100)] = 2.0
+    smoothing: Annotated[float, Range(0, 1)] = 0.5
     """γ."""
-    validation_share: float = 0.2
+    validation_share: Annotated[float, Range(0, 0.5)] = 0.2
     rotate_validation: bool = True
     """Hold out other examples in each round, so that all are learnt from."""
-    reach: float = 0.3
+    reach: Annotated[float, Range(0.01)] = 0.3
     """A soft label counts less beyond this distance from the meter's examples; at `inf` all count alike."""
     ridge_start: bool = True
     """A head's first weights are the ridge solution on the meter's examples, rather than zeros."""
@@ -92,15 +92,6 @@ class FedKD(NetworkSettings, Method):
         "ridge_start": False,
         "clip": 10.0,
     }
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("least_steps", self.least_steps, 0, 100_000)
-        require_range("distillation", self.distillation, 0, 1)
-        require_range("temperature", self.temperature, 1, 100)
-        require_range("smoothing", self.smoothing, 0, 1)
-        require_range("validation_share", self.validation_share, 0, 0.5)
-        require_range("reach", self.reach, 0.01)
 
     # The meter half.
 

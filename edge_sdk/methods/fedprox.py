@@ -1,8 +1,9 @@
 """FedProx (Li et al. 2020): FedAvg, with μ/2 · ‖w − w_global‖² added to each meter's loss."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range
 from edge_sdk.methods.fedavg import FedAvg
 
 
@@ -10,11 +11,7 @@ from edge_sdk.methods.fedavg import FedAvg
 class FedProx(FedAvg):
     """The `[fedprox]` table."""
 
-    mu: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("mu", self.mu, 0, 1000)
+    mu: Annotated[float, Range(0, 1000)] = 0.01
 
     @property
     def pull(self) -> float:

@@ -20,12 +20,12 @@ The defaults were chosen on simulated appliances, and on the 36 houses of PLAID'
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.averaging import WEIGHTED, nest, unnest, weighted
 from edge_sdk.learning.head import grow, known_probabilities
@@ -97,7 +97,7 @@ class Heads(SteppedHead, Method):
     | `GROUP/given`, `/named`, `/threshold` | From a served file, in place of the shipped head; otherwise zeros |
     """
 
-    distillation: float = 1.0
+    distillation: Annotated[float, Range(0, 1)] = 1.0
     """How far each head is moved towards the fleet's ensemble, from 0 to 1. At 0 no soft labels are sent."""
 
     task_type = _EncodedEvents
@@ -107,10 +107,6 @@ class Heads(SteppedHead, Method):
     homes_needed = 150
     noisy_defaults: ClassVar[Mapping[str, Any]] = {"learning_rate": 0.42}
     solo_settings: ClassVar[Mapping[str, Any]] = {"min_holders": 1, "distillation": 0.0}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("distillation", self.distillation, 0, 1)
 
     # The meter half.
 

@@ -11,12 +11,12 @@ file of features × directions.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays, pack_arrays, unpack_arrays
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.averaging import WEIGHTED, nest, unnest
 from edge_sdk.learning.head import grow
@@ -50,18 +50,12 @@ class SteppedHead(NoiseSettings):
 
     rounds: int = 8
     clip: float = 0.5
-    directions: int = 160
+    directions: Annotated[int, Range(1, 1024)] = 160
     """The head moves in this many of the leading directions of the public features."""
-    learning_rate: float = 0.6
+    learning_rate: Annotated[float, Range(1e-9, 100)] = 0.6
     """The head moves by this times the homes' mean step."""
-    sharpness: float = 10.0
+    sharpness: Annotated[float, Range(1e-3, 1e3)] = 10.0
     """Scores are multiplied by this before the softmax."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("directions", self.directions, 1, 1024)
-        require_range("learning_rate", self.learning_rate, 1e-9, 100)
-        require_range("sharpness", self.sharpness, 1e-3, 1e3)
 
     def basis(self, fleet: Fleet, group: str, prior: "Prior | None") -> Array:
         """Return features × directions, from the shipped model's examples or, with no `prior`, the public set."""

@@ -4,11 +4,11 @@ A `Plan` is what the user asked for. Its `entries` are the table's rows, each wi
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from coordinator.config.settings import PrivacySettings
 from coordinator.config.toml_files import overlay
-from edge_sdk.core.settings import from_mapping, require_range
+from edge_sdk.core.settings import Range, check_ranges, from_mapping
 from edge_sdk.methods import METHOD_PLUGINS, METHODS, configured
 from edge_sdk.methods.method import Method
 from firmware_bridge.core.errors import SettingError
@@ -45,15 +45,13 @@ class Entry:
 class RoundSettings:
     """The `[fleet]` table."""
 
-    participation: float = 1.0
+    participation: Annotated[float, Range(0.001, 1)] = 1.0
     """The share of each group that is called to a round."""
-    min_meters: int | None = None
+    min_meters: Annotated[int | None, Range(2)] = None
     """The fewest meters in a sum. Left open it is a real fleet's, or less where a group is smaller."""
 
     def __post_init__(self) -> None:
-        require_range("participation", self.participation, 0.001, 1)
-        if self.min_meters is not None:
-            require_range("min_meters", self.min_meters, 2)
+        check_ranges(self)
 
 
 @dataclass(frozen=True)
@@ -76,25 +74,25 @@ class Plan:
     """The meters' shares of a sliced network, from 0.01 to 1."""
     split: str = ""
     """How the data is divided among the meters and the test, such as `leave-house-out`."""
-    alpha: float = 0.1
+    alpha: Annotated[float, Range(1e-3, 1e6)] = 0.1
     """Of the Dirichlet split. A smaller value gives more skewed meters."""
-    meters: int | None = None
+    meters: Annotated[int | None, Range(1, 100_000)] = None
     """How many meters share the data. By default, one for each house."""
-    folds: int | None = None
+    folds: Annotated[int | None, Range(2)] = None
     """Hold houses out in this many groups, rather than one by one."""
-    seeds: int = 1
+    seeds: Annotated[int, Range(1, 1000)] = 1
     """How many times to repeat the experiment."""
-    first_seed: int = 0
+    first_seed: Annotated[int, Range(0, 2**31)] = 0
     """The seed of the first repeat. The others count up from it."""
     score: Literal["", "personal", "pooled"] = ""
     """Whether each meter is tested on its own data (`personal`) or on everyone's (`pooled`)."""
     appliances: tuple[str, ...] = ()
     """Keep only these."""
-    test_share: float = 0.2
+    test_share: Annotated[float, Range(0.01, 0.9)] = 0.2
     """The share of the examples that is kept for testing, where the split holds out no house."""
-    public_share: float | None = None
+    public_share: Annotated[float | None, Range(0, 0.5)] = None
     """Left open, this and the next are set aside only where a method reads a public set."""
-    validation_share: float | None = None
+    validation_share: Annotated[float | None, Range(0, 0.3)] = None
     """The share of the examples that the coordinator validates on."""
     settings: Tables = field(default_factory=dict)
     """A table for each method, `encoders`, `fleet` and `privacy`. Sums are exact unless `privacy.exact` is false."""
@@ -105,18 +103,9 @@ class Plan:
     """
 
     def __post_init__(self) -> None:
+        check_ranges(self)
         if self.split and self.split not in SPLITS:
             raise SettingError(f"split must be one of {', '.join(SPLITS)}, not {self.split!r}")
-        require_range("alpha", self.alpha, 1e-3, 1e6)
-        require_range("seeds", self.seeds, 1, 1000)
-        require_range("first_seed", self.first_seed, 0, 2**31)
-        require_range("test_share", self.test_share, 0.01, 0.9)
-        require_range("public_share", self.public_share or 0, 0, 0.5)
-        require_range("validation_share", self.validation_share or 0, 0, 0.3)
-        if self.meters is not None:
-            require_range("meters", self.meters, 1, 100_000)
-        if self.folds is not None:
-            require_range("folds", self.folds, 2)
         if len(set(self.method)) < len(self.method):
             raise SettingError(f"a method is named twice in {','.join(self.method)}; name each once")
         for name in self.settings:

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import asdict, dataclass, field, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 from edge_sdk.core.names import clean_name
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range, require_range
 from edge_sdk.learning.settings import AveragingSettings
 from firmware_bridge.core.errors import SettingError
 from firmware_bridge.core.names import name_key
@@ -61,31 +61,31 @@ class FedTPSettings(AveragingSettings):
 
     appliances: tuple[str, ...] = ("fridge", "dishwasher", "washing_machine")
     rules: dict[str, Rule] = field(default_factory=dict)
-    period_s: float = 60.0
-    scale_w: float = 2000.0
+    period_s: Annotated[float, Range(1, 3600)] = 60.0
+    scale_w: Annotated[float, Range(1, 1e10)] = 2000.0
     """The network sees power in units of this."""
-    on_probability: float = 0.5
+    on_probability: Annotated[float, Range(0.01, 0.99)] = 0.5
 
-    window: int = 256
+    window: Annotated[int, Range(WINDOW_STEP, 4096)] = 256
     """In readings."""
-    channels: int = 16
+    channels: Annotated[int, Range(2, 128)] = 16
     attention: bool = True
     start_from: str = "auto"
 
-    steps: int = 10
-    batch_size: int = 16
-    learning_rate: float = 3e-3
-    weight_decay: float = 1e-5
+    steps: Annotated[int, Range(1, 1e6)] = 10
+    batch_size: Annotated[int, Range(2, 1024)] = 16
+    learning_rate: Annotated[float, Range(1e-9, 1)] = 3e-3
+    weight_decay: Annotated[float, Range(0, 1)] = 1e-5
     settle_below: float = 0.5
     """Batch-norm statistics are frozen once the learning rate is below this share of its start."""
-    personal_steps: int = 1000
+    personal_steps: Annotated[int, Range(0, 10_000)] = 1000
     """After the rounds, each house fits a copy of its own for this many steps."""
 
-    noise: float = 0.0025
+    noise: Annotated[float, Range(0, 1)] = 0.0025
     """The greatest deviation of the noise on a training window, in units of `scale_w`."""
-    mix_alpha: float = 0.2
+    mix_alpha: Annotated[float, Range(0, 100)] = 0.2
     """α of mixup (section 3.3)."""
-    remix: float = 0.7
+    remix: Annotated[float, Range(0, 1)] = 0.7
     """The share of windows that are rebuilt into other homes."""
 
     rounds: int = 80
@@ -106,30 +106,14 @@ class FedTPSettings(AveragingSettings):
     optimiser: Literal["adamw", "adam"] = "adamw"
     schedule: Literal["cosine", "plateau"] = "cosine"
     """The rate falls over the rounds, or each meter lowers its own, and sends its best epoch, by validation loss."""
-    epochs: int = 1
+    epochs: Annotated[int, Range(1, 10_000)] = 1
     """In a round, each of `steps` steps."""
-    validation_share: float = 1 / 9
+    validation_share: Annotated[float, Range(0.01, 0.5)] = 1 / 9
     """Under `plateau`. The paper trains on 80% and validates on 10%."""
-    patience: int = 10
+    patience: Annotated[int, Range(0, 10_000)] = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("period_s", self.period_s, 1, 3600)
-        require_range("scale_w", self.scale_w, 1, 1e10)
-        require_range("on_probability", self.on_probability, 0.01, 0.99)
-        require_range("window", self.window, WINDOW_STEP, 4096)
-        require_range("channels", self.channels, 2, 128)
-        require_range("steps", self.steps, 1, 1e6)
-        require_range("epochs", self.epochs, 1, 10_000)
-        require_range("validation_share", self.validation_share, 0.01, 0.5)
-        require_range("patience", self.patience, 0, 10_000)
-        require_range("batch_size", self.batch_size, 2, 1024)
-        require_range("learning_rate", self.learning_rate, 1e-9, 1)
-        require_range("weight_decay", self.weight_decay, 0, 1)
-        require_range("personal_steps", self.personal_steps, 0, 10_000)
-        require_range("noise", self.noise, 0, 1)
-        require_range("mix_alpha", self.mix_alpha, 0, 100)
-        require_range("remix", self.remix, 0, 1)
         require_range("the number of appliances", len(self.appliances), 1, 64)
         if self.window % WINDOW_STEP:
             raise SettingError(f"window must be a multiple of {WINDOW_STEP}, not {self.window}")

@@ -8,11 +8,12 @@ The fleet shifts each type's vector a part of the way towards the mean of those.
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.core.settings import require_range
+from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.averaging import bounded_change, weighted
 from edge_sdk.learning.scoring import Evaluation
@@ -59,17 +60,13 @@ class TypeVectors(Method):
     rounds: int = 2
     clip: float = 16.0
     """About four times one appliance's step, so that the noise hides a single appliance far better than a home."""
-    pull: float = 0.25
+    pull: Annotated[float, Range(0, 1)] = 0.25
     """How far a type's vector moves towards the homes' own. Much more than this makes it too narrow."""
 
     task_type = _LabelledAppliances
     model_scope = "fleet"
     wants_student = False
     homes_needed = 300
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_range("pull", self.pull, 0, 1)
 
     # The meter half.
 

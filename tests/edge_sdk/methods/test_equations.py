@@ -25,6 +25,7 @@ from edge_sdk.methods.base import Examples, Fleet, Group, Local, Total
 from edge_sdk.methods.fedcacp import coral
 from edge_sdk.methods.fedfd import FedFD, feature_loss, orthogonal
 from edge_sdk.methods.learner import Learner
+from firmware_bridge.core.errors import SettingError
 
 
 @pytest.fixture
@@ -210,3 +211,17 @@ def test_fedkd_equations_9_to_11_weigh_by_the_root_of_f1():
     head = weighted({WEIGHT: np.full((2, 1), 2.0), BIAS: np.zeros(2)}, 1.5, Request("", {}))
     state = aggregator.update(state, {"soft_labels": Total(labels, 2), "heads/vi:given": Total(head, 2)}, fleet)
     assert state["soft_labels"][0].tolist() == pytest.approx([0.8, 0.2]) and state[f"vi:given/weights/{WEIGHT}"][0] == 2
+
+
+@pytest.mark.parametrize(
+    ("method", "setting", "said"),
+    [
+        ("fedkd", {"rounds": 0}, "rounds must be at least 1, not 0"),  # It gives an inherited field a new default.
+        ("fedprox", {"mu": 1001}, "mu must be from 0 to 1000, not 1001"),
+        ("ridge", {"min_holders": 0}, "min_holders must be at least 1, not 0"),
+        ("heads", {"epsilon": 0}, "epsilon must be from 0.01"),
+    ],
+)
+def test_a_setting_is_held_to_its_range(method, setting, said):
+    with pytest.raises(SettingError, match=said):
+        configured(method, setting)
