@@ -17,7 +17,7 @@ from coordinator.training.shipped.material import Material
 from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.scores import predictions
 from edge_sdk.core.sums import SCORE, SCORES, WORSE, Request
-from edge_sdk.learning.averaging import TOTAL_WEIGHT
+from edge_sdk.methods.averaging import TOTAL_WEIGHT
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.classifier import Classifier
 

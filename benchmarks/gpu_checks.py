@@ -27,8 +27,8 @@ from edge_sdk.learning.passes import can_record
 from edge_sdk.learning.pretrained import pretrained_arrays
 from edge_sdk.learning.tensors import best_device, has_bfloat16
 from edge_sdk.methods.fedtp import training
+from edge_sdk.methods.fedtp.model import FrozenTrunk
 from edge_sdk.methods.fedtp.settings import WINDOW_STEP, FedTPSettings
-from edge_sdk.methods.fedtp.trunk import FrozenTrunk
 from edge_sdk.methods.fedtp.windows import Batch
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles

@@ -14,9 +14,8 @@ if TYPE_CHECKING:
     from edge_sdk.fleet.client import FleetClient
     from edge_sdk.fleet.joining import join
     from edge_sdk.io.store.meter import MeterStore
-    from edge_sdk.learning.averaging import weighted
     from edge_sdk.methods.alone import train_head
-    from edge_sdk.methods.averaging import mean_request, weighted_mean
+    from edge_sdk.methods.averaging import mean_request, weighted, weighted_mean
     from edge_sdk.methods.base import Contribution, Export, Sum
     from edge_sdk.methods.classifier import Classifier
     from edge_sdk.methods.method import Method

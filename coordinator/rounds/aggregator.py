@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.learning.averaging import TOTAL_WEIGHT, USUAL_EXAMPLES
 from edge_sdk.methods import guarded
 from edge_sdk.methods.accumulator import Accumulator, Counts
+from edge_sdk.methods.averaging import TOTAL_WEIGHT, USUAL_EXAMPLES
 from edge_sdk.methods.base import Export, Fleet, Sum, Total
 from edge_sdk.methods.census import CENSUS, CLASSES, census_request, with_census
 from edge_sdk.methods.method import Method

@@ -15,10 +15,9 @@ from coordinator.store.progress import GroupEntry, Progress
 from coordinator.store.registry import Version
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.files import profile_of
-from edge_sdk.core.arrays import unpack_arrays
+from edge_sdk.core.arrays import nest, unnest, unpack_arrays
 from edge_sdk.core.model import BlobRef, Model
 from edge_sdk.core.profile import Profile
-from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.methods import is_method
 from edge_sdk.methods.census import CENSUS
 from edge_sdk.methods.classifier import Classifier

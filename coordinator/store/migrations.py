@@ -7,9 +7,8 @@ import numpy as np
 
 from coordinator.config.toml_files import without_retired
 from coordinator.store.progress import jobs_from_format_1
-from edge_sdk.core.arrays import Arrays, pack_arrays, unpack_arrays
+from edge_sdk.core.arrays import Arrays, nest, pack_arrays, unnest, unpack_arrays
 from edge_sdk.io.store.database import Database
-from edge_sdk.learning.averaging import nest, unnest
 
 PAGE_METERS = 256
 """How many meters share one of the facts `live/N`."""

@@ -16,8 +16,7 @@ from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.extras import MissingExtra, naming_extras
 from edge_sdk.core.names import EXPORTED
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.methods.fedtp.model import FedTPModel
-from edge_sdk.methods.fedtp.model_file import read_model
+from edge_sdk.methods.fedtp.model import FedTPModel, read_model
 from edge_sdk.methods.fedtp.series import chosen_house
 from edge_sdk.methods.fedtp.settings import FedTPSettings
 from edge_sdk.nilm.watts.appliances import Appliances

@@ -44,6 +44,17 @@ def forward_filled(values: Array) -> Array:
     return np.asarray(values[latest])
 
 
+def nest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    """Put `prefix/` before each name."""
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def unnest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    """Return the arrays that `nest` put under `prefix`, by their own names."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+
+
 def pack_arrays(arrays: Mapping[str, Array]) -> bytes:
     """Write arrays as a msgpack map from name to dtype, shape and little-endian data."""
     entries = {}

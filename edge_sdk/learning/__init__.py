@@ -6,8 +6,7 @@ In numpy, so that every meter can train a head:
 
     head, losses, optimisers   the head, its gradients, and SGD and Adam
     networks, extractors       each extractor's shapes, and the interface that runs one
-    averaging                  a meter's update, as arrays that a secure sum can add
-    scoring, settings, gate    judging a model at home, shared settings, and FedCACP's gate
+    settings, gate             shared settings, and FedCACP's gate
 
 In torch, and imported only when a model needs them:
 

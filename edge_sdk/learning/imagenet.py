@@ -12,8 +12,7 @@ import torchvision
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edge_sdk.core.arrays import Array, Arrays
-from edge_sdk.learning.averaging import unnest
+from edge_sdk.core.arrays import Array, Arrays, unnest
 from edge_sdk.learning.convolutions import FunctionModule, ImageExtractor
 from edge_sdk.learning.networks import NetworkSettings
 from edge_sdk.learning.tensors import to_tensors

@@ -8,8 +8,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from edge_sdk.core.arrays import Arrays
-from edge_sdk.learning.averaging import nest
+from edge_sdk.core.arrays import Arrays, nest
 from edge_sdk.learning.head import new_head
 from edge_sdk.learning.imagenet import headless
 from edge_sdk.learning.networks import IMAGENET_NETWORKS

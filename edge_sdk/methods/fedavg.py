@@ -10,9 +10,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import bounded_change, by_examples, nest, unnest
 from edge_sdk.learning.extractors import extractor_type, pulled
 from edge_sdk.learning.head import (
     BIAS,
@@ -28,7 +27,7 @@ from edge_sdk.learning.head import (
 from edge_sdk.learning.losses import cross_entropy
 from edge_sdk.learning.networks import Network, NetworkSettings
 from edge_sdk.learning.optimisers import OPTIMISERS, SGD, batches
-from edge_sdk.methods.averaging import mean_request, server_step, weighted_mean
+from edge_sdk.methods.averaging import bounded_change, by_examples, mean_request, server_step, weighted_mean
 from edge_sdk.methods.base import KNOWN, Contribution, Export, Fleet, Group, Local, Sum, Total
 from edge_sdk.methods.learner import Learner
 from edge_sdk.methods.method import Method

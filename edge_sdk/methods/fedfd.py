@@ -18,9 +18,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.settings import Range
-from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.learning.extractors import extractor_type
 from edge_sdk.learning.head import BIAS, WEIGHT, corner, grow_head, head_gradients, head_logits
 from edge_sdk.learning.losses import kl_divergence, softmax

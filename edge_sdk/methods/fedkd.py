@@ -15,11 +15,10 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.scores import confusion, macro_f1, predictions
 from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import WEIGHTED, bounded_change, nest, unnest, weighted
 from edge_sdk.learning.extractors import Extractor, extractor_type
 from edge_sdk.learning.head import (
     BIAS,
@@ -34,7 +33,15 @@ from edge_sdk.learning.head import (
 from edge_sdk.learning.losses import cross_entropy, kl_divergence
 from edge_sdk.learning.networks import NetworkSettings
 from edge_sdk.learning.optimisers import batches
-from edge_sdk.methods.averaging import ROUNDING, mean_request, server_step, weighted_mean
+from edge_sdk.methods.averaging import (
+    ROUNDING,
+    WEIGHTED,
+    bounded_change,
+    mean_request,
+    server_step,
+    weighted,
+    weighted_mean,
+)
 from edge_sdk.methods.base import KNOWN, Contribution, Examples, Export, Fleet, Group, ImplausibleSum, Local, Sum, Total
 from edge_sdk.methods.fedavg import network_for, optimiser_for
 from edge_sdk.methods.learner import Learner

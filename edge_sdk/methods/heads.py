@@ -24,13 +24,12 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import WEIGHTED, nest, unnest, weighted
 from edge_sdk.learning.head import grow, known_probabilities
 from edge_sdk.learning.losses import softmax
-from edge_sdk.methods.averaging import ROUNDING, mean_request
+from edge_sdk.methods.averaging import ROUNDING, WEIGHTED, mean_request, weighted
 from edge_sdk.methods.base import CLEAR, KNOWN, SUPPLY, Contribution, Export, Fleet, ImplausibleSum, Local, Sum, Total
 from edge_sdk.methods.census import CLASSES
 from edge_sdk.methods.fedkd import SOFT_LABELS, familiarity

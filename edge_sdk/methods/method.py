@@ -20,13 +20,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.sums import Request
 from edge_sdk.features.encoders.images import is_image
-from edge_sdk.learning.averaging import bounded_change, by_examples, nest, unnest
 from edge_sdk.learning.head import corner, grow, known_probabilities
 from edge_sdk.learning.settings import SumSettings
-from edge_sdk.methods.averaging import mean_request, weighted_mean
+from edge_sdk.methods.averaging import bounded_change, by_examples, mean_request, weighted_mean
 from edge_sdk.methods.base import KNOWN, Contribution, Export, Fleet, Group, Local, Sum, Total
 from edge_sdk.methods.census import Census
 from edge_sdk.methods.confidence import cautious_scores

@@ -11,10 +11,10 @@ from typing import Literal
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import nest, unnest, weighted
 from edge_sdk.methods.accumulator import MASS
+from edge_sdk.methods.averaging import weighted
 from edge_sdk.methods.base import KNOWN, Contribution, Export, Fleet, Local, Sum, Total
 from edge_sdk.methods.exact_ridge import HEAD, LEARNT, ExactRidge
 from edge_sdk.methods.learner import Learner

@@ -27,7 +27,7 @@ from coordinator.training.graph import whole_graph
 from coordinator.training.reference import Reference
 from edge_sdk import Classifier, MeterStore, Observation, harmonics, mtf_image, open_dataset, train_head, vi_image
 from edge_sdk.features.encoders.cycle import CycleMap
-from edge_sdk.methods.fedtp.model_file import STARTER
+from edge_sdk.methods.fedtp.model import STARTER
 from edge_sdk.methods.model_file import ModelFile
 from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles

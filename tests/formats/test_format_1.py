@@ -26,7 +26,7 @@ from edge_sdk.fleet.membership import Membership
 from edge_sdk.io.mqtt import BrokerAddress, Connection
 from edge_sdk.io.store.series import minute_pages
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.methods.fedtp.model_file import read_model
+from edge_sdk.methods.fedtp.model import read_model
 from edge_sdk.protocol import messages
 from edge_sdk.protocol.frames import Frame
 from edge_sdk.protocol.invite import Invite

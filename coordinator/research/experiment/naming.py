@@ -25,10 +25,9 @@ from coordinator.research.experiment.splits import Partition, Splitter
 from coordinator.research.experiment.study import Grid, Runner, Study, Trial, TrialResult
 from coordinator.research.experiment.training import Connect, MeterModel, Training, TrainingData
 from coordinator.research.simulation.embedded import EmbeddedFleet, Holder
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.model import BlobRef, Model
 from edge_sdk.core.scores import UNNAMED, accuracy, predictions, scores
-from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.methods.accumulator import Accumulator
 from edge_sdk.methods.base import Examples, Fleet, Group
 from edge_sdk.methods.model_file import ModelFile

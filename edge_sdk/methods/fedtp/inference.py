@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.methods.fedtp.model import SOURCE, FedTPModel
-from edge_sdk.methods.fedtp.states import states
+from edge_sdk.methods.fedtp.series import states
 from edge_sdk.methods.fedtp.thermostats import WASHERS, without_clouds, without_thermostats
 
 

@@ -16,17 +16,24 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import bounded_change, by_examples, nest, unnest
-from edge_sdk.methods.averaging import mean_request, server_step, weighted_mean
+from edge_sdk.methods.averaging import bounded_change, by_examples, mean_request, server_step, weighted_mean
 from edge_sdk.methods.base import CLEAR, Contribution, Export, Fleet, Local, Sum, Total
 from edge_sdk.methods.fedtp import head
-from edge_sdk.methods.fedtp.model import GRAPH, HEAD, SOURCE, TAUGHT, TRUNK, FedTPModel
-from edge_sdk.methods.fedtp.model_file import STARTER, read_model
+from edge_sdk.methods.fedtp.model import (
+    GRAPH,
+    HEAD,
+    SOURCE,
+    STARTER,
+    TAUGHT,
+    TRUNK,
+    FedTPModel,
+    FrozenTrunk,
+    read_model,
+)
 from edge_sdk.methods.fedtp.settings import WHOLE, FedTPSettings
 from edge_sdk.methods.fedtp.task import SeriesTask
-from edge_sdk.methods.fedtp.trunk import FrozenTrunk
 from edge_sdk.methods.fedtp.validation import Plateau, Validation, split
 from edge_sdk.methods.fedtp.windows import Batch, Windows
 from edge_sdk.methods.learner import Learner

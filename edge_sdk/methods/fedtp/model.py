@@ -4,16 +4,19 @@ A model is a *trunk*, which is the network up to its last layer, and a *head* wi
 may also hold a copy that it has fitted to its own submeters. `method` trains both, and `inference` cleans the answers.
 """
 
-from functools import cached_property
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, forward_filled
-from edge_sdk.learning.averaging import unnest
+from edge_sdk.core.arrays import Array, Arrays, forward_filled, pack_arrays, unnest
+from edge_sdk.features.encoders.onnx import open_session
 from edge_sdk.methods.fedtp import head
 from edge_sdk.methods.fedtp.settings import FedTPSettings
-from edge_sdk.methods.fedtp.trunk import FrozenTrunk, fingerprint
 from edge_sdk.methods.learner import Learner
+from edge_sdk.methods.model_file import ModelFile
 from firmware_bridge.core.errors import DataError
 
 TRUNK, HEAD = "trunk", "head"
@@ -24,10 +27,32 @@ GRAPH = "graph"
 """A model's file: the trunk as ONNX, without its weights."""
 SOURCE = "source"
 """In a meter's personal state, if it has fitted a network of its own: the model that it started from."""
+POWER = "power"
+"""The input of that graph which is no weight."""
+STARTER = Path(__file__).with_name("starter.model")
+"""Trained on four houses of UK-DALE (Kelly and Knottenbelt) and REFIT (Murray et al.), both CC BY 4.0,
+and on simulated loads."""
 
 _OVERLAP = 4
 """Each reading is judged in this many windows, which count for more the nearer it is to their middle."""
 _WINDOWS_AT_ONCE = 32
+_session = functools.lru_cache(maxsize=2)(open_session)
+
+
+class FrozenTrunk:
+    """The trunk as a light meter runs it: a fixed ONNX graph whose inputs are the power and the weights.
+
+    New weights need no new graph, so a meter fetches the graph once and a coordinator never exports again.
+    """
+
+    def __init__(self, graph: bytes, weights: Arrays) -> None:
+        self._session: Any = _session(graph)
+        self._weights = weights
+
+    def __call__(self, power: Array) -> Array:
+        """Return windows × features × time, for windows × time of power in units of `scale_w`."""
+        features: Array = self._session.run(None, {POWER: power.astype(np.float32), **self._weights})[0]
+        return features
 
 
 class FedTPModel:
@@ -50,20 +75,20 @@ class FedTPModel:
         model: FedTPModel = learner.cache[cls.__name__]
         return model
 
-    @cached_property
+    @functools.cached_property
     def graph(self) -> bytes:
         """The model's ONNX file."""
         return self._read_file(GRAPH)
 
-    @cached_property
+    @functools.cached_property
     def trunk(self) -> FrozenTrunk:
         """The network up to its last layer."""
         return FrozenTrunk(self.graph, self.weights)
 
-    @cached_property
+    @functools.cached_property
     def fingerprint(self) -> Array:
         """Bytes that stand for the weights."""
-        return fingerprint(self.arrays)
+        return np.frombuffer(hashlib.sha256(pack_arrays(self.arrays)).digest(), np.uint8)
 
     def estimate(self, total_w: Array, personal: Arrays) -> tuple[Array, Array]:
         """Return time × appliances twice: the chance of being ON, and the watts if it is. A gap stays NaN."""
@@ -109,3 +134,12 @@ class FedTPModel:
         if SOURCE in personal and np.array_equal(personal[SOURCE], self.fingerprint):
             return personal[TAUGHT]
         return np.zeros(len(self.keys), bool)
+
+
+def read_model(path: Path) -> FedTPModel:
+    """Return the model in a file, ready to run."""
+    saved = ModelFile.read(path)
+    if (header := saved.model.header).method != "fedtp":
+        taker = "fedcoord serve" if header.features.signature == "power" else "edge-sdk run"
+        raise DataError(f"{path} is a model of {header.method}, not of fedtp; give it to `{taker} --model`")
+    return FedTPModel.of(Learner(saved.model, saved.file))

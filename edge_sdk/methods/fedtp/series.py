@@ -1,4 +1,8 @@
-"""A house's power series as a model's examples: at its period, with a column for each of its appliances."""
+"""A house's power series as a model's examples, and the labels that its submeters give.
+
+Examples are at the model's period, with a column for each of its appliances. An appliance is ON or OFF by a threshold
+and minimum durations, which is equation 1 of the FedTP paper.
+"""
 
 import numpy as np
 
@@ -40,3 +44,34 @@ def chosen_house(dataset: PowerSet, house: str) -> PowerSeries:
         names = ", ".join(series.house for series in dataset.series)
         raise SettingError(f"{dataset.name} has the houses {names}; choose one with --house")
     return found[0]
+
+
+def runs(flags: Array) -> tuple[Array, Array]:
+    """Return where each run of true values starts, and where it stops, one past its end."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return edges[::2], edges[1::2]
+
+
+def states(values: Array, threshold: float, min_on: int, min_off: int) -> Array:
+    """Return 1 for ON, 0 for OFF and NaN where `values` is NaN. The durations count readings.
+
+    Pauses shorter than `min_off` are closed first, and then uses shorter than `min_on` are dropped.
+    """
+    on = values >= threshold
+    starts, stops = runs(on)
+    if len(starts):
+        real_pause = starts[1:] - stops[:-1] >= min_off
+        starts, stops = starts[np.r_[True, real_pause]], stops[np.r_[real_pause, True]]
+    lasting = stops - starts >= min_on
+    switches = np.zeros(len(on) + 1, np.int8)
+    switches[starts[lasting]], switches[stops[lasting]] = 1, -1
+    return np.where(np.isnan(values), np.float32(np.nan), np.cumsum(switches[:-1], dtype=np.int8))
+
+
+def labels(examples: Examples, settings: FedTPSettings) -> Array:
+    """Return time × appliances: the states that the submeters show. NaN without a submeter or a total."""
+    columns = [
+        states(watts, appliance.threshold_w, appliance.min_on, appliance.min_off)
+        for watts, appliance in zip(examples.y.T, settings.outputs, strict=True)
+    ]
+    return np.where(np.isnan(examples.x)[:, None], np.float32(np.nan), np.stack(columns, axis=1))

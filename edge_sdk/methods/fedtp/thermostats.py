@@ -7,7 +7,7 @@ days show that such pulses come all day long.
 import numpy as np
 
 from edge_sdk.core.arrays import Array
-from edge_sdk.methods.fedtp.states import runs
+from edge_sdk.methods.fedtp.series import runs
 
 WASHERS = ("dishwasher", "washingmachine")
 """The appliances that heat water with a sharp step."""

@@ -10,9 +10,9 @@ from torch.nn import functional
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.learning.tensors import best_device, to_arrays, to_onnx, to_tensors
 from edge_sdk.methods.fedtp import head
+from edge_sdk.methods.fedtp.model import POWER
 from edge_sdk.methods.fedtp.network import Trunk
 from edge_sdk.methods.fedtp.settings import WINDOW_STEP, FedTPSettings
-from edge_sdk.methods.fedtp.trunk import POWER
 from edge_sdk.methods.fedtp.windows import Batch
 
 _OPTIMISERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam}

@@ -13,11 +13,11 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays, forward_filled
-from edge_sdk.learning.scoring import log_loss
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.fedtp import head
+from edge_sdk.methods.fedtp.series import labels
 from edge_sdk.methods.fedtp.settings import FedTPSettings
-from edge_sdk.methods.fedtp.states import labels
+from edge_sdk.methods.tasks import log_loss
 
 # The paper names torch's `ReduceLROnPlateau` and no constants, so these are that class's own.
 _FACTOR, _LEAST_GAIN = 0.1, 1e-4

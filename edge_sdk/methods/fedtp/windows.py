@@ -7,8 +7,8 @@ import numpy as np
 from edge_sdk.core.arrays import Array, forward_filled
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.fedtp.distractors import distractors
+from edge_sdk.methods.fedtp.series import labels
 from edge_sdk.methods.fedtp.settings import FedTPSettings
-from edge_sdk.methods.fedtp.states import labels
 
 _MIXED_SHARE = 0.25
 _USE_SHARE = 0.3

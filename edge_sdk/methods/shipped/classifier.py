@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.model import Model, ModelHeader
 from edge_sdk.core.observation import Observation
 from edge_sdk.core.profile import FeatureMap, FeatureSpec
@@ -18,7 +18,6 @@ from edge_sdk.core.settings import from_mapping
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.features.encoders.quantities import has_standard_columns
 from edge_sdk.features.signatures import harmonics
-from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.methods.shipped.provenance import Provenance
 from firmware_bridge.core.errors import DataError
 

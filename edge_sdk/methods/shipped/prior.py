@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array
+from edge_sdk.core.arrays import Array, nest, unnest
 from edge_sdk.core.model import Model, ModelHeader
 from edge_sdk.core.profile import FeatureSpec
-from edge_sdk.learning.averaging import nest, unnest
 from edge_sdk.methods.shipped.classifier import SUPPLIES, Head, ShippedClassifier, read_model
 from edge_sdk.methods.shipped.provenance import Provenance
 from firmware_bridge.core.errors import SettingError

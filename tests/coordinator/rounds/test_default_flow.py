@@ -15,11 +15,12 @@ from coordinator.training.catalogue import Catalogue
 from coordinator.training.files import settings_for
 from coordinator.training.reference import load_reference
 from edge_sdk import MeterStore, Profile
+from edge_sdk.core.arrays import nest
 from edge_sdk.core.model import Model
 from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.fleet.examples import StoredExamples
-from edge_sdk.learning.averaging import WEIGHTED, nest
 from edge_sdk.methods import configured
+from edge_sdk.methods.averaging import WEIGHTED
 from edge_sdk.methods.base import Fleet, Group, ImplausibleSum, Total
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedkd import SOFT_LABELS

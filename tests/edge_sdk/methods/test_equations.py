@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional as F
 
 from coordinator.rounds.aggregator import Aggregator
+from edge_sdk.core.arrays import unnest
 from edge_sdk.core.model import Model, ModelHeader
 from edge_sdk.core.profile import FeatureSpec, Profile
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.averaging import unnest, weighted
 from edge_sdk.learning.extractors import DenseExtractor
 from edge_sdk.learning.gate import context, new_gate
 from edge_sdk.learning.head import BIAS, WEIGHT, head_gradients, head_logits
@@ -20,7 +20,7 @@ from edge_sdk.learning.networks import Network, NetworkSettings
 from edge_sdk.learning.optimisers import Adam
 from edge_sdk.learning.settings import AveragingSettings
 from edge_sdk.methods import configured
-from edge_sdk.methods.averaging import server_step
+from edge_sdk.methods.averaging import server_step, weighted
 from edge_sdk.methods.base import Examples, Fleet, Group, Local, Total
 from edge_sdk.methods.fedcacp import coral
 from edge_sdk.methods.fedfd import FedFD, feature_loss, orthogonal

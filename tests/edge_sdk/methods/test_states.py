@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from edge_sdk.methods.base import Examples
+from edge_sdk.methods.fedtp.series import states
 from edge_sdk.methods.fedtp.settings import FedTPSettings
-from edge_sdk.methods.fedtp.states import states
 from edge_sdk.methods.fedtp.windows import Windows
 from tests.fleet_bench import cli
 

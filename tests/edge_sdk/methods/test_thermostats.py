@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edge_sdk.methods.fedtp.inference import infer
-from edge_sdk.methods.fedtp.model_file import STARTER, read_model
+from edge_sdk.methods.fedtp.model import STARTER, read_model
 from edge_sdk.methods.fedtp.thermostats import without_thermostats
 
 MINUTES = np.arange(3 * 1440)
