@@ -122,7 +122,10 @@ def _fedtp() -> Job:
     graph = training.graph(settings.channels, settings.attention)
 
     def job() -> Array:
-        trained, last = training.train(weights, layer, batches, settings, 1.0)
+        trainer = training.NetworkTrainer(weights, layer, settings, 1.0)
+        for batch in batches:
+            trainer.step(batch, settings.learning_rate)
+        trained, last = trainer.result()
         features = FrozenTrunk(graph, trained)(powers[0])
         return np.asarray(last[:, :-1] @ features)
 

@@ -42,6 +42,14 @@ def known_probabilities(logits: Array, known: Array) -> Array:
     return softmax(np.where(known, logits, -np.inf))
 
 
+def ridge_solution(x: Array, targets: Array, penalty: float) -> Array:
+    """Return (XᵀX + λI)⁻¹XᵀY. That equals Xᵀ(XXᵀ + λI)⁻¹Y, which is the smaller system with few examples."""
+    examples, features = x.shape
+    if examples < features:
+        return np.asarray(x.T @ np.linalg.solve(x @ x.T + penalty * np.eye(examples), targets))
+    return np.linalg.solve(x.T @ x + penalty * np.eye(features), x.T @ targets)
+
+
 def corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
     """Return the index of an array's leading part of this shape."""
     return tuple(map(slice, shape))

@@ -1,8 +1,12 @@
 """Softmax losses. Each returns its mean over the rows, and that mean's gradient by the logits."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from edge_sdk.core.arrays import Array
+
+Loss = Callable[[Array, Array], tuple[float, Array]]
 
 
 def log_softmax(logits: Array) -> Array:

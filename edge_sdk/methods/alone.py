@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
 from edge_sdk.core.names import clean_name, spellings
 from edge_sdk.core.observation import Labelled
@@ -17,6 +16,7 @@ from edge_sdk.features.encoders.blocks import blocks_spec
 from edge_sdk.features.encoders.builtin import builtin_file, builtin_parameters
 from edge_sdk.features.encoders.images import IMAGES
 from edge_sdk.features.encoders.quantities import quantity_spec
+from edge_sdk.learning.head import ridge_solution
 from edge_sdk.methods.base import KNOWN
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.exact_ridge import HEAD, ExactRidge
@@ -48,21 +48,12 @@ def train_head(examples: Sequence[Labelled], signature: str = "blocks") -> Class
     y = np.array([columns[name_key(each.appliance)] for each in usable])
     roots = np.sqrt(even_weights(y, y))[:, None]
     rows = bounded_rows(mapping([each.observation for each in usable]))
-    head = _ridge_solution(rows * roots, np.eye(len(names))[y] * roots).astype(np.float32)
+    head = ridge_solution(rows * roots, np.eye(len(names))[y] * roots, ExactRidge.penalty).astype(np.float32)
     # The encoder goes with the model, which then outlives the release that ships it.
     encoder = builtin_file()
     files = {"encoder": BlobRef.of(encoder)} if "digest" in spec.parameters else {}
     header = ModelHeader("ridge", {}, tuple(names.values()), spec, f"{signature}:{spec.encoder}", files=files)
     return Classifier(Model(header, {HEAD: head, KNOWN: np.ones(len(names), bool)}), lambda _: encoder)
-
-
-def _ridge_solution(x: Array, targets: Array) -> Array:
-    """Return (XᵀX + λI)⁻¹XᵀY. That equals Xᵀ(XXᵀ + λI)⁻¹Y, which is the smaller system with few examples."""
-    examples, features = x.shape
-    penalty = ExactRidge.penalty * np.eye(min(examples, features))
-    if examples < features:
-        return np.asarray(x.T @ np.linalg.solve(x @ x.T + penalty, targets))
-    return np.linalg.solve(x.T @ x + penalty, x.T @ targets)
 
 
 def _spec(signature: str, examples: Sequence[Labelled]) -> FeatureSpec:

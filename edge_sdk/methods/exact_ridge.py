@@ -29,7 +29,6 @@ from edge_sdk.methods.learner import Learner
 from edge_sdk.methods.shipped import Prior
 from edge_sdk.methods.steps import MARGIN, MOST_FEATURES, SteppedHead, bounded_rows, even_weights
 from firmware_bridge.core.errors import SettingError
-from firmware_bridge.core.names import name_key
 
 HEAD = "head"
 """In a model: features × classes."""
@@ -130,10 +129,8 @@ class ExactRidge(SteppedHead, Accumulator):
         if prior := self.prior(fleet, group):
             seen_gram = gram + _SHIPPED_SEEN * prior.gram
             seen_mass += _SHIPPED_SEEN * float(prior.mass[:-1].sum())
-            # Shipped classes × vocabulary. Those outside the vocabulary stay in the Gram matrix, which keeps scores
-            # low near them.
-            same = np.equal.outer(list(map(name_key, prior.vocabulary)), list(map(name_key, fleet.vocabulary)))
-            columns = self.shipped_weight * same
+            # Shipped classes outside the vocabulary stay in the Gram matrix, which keeps scores low near them.
+            columns = self.shipped_weight * prior.same_names(fleet.vocabulary)
             shipped_mass = prior.mass @ columns
             gram, cross = gram + self.shipped_weight * prior.gram, cross + prior.cross @ columns
             mass, known = mass * learnt + shipped_mass, learnt | (shipped_mass > 0)

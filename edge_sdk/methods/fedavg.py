@@ -24,7 +24,7 @@ from edge_sdk.learning.head import (
     head_logits,
     known_probabilities,
 )
-from edge_sdk.learning.losses import cross_entropy
+from edge_sdk.learning.losses import Loss, cross_entropy
 from edge_sdk.learning.networks import Network, NetworkSettings
 from edge_sdk.learning.optimisers import OPTIMISERS, SGD, batches
 from edge_sdk.methods.averaging import bounded_change, by_examples, mean_request, server_step, weighted_mean
@@ -68,14 +68,13 @@ class FedAvg(NetworkSettings, Method):
         return 0.0
 
     def answer_sums(self, learner: Learner, requests: Mapping[str, Request], local: Local) -> Contribution:
-        if not len(local.examples):
+        if not len(local.examples) or (learner.arrays[KNOWN].any() and not requests):
             return Contribution({})
+        start = learner.arrays if requests else _in_use(learner, local.personal)
+        trained = self.fitted(start, local.examples.x, local.examples.y, local.rng)
         if requests:
-            return Contribution(self.changes(learner, requests, self._trained(learner, learner.arrays, local), local))
-        if learner.arrays[KNOWN].any():
-            return Contribution({})
-        own = self._trained(learner, _in_use(learner, local.personal), local)
-        return Contribution({}, own | {KNOWN: learner.task.holdings(local.examples)})
+            return Contribution(self.changes(learner, requests, trained, local))
+        return Contribution({}, trained | {KNOWN: learner.task.holdings(local.examples)})
 
     def class_probabilities(self, learner: Learner, x: Array, personal: Arrays) -> Array:
         arrays = _in_use(learner, personal)
@@ -89,15 +88,16 @@ class FedAvg(NetworkSettings, Method):
         change = bounded_change(trained, learner.arrays, self.max_change)
         return {name: by_examples(change, request, local.declared) for name, request in requests.items()}
 
-    def _trained(self, learner: Learner, start: Arrays, local: Local) -> Arrays:
-        """Return the extractor and head after a round's epochs of cross-entropy."""
-        x, y = local.examples.x, local.examples.y
-        extractor, head = extractor_type(start)(start, self, self.pull), grow_head(start, learner.classes)
+    def fitted(
+        self, start: Arrays, x: Array, targets: Array, rng: np.random.Generator, loss: Loss = cross_entropy
+    ) -> Arrays:
+        """Return the extractor and head after a round's epochs. `targets` has what `loss` takes for each row of `x`."""
+        extractor, head = extractor_type(start)(start, self, self.pull), grow_head(start, len(start[BIAS]))
         optimiser = optimiser_for(self, head)
         for _ in range(self.epochs):
-            for rows in batches(len(x), self.batch_size, local.rng):
+            for rows in batches(len(x), self.batch_size, rng):
                 features = extractor.forward(x[rows])
-                _, by_logits = cross_entropy(head_logits(head, features), y[rows])
+                _, by_logits = loss(head_logits(head, features), targets[rows])
                 extractor.step(by_logits @ head[WEIGHT])
                 optimiser.step(pulled(head_gradients(features, by_logits), head, start, self.pull))
         return extractor.arrays() | head

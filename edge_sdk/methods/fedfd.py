@@ -14,6 +14,7 @@ The direction and temperature of the KL divergence are our reading of a summary 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -21,7 +22,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.settings import Range
 from edge_sdk.learning.extractors import extractor_type
-from edge_sdk.learning.head import BIAS, WEIGHT, corner, grow_head, head_gradients, head_logits
+from edge_sdk.learning.head import WEIGHT, corner, head_logits
 from edge_sdk.learning.losses import kl_divergence, softmax
 from edge_sdk.learning.optimisers import batches
 from edge_sdk.methods.averaging import weighted_mean
@@ -151,15 +152,7 @@ class FedFD(HeteroFL):
 
     def _imitate(self, weights: Arrays, x: Array, target: Array, rng: np.random.Generator) -> Arrays:
         """Return the network after training its extractor and head on soft targets, rows × classes."""
-        student, head = extractor_type(weights)(weights, self), grow_head(weights, len(weights[BIAS]))
-        optimiser = optimiser_for(self, head)
-        for _ in range(self.epochs):
-            for rows in batches(len(x), self.batch_size, rng):
-                h = student.forward(x[rows])
-                _, by_logits = kl_divergence(head_logits(head, h), target[rows], self.temperature)
-                student.step(by_logits @ head[WEIGHT])
-                optimiser.step(head_gradients(h, by_logits))
-        return student.arrays() | head
+        return self.fitted(weights, x, target, rng, partial(kl_divergence, temperature=self.temperature))
 
 
 def feature_loss(h: Array, projection: Array, features: Array, temperature: float) -> tuple[float, Array, Array]:

@@ -29,6 +29,7 @@ from edge_sdk.learning.head import (
     head_gradients,
     head_logits,
     known_probabilities,
+    ridge_solution,
 )
 from edge_sdk.learning.losses import cross_entropy, kl_divergence
 from edge_sdk.learning.networks import NetworkSettings
@@ -254,9 +255,8 @@ def ridge_head(features: Array, labels: Array, classes: int) -> Arrays:
     """Return the ridge regression of one-hot labels on the features, scaled to serve as logits."""
     every = math.ceil(len(labels) / _RIDGE_ROWS)  # The solution is cubic in the rows, and only a start.
     x, labels = features[::every].astype(np.float64), labels[::every]
-    targets = _RIDGE_SHARPNESS * np.eye(classes)[labels]
-    weight = np.linalg.solve(x @ x.T + _RIDGE_PENALTY * np.eye(len(x)), targets).T @ x
-    return {WEIGHT: weight.astype(np.float32), BIAS: np.zeros(classes, np.float32)}
+    weight = ridge_solution(x, _RIDGE_SHARPNESS * np.eye(classes)[labels], _RIDGE_PENALTY).T
+    return {WEIGHT: np.ascontiguousarray(weight, np.float32), BIAS: np.zeros(classes, np.float32)}
 
 
 def familiarity(public: Array, own: Array, reach: float) -> Array:

@@ -27,7 +27,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array, Arrays, nest, unnest
 from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.head import grow, known_probabilities
+from edge_sdk.learning.head import grow, known_probabilities, ridge_solution
 from edge_sdk.learning.losses import softmax
 from edge_sdk.methods.averaging import ROUNDING, WEIGHTED, mean_request, weighted
 from edge_sdk.methods.base import CLEAR, KNOWN, SUPPLY, Contribution, Export, Fleet, ImplausibleSum, Local, Sum, Total
@@ -50,7 +50,6 @@ from edge_sdk.methods.steps import (
 from edge_sdk.methods.tasks import Task
 from edge_sdk.protocol.noise import clipped
 from firmware_bridge.core.errors import SettingError
-from firmware_bridge.core.names import name_key
 
 HEAD, OTHER = "head", "other"
 """In a model: features × vocabulary, and the features × 1 of column 0."""
@@ -117,7 +116,8 @@ class Heads(SteppedHead, Method):
         along, logits = rows @ basis, self._logits(learner, rows)
         for name, request in requests.items():
             if name == SOFT_LABELS:
-                move = basis @ _fitted_move(along, logits, columns)
+                errors = np.eye(logits.shape[1])[columns] - softmax(logits)  # Of the fleet's head, in this home.
+                move = basis @ ridge_solution(along, errors, _OWN_PENALTY)
                 part, clip = {SOFT_LABELS: self._soft_labels(learner, move, rows, bounded_rows(local.public()))}, 1.0
             else:
                 # An exact sum leaves out appliances that few homes hold. With no example to speak for them, their
@@ -257,12 +257,6 @@ class Heads(SteppedHead, Method):
         return learnt | first.known, learnt | first.shown
 
 
-def _fitted_move(along: Array, logits: Array, columns: Array) -> Array:
-    """Return directions × columns: the ridge regression of the fleet's errors on one home's examples."""
-    errors = np.eye(logits.shape[1])[columns] - softmax(logits)
-    return np.asarray(np.linalg.solve(along.T @ along + _OWN_PENALTY * np.eye(along.shape[1]), along.T @ errors))
-
-
 def _clear(state: Arrays, fleet: Fleet) -> bool:
     """Whether any sum of any group has had more signal than noise."""
     return bool(state["labels/clear"][0]) or any(HeadSteps.of(state, group).clear[0] for group in fleet.groups)
@@ -307,8 +301,7 @@ def _first_head(state: Arrays, fleet: Fleet, group: str) -> _FirstHead | None:
         return _FirstHead(state[f"{group}/given"], named, named, float(state[f"{group}/{THRESHOLD}"][0]))
     if (prior := _prior(fleet, group)) is None:
         return None
-    # Shipped classes × vocabulary: the pairs that are one appliance. The other shipped classes go to column 0.
-    same = np.equal.outer(list(map(name_key, prior.vocabulary)), list(map(name_key, fleet.vocabulary)))
-    weights = prior.head.weights @ np.c_[~same.any(axis=1), same]
+    same = prior.same_names(fleet.vocabulary)
+    weights = prior.head.weights @ np.c_[~same.any(axis=1), same]  # The other shipped classes go to column 0.
     known, shown = same.any(axis=0), same[~prior.head.withheld].any(axis=0)
     return _FirstHead(weights, np.asarray(known), np.asarray(shown), prior.head.threshold, fleet.supply)

@@ -47,9 +47,8 @@ class Ridge(ExactRidge):
         state = super().prepare_state(state, fleet)
         if self.private:
             for group in fleet.groups:
-                state |= HeadSteps.prepared(state, group, self._basis(fleet, group), len(fleet.vocabulary)).stored(
-                    group
-                )
+                steps = HeadSteps.prepared(state, group, self._basis(fleet, group), len(fleet.vocabulary))
+                state |= steps.stored(group)
         return state
 
     def plan_sums(self, state: Arrays, fleet: Fleet, step: int) -> list[Sum]:
@@ -63,10 +62,8 @@ class Ridge(ExactRidge):
         for name, total in totals.items():
             group = name.partition("/")[2]
             if total.noise:
-                steps = HeadSteps.of(state, group).taken(
-                    total, self._basis(fleet, group), self.learning_rate, self.clip
-                )
-                state = state | steps.stored(group)
+                steps, basis = HeadSteps.of(state, group), self._basis(fleet, group)
+                state = state | steps.taken(total, basis, self.learning_rate, self.clip).stored(group)
                 continue
             # An exact sum can reach a noisy fleet too, if that was stopped while opening one.
             state = super().apply_totals(state, {name: total}, fleet)

@@ -48,18 +48,18 @@ def gradient(layer: Array, features: Array, batch: Batch) -> Array:
     return np.asarray(np.c_[np.tensordot(error, features, ((0, 2), (0, 2))), error.sum(axis=(0, 2))])
 
 
-def trained(
-    layer: Array,
-    steps: Iterable[tuple[Array, Batch, float]],
-    after_step: Callable[[int, Array], None] = lambda done, layer: None,
-) -> Array:
-    """Return the layer after a step of Adam for each of these: features, their batch, and a learning rate.
+class HeadTrainer:
+    """Trains a copy of the last layer by Adam. `trunk` gives the features of windows of power, under `weights`."""
 
-    `after_step` is given the number of steps so far, and the layer as it then is.
-    """
-    optimiser = Adam({"layer": layer.copy()}, 0.0)
-    for done, (features, batch, learning_rate) in enumerate(steps, 1):
-        optimiser.learning_rate = learning_rate
-        optimiser.step({"layer": gradient(optimiser.parameters["layer"], features, batch)})
-        after_step(done, optimiser.parameters["layer"])
-    return optimiser.parameters["layer"]
+    def __init__(self, weights: Arrays, layer: Array, trunk: Callable[[Array], Array]) -> None:
+        self._weights, self._layer, self._trunk = weights, layer.copy(), trunk
+        self._optimiser = Adam({"layer": self._layer}, 0.0)
+
+    def step(self, batch: Batch, learning_rate: float) -> None:
+        """Take one step."""
+        self._optimiser.learning_rate = learning_rate
+        self._optimiser.step({"layer": gradient(self._layer, self._trunk(batch.power), batch)})
+
+    def result(self) -> tuple[Arrays, Array]:
+        """Return the trunk's weights, and the last layer as it now is."""
+        return self._weights, self._layer

@@ -29,8 +29,7 @@ def infer(model: FedTPModel, total_w: Array, personal: Arrays) -> Estimate:
     """
     settings = model.settings
     # A model that knows a heat pump, or that this house's submeters have fitted, needs to see everything.
-    appliances = {appliance.keys[0] for appliance in settings.outputs}
-    usual = SOURCE not in personal and appliances <= {"fridge", "freezer", *WASHERS}
+    usual = SOURCE not in personal and set(model.keys) <= {"fridge", "freezer", *WASHERS}
     judged_w = without_thermostats(total_w, settings.period_s) if settings.guards and usual else total_w
     chance, watts = model.estimate(judged_w, personal)
     on = np.empty_like(chance)

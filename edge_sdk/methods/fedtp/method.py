@@ -8,11 +8,10 @@ The paper's equations 2 to 4 are `server_step`. Batch-norm statistics are averag
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -29,16 +28,18 @@ from edge_sdk.methods.fedtp.model import (
     TAUGHT,
     TRUNK,
     FedTPModel,
-    FrozenTrunk,
     read_model,
 )
 from edge_sdk.methods.fedtp.settings import WHOLE, FedTPSettings
 from edge_sdk.methods.fedtp.task import SeriesTask
 from edge_sdk.methods.fedtp.validation import Plateau, Validation, split
-from edge_sdk.methods.fedtp.windows import Batch, Windows
+from edge_sdk.methods.fedtp.windows import Windows
 from edge_sdk.methods.learner import Learner
 from edge_sdk.methods.method import Method
 from firmware_bridge.core.errors import SettingError
+
+if TYPE_CHECKING:
+    from edge_sdk.methods.fedtp.training import NetworkTrainer
 
 _DESIGN, _ROUNDS, _MOMENTS = "design", "rounds", "moments"
 _DESIGN_SETTINGS = ("period_s", "scale_w", "channels", "attention", "views", "skips")
@@ -64,28 +65,25 @@ class FedTP(FedTPSettings, Method):
     def answer_sums(self, learner: Learner, requests: Mapping[str, Request], local: Local) -> Contribution:
         model = FedTPModel.of(learner)
         if not requests:
-            return Contribution({}, self._personalised(model, learner.header.features.encoder, local))
+            return Contribution({}, self._personalised(model, local, whole=learner.header.features.encoder == WHOLE))
         examples, validation = local.examples, None
         parameters = next(iter(requests.values())).parameters
         if self.schedule == "plateau":
             examples, later = split(examples, self)
             if len(later):
                 plateau = Plateau.resumed(local.personal.get(_PLATEAU), int(parameters["round"]))
-                validation = Validation(later, self, plateau, partial(FrozenTrunk, model.graph))
+                validation = Validation(later, self, plateau, model.graph)
         windows = Windows(examples, self, local.rng)
         if not len(windows.labelled):
             return Contribution({})
-        batches = (windows.batch() for _ in range(self.epochs * self.steps))
         pace = validation.plateau.pace if validation else float(parameters["pace"])
-        after_epoch = validation.after_epoch if validation else None
-        if TRUNK in requests:
-            from edge_sdk.methods.fedtp.training import train  # It loads torch.
-
-            weights, layer = train(model.weights, model.layer, batches, self, pace, after_epoch=after_epoch)
-        else:
-            weights, layer = model.weights, self._trained_head(model, batches, pace, after_epoch)
-        if validation:
-            weights, layer = validation.best
+        trainer = self._trainer(model, pace, whole=TRUNK in requests)
+        for _ in range(self.epochs):
+            for _ in range(self.steps):
+                trainer.step(windows.batch(), self.learning_rate * pace)
+            if validation:
+                pace = validation.after_epoch(*trainer.result())
+        weights, layer = validation.best if validation else trainer.result()
         trained = {TRUNK: weights, HEAD: head.unstacked(layer, model.keys)}
         sums = {}
         for part, request in requests.items():
@@ -97,22 +95,14 @@ class FedTP(FedTPSettings, Method):
         """Return time × appliances: the chance that each is ON."""
         return FedTPModel.of(learner).estimate(x, personal)[0]
 
-    def _trained_head(
-        self,
-        model: FedTPModel,
-        batches: Iterable[Batch],
-        pace: float,
-        after_epoch: Callable[[Arrays, Array], float] | None,
-    ) -> Array:
-        def after_step(done: int, layer: Array) -> None:
-            nonlocal pace
-            if after_epoch and done % self.steps == 0:
-                pace = after_epoch(model.weights, layer)
+    def _trainer(self, model: FedTPModel, pace: float, *, whole: bool) -> "head.HeadTrainer | NetworkTrainer":
+        if not whole:
+            return head.HeadTrainer(model.weights, model.layer, model.trunk)
+        from edge_sdk.methods.fedtp.training import NetworkTrainer  # It loads torch.
 
-        steps = ((model.trunk(batch.power), batch, self.learning_rate * pace) for batch in batches)
-        return head.trained(model.layer, steps, after_step)
+        return NetworkTrainer(model.weights, model.layer, self, pace)
 
-    def _personalised(self, model: FedTPModel, encoder: str, local: Local) -> Arrays:
+    def _personalised(self, model: FedTPModel, local: Local, *, whole: bool) -> Arrays:
         """Fit the model to this house, for the appliances that it has seen ON: all of it, or the last layer."""
         windows, steps = Windows(local.examples, self, local.rng), self.personal_steps
         if not len(windows.labelled):
@@ -120,16 +110,11 @@ class FedTP(FedTPSettings, Method):
         schedule = {name: kept for name, kept in local.personal.items() if name == _PLATEAU}
         if not steps:
             return schedule
-        batches = (windows.batch(augment=False) for _ in range(steps))
-        if encoder == WHOLE:
-            from edge_sdk.methods.fedtp.training import train  # It loads torch.
-
-            weights, layer = train(model.weights, model.layer, batches, self, 1.0, steps)
-        else:
-            rates = (_PERSONAL_RATE * (1 - np.arange(steps) / steps)).tolist()
-            plan = ((model.trunk(batch.power), batch, rate) for batch, rate in zip(batches, rates, strict=True))
-            weights, layer = {}, head.trained(model.layer, plan)
-        own = nest(TRUNK, weights) | nest(HEAD, head.unstacked(layer, model.keys))
+        trainer, rate = self._trainer(model, 1.0, whole=whole), self.learning_rate if whole else _PERSONAL_RATE
+        for step in range(steps):
+            trainer.step(windows.batch(augment=False), rate * (1 - step / steps))
+        weights, layer = trainer.result()
+        own = nest(TRUNK, weights if whole else {}) | nest(HEAD, head.unstacked(layer, model.keys))
         return schedule | own | {SOURCE: model.fingerprint, TAUGHT: windows.taught}
 
     # The coordinator half.
@@ -141,7 +126,7 @@ class FedTP(FedTPSettings, Method):
         if not np.array_equal(stored, _design(self)):
             state = self._first_state(fleet.seed) | {_ROUNDS: np.zeros(1, np.int64)}
         untaught: Arrays = {}
-        for key in self._keys:
+        for key in self.head_keys:
             untaught[f"{HEAD}/{key}"] = head.new_head(2 * self.channels)
             untaught[f"{TAUGHT}/{key}"] = np.zeros(1, bool)
         return untaught | state | {_DESIGN: _design(self)}
@@ -189,22 +174,18 @@ class FedTP(FedTPSettings, Method):
         return state | {name: array for name, array in model.items() if name != TAUGHT} | self._stored(model[TAUGHT])
 
     @property
-    def _keys(self) -> list[str]:
-        return [appliance.keys[0] for appliance in self.outputs]
-
-    @property
     def _pretrained(self) -> bool:
         return self.start_from != "nothing"
 
     def _heads(self, state: Arrays) -> Arrays:
-        return {key: state[f"{HEAD}/{key}"] for key in self._keys}
+        return {key: state[f"{HEAD}/{key}"] for key in self.head_keys}
 
     def _taught(self, state: Arrays) -> Array:
-        return np.concatenate([state[f"{TAUGHT}/{key}"] for key in self._keys])
+        return np.concatenate([state[f"{TAUGHT}/{key}"] for key in self.head_keys])
 
     def _stored(self, taught: Array) -> Arrays:
         """The state marks each appliance by its name, so that the operator can add and remove them."""
-        return {f"{TAUGHT}/{key}": taught[at : at + 1] for at, key in enumerate(self._keys)}
+        return {f"{TAUGHT}/{key}": taught[at : at + 1] for at, key in enumerate(self.head_keys)}
 
     def _first_state(self, seed: int) -> Arrays:
         """Return the network that `start_from` names. Only an untrained one needs torch here."""

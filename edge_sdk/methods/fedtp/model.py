@@ -60,8 +60,7 @@ class FedTPModel:
 
     def __init__(self, learner: Learner, settings: FedTPSettings) -> None:
         self.settings, self.arrays, self._read_file = settings, learner.arrays, learner.read_file
-        self.keys = [appliance.keys[0] for appliance in settings.outputs]
-        """The name of each appliance's head."""
+        self.keys = settings.head_keys
         self.weights, self.heads = unnest(TRUNK, self.arrays), unnest(HEAD, self.arrays)
         self.layer = head.stacked(self.heads, self.keys)
 

@@ -128,6 +128,11 @@ class FedTPSettings(AveragingSettings):
         object.__setattr__(self, "rules", rules)
 
     @property
+    def head_keys(self) -> list[str]:
+        """The name of each appliance's head, in the order of the model's outputs."""
+        return list(map(name_key, self.rules))
+
+    @property
     def outputs(self) -> tuple[Appliance, ...]:
         """The appliances, in the order of the model's outputs."""
         return tuple(

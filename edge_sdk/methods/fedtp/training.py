@@ -1,8 +1,6 @@
 """Making, exporting and training the whole network, in torch. Loaded only on demand."""
 
 import functools
-import math
-from collections.abc import Callable, Iterable
 
 import torch
 from torch.nn import functional
@@ -42,49 +40,32 @@ def graph(channels: int, attention: bool, views: bool = True, skips: bool = True
     )
 
 
-def train(
-    weights: Arrays,
-    layer: Array,
-    batches: Iterable[Batch],
-    settings: FedTPSettings,
-    pace: float,
-    fade_steps: float = math.inf,
-    after_epoch: Callable[[Arrays, Array], float] | None = None,
-) -> tuple[Arrays, Array]:
-    """Return the trunk's weights and the last layer after a step for each batch.
+class NetworkTrainer:
+    """As `HeadTrainer`, but the trunk learns too. `pace` is the share of `learning_rate` that it begins at."""
 
-    `pace` is the share of `learning_rate` that this round uses. It falls to zero over `fade_steps`.
-    `after_epoch` is given the weights and the layer after every `steps` steps, and returns the pace from then on.
-    """
-    device = best_device()
-    trunk = _trunk(settings)
-    trunk.load_state_dict(to_tensors(weights), strict=False)
-    # Late on, every house normalises with the fleet's statistics, as the finished model will.
-    trunk.to(device).train(pace > settings.settle_below)
-    last = torch.tensor(layer, device=device, requires_grad=True)
-    optimiser = _OPTIMISERS[settings.optimiser](
-        [*trunk.parameters(), last],
-        settings.learning_rate * pace,
-        weight_decay=settings.weight_decay,
-        fused=True,
-    )
-    for step, batch in enumerate(batches):
-        optimiser.param_groups[0]["lr"] = settings.learning_rate * pace * (1 - step / fade_steps)
-        given = to_tensors(vars(batch), device)
-        logits = _logits(last, trunk(given["power"]), settings.watts_loss)
-        optimiser.zero_grad()
-        loss = functional.binary_cross_entropy_with_logits(logits, given["targets"], given["weights"])
-        torch.autograd.backward(loss)
-        optimiser.step()
-        if after_epoch and (step + 1) % settings.steps == 0:
-            pace = after_epoch(to_arrays(trunk.state_dict()), last.detach().cpu().numpy())
-    return to_arrays(trunk.state_dict()), last.detach().cpu().numpy()
+    def __init__(self, weights: Arrays, layer: Array, settings: FedTPSettings, pace: float) -> None:
+        self._device, self._trunk, self._watts_loss = best_device(), _trunk(settings), settings.watts_loss
+        self._trunk.load_state_dict(to_tensors(weights), strict=False)
+        # Late on, every house normalises with the fleet's statistics, as the finished model will.
+        self._trunk.to(self._device).train(pace > settings.settle_below)
+        self._layer = torch.tensor(layer, device=self._device, requires_grad=True)
+        parameters = [*self._trunk.parameters(), self._layer]
+        self._optimiser = _OPTIMISERS[settings.optimiser](parameters, weight_decay=settings.weight_decay, fused=True)
 
+    def step(self, batch: Batch, learning_rate: float) -> None:
+        """Take one step. Without `watts_loss`, no gradient flows from the rows for watts into the trunk."""
+        self._optimiser.param_groups[0]["lr"] = learning_rate
+        given = to_tensors(vars(batch), self._device)
+        features = self._trunk(given["power"])
+        if self._watts_loss:
+            logits = head.logits(self._layer, features)
+        else:
+            states, watts = self._layer.chunk(2)
+            logits = torch.cat([head.logits(states, features), head.logits(watts, features.detach())], 1)
+        self._optimiser.zero_grad()
+        torch.autograd.backward(functional.binary_cross_entropy_with_logits(logits, given["targets"], given["weights"]))
+        self._optimiser.step()
 
-def _logits(last: torch.Tensor, features: torch.Tensor, watts_loss: bool) -> torch.Tensor:
-    """Without `watts_loss`, no gradient flows from the rows for watts into the trunk."""
-    if watts_loss:
-        every: torch.Tensor = head.logits(last, features)
-        return every
-    states, watts = last.chunk(2)
-    return torch.cat([head.logits(states, features), head.logits(watts, features.detach())], 1)
+    def result(self) -> tuple[Arrays, Array]:
+        """Return the trunk's weights and the last layer as they now are."""
+        return to_arrays(self._trunk.state_dict()), self._layer.detach().cpu().numpy()

@@ -7,7 +7,6 @@ through a restart, and starts again with new examples. No loss leaves the meter.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import astuple, dataclass
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array, Arrays, forward_filled
 from edge_sdk.methods.base import Examples
 from edge_sdk.methods.fedtp import head
+from edge_sdk.methods.fedtp.model import FrozenTrunk
 from edge_sdk.methods.fedtp.series import labels
 from edge_sdk.methods.fedtp.settings import FedTPSettings
 from edge_sdk.methods.tasks import log_loss
@@ -71,17 +71,11 @@ class Validation:
         examples: The readings that it does not train on. Some are labelled.
         settings: The model's.
         plateau: The schedule so far, which this moves on.
-        trunk: Given a trunk's weights, returns the function from windows of power to their features.
+        graph: The trunk's ONNX file.
     """
 
-    def __init__(
-        self,
-        examples: Examples,
-        settings: FedTPSettings,
-        plateau: Plateau,
-        trunk: Callable[[Arrays], Callable[[Array], Array]],
-    ) -> None:
-        self.plateau, self._patience, self._trunk = plateau, settings.patience, trunk
+    def __init__(self, examples: Examples, settings: FedTPSettings, plateau: Plateau, graph: bytes) -> None:
+        self.plateau, self._patience, self._graph = plateau, settings.patience, graph
         window = settings.window
         short = -len(examples) % window  # The readings that the last window lacks.
         power = np.pad(forward_filled(examples.x), (0, short), "edge").reshape(-1, window) / settings.scale_w
@@ -94,7 +88,7 @@ class Validation:
 
     def loss(self, weights: Arrays, layer: Array) -> float:
         """Return the mean cross-entropy of the states that are known."""
-        chance = head.outputs(layer, self._trunk(weights)(self._power))[:, : self._truth.shape[1]]
+        chance = head.outputs(layer, FrozenTrunk(self._graph, weights)(self._power))[:, : self._truth.shape[1]]
         return float(log_loss(np.where(self._truth == 1, chance, 1 - chance))[~np.isnan(self._truth)].mean())
 
     def after_epoch(self, weights: Arrays, layer: Array) -> float:

@@ -141,13 +141,12 @@ def proposed(scores: Array) -> Array:
     return np.asarray(scores[..., :-1].argmax(axis=-1))
 
 
-def sureness(scores: Array, named: Array | None = None) -> Array:
+def sureness(scores: Array, named: Array) -> Array:
     """Return one class's score plus its lead over the best of the others, along the last axis.
 
     The first is small far from all the examples, and the second where two classes overlap. `named` gives the class
-    for each row, and is the best one by default.
+    for each row.
     """
-    named = scores.argmax(axis=-1) if named is None else named
     chosen = np.arange(scores.shape[-1]) == named[..., None]
     own = (scores * chosen).sum(axis=-1)
     best_other = np.where(chosen, -np.inf, scores).max(axis=-1)

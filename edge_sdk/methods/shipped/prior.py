@@ -1,6 +1,6 @@
 """The sums of ridge regression behind a shipped head. They are public, so a fleet can add its own to them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from edge_sdk.core.profile import FeatureSpec
 from edge_sdk.methods.shipped.classifier import SUPPLIES, Head, ShippedClassifier, read_model
 from edge_sdk.methods.shipped.provenance import Provenance
 from firmware_bridge.core.errors import SettingError
+from firmware_bridge.core.names import name_key
 
 SUMMED = ("blocks", "harmonics")
 """The signatures that have sums: that of the shipped heads, and that of fleets on harmonics alone.
@@ -38,6 +39,10 @@ class Prior:
     """λ: the head's weights solve (gram + λI)·W = cross."""
     head: Head
     provenance: Provenance
+
+    def same_names(self, vocabulary: Sequence[str]) -> Array:
+        """Return its classes × another vocabulary, marking the pairs that are one appliance."""
+        return np.equal.outer(list(map(name_key, self.vocabulary)), list(map(name_key, vocabulary)))
 
     @cached_property
     def components(self) -> tuple[Array, Array]:

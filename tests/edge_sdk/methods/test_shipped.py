@@ -31,7 +31,7 @@ def shown(observations):
 
 def test_sureness_is_the_score_plus_its_lead():
     scores = np.array([[0.7, 0.2, 0.1], [0.1, 0.5, 0.4]])
-    assert sureness(scores) == pytest.approx([1.2, 0.6])
+    assert sureness(scores, scores.argmax(axis=1)) == pytest.approx([1.2, 0.6])
     assert sureness(scores, np.array([1, 2])) == pytest.approx([-0.3, 0.3])
 
 
