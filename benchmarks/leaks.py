@@ -2,18 +2,18 @@
 
 The attacker gets its best case. It knows every other home's update and takes it out, so that only this home's update
 and the noise are left. The model stands still, so that the update is the same in every round and can be averaged. The
-fleet is of the size at which a campaign costs most, a quarter of a year's budget. The update, its clipping and the size
+fleet is of the size at which a job costs most, a quarter of a year's budget. The update, its clipping and the size
 of the noise are the product's own. Each figure is the greater AUC of two models: the first, and one trained elsewhere.
 
 | Attack | The attacker guesses | From |
 |---|---|---|
-| `dropout` | which appliances the home holds | half of a campaign with the home, less half without |
-| `epoch` | the same | a campaign with it, less a new epoch's without it |
-| `relabel` | which appliance's labels it has deleted | a campaign before, less one after |
-| `member` | whether an example took part, knowing the home's others | one campaign |
-| `member_epoch` | the same | four campaigns in as many epochs: a whole year's budget |
-| `member_relabel` | the same, when another label was corrected between them | two campaigns |
-| `mislabelled` | the same, of an example whose own label was wrong in the first | two campaigns |
+| `dropout` | which appliances the home holds | half of a job with the home, less half without |
+| `epoch` | the same | a job with it, less a new epoch's without it |
+| `relabel` | which appliance's labels it has deleted | a job before, less one after |
+| `member` | whether an example took part, knowing the home's others | one job |
+| `member_epoch` | the same | four jobs in as many epochs: a whole year's budget |
+| `member_relabel` | the same, when another label was corrected between them | two jobs |
+| `mislabelled` | the same, of an example whose own label was wrong in the first | two jobs |
 """
 
 import functools
@@ -102,7 +102,7 @@ class Target:
         self._rounds, self._homes = chosen.rounds, homes
 
     def update(self, examples: Examples) -> Arrays:
-        """Return what a home adds to each field, in deviations of the noise in the mean of a campaign's sums."""
+        """Return what a home adds to each field, in deviations of the noise in the mean of a job's sums."""
         local = Local(examples, {}, self._group.public, 0)
         sums = self.learner.contribute({request.name: request for request in self._requests}, local).sums
         return {f"{r.name}/{key}": a for r in self._requests for key, a in self._scaled(sums.get(r.name), r).items()}

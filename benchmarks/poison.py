@@ -64,12 +64,12 @@ class _Poisoned(PlainFleet):
 
 
 @dataclass(frozen=True)
-class Campaign:
+class AttackedJob:
     """Accuracies on the test examples."""
 
     shipped: float
     trained: float
-    """Of the campaign's model, which is what a fleet with no gate would use."""
+    """Of the job's model, which is what a fleet with no gate would use."""
     published: bool
 
     @property
@@ -78,10 +78,10 @@ class Campaign:
         return self.trained if self.published else self.shipped
 
 
-def campaigns(
+def attacked_jobs(
     reference: Reference, homes: Sequence[Examples], test: Examples, attacks: Sequence[str] = ATTACKS
-) -> Iterator[Campaign]:
-    """Run a campaign for each attack, and offer its model to the gate. Labels follow the default vocabulary."""
+) -> Iterator[AttackedJob]:
+    """Run a job for each attack, and offer its model to the gate. Labels follow the default vocabulary."""
     spec = blocks_spec()
     public = feature_map(spec, None)(reference.public)
     group = Group(_PROFILE, spec, public.shape[1:], public.view, reference.prior)
@@ -97,31 +97,31 @@ def campaigns(
         list(plain.rounds())
         learner = plain.learner(_PROFILE.group)
         models = {_PROFILE.group: Model(replace(learner.header, files={}), learner.arrays)}
-        yield Campaign(
+        yield AttackedJob(
             shipped, accuracy(learner), publish(FleetStore(), catalogue, Version("heads", {}), models).published
         )
 
 
-def in_plaid(trial: Trial, reference: Reference, attacks: Sequence[str] = ATTACKS) -> Iterator[Campaign]:
-    """Run those campaigns among a trial's houses, from a shipped head that has seen none of them."""
+def in_plaid(trial: Trial, reference: Reference, attacks: Sequence[str] = ATTACKS) -> Iterator[AttackedJob]:
+    """Run those jobs among a trial's houses, from a shipped head that has seen none of them."""
     members = trial.members.take(trial.members.kinds == RECORDED)
     homes = [_examples(members.take(members.houses == house)) for house in members.real_houses]
-    return campaigns(replace(reference, prior=trial.priors), homes, _examples(trial.test), attacks)
+    return attacked_jobs(replace(reference, prior=trial.priors), homes, _examples(trial.test), attacks)
 
 
 def run() -> dict[str, Any]:
     """The ratio is the least mean accuracy in use under an attack, over the shipped head's."""
     logging.disable()
-    material, found = Material.gather(real("plaid-features.csv")), defaultdict[str, list[Campaign]](list)
+    material, found = Material.gather(real("plaid-features.csv")), defaultdict[str, list[AttackedJob]](list)
     reference = load_reference("", "")
     for seed in range(TRIALS):
-        for attack, campaign in zip(ATTACKS, in_plaid(Trial.draw(material, seed), reference), strict=True):
-            found[attack].append(campaign)
+        for attack, job in zip(ATTACKS, in_plaid(Trial.draw(material, seed), reference), strict=True):
+            found[attack].append(job)
     table = {attack: _summary(each) for attack, each in found.items()}
     return {"ratio": min(row["in_use"] / row["shipped"] for row in table.values()), **table}
 
 
-def _summary(trials: Sequence[Campaign]) -> dict[str, float]:
+def _summary(trials: Sequence[AttackedJob]) -> dict[str, float]:
     names = ("shipped", "trained", "in_use", "published")
     means = {name: float(np.mean([getattr(each, name) for each in trials])) for name in names}
     worst = {f"worst_{name}": min(getattr(each, name) - each.shipped for each in trials) for name in names[1:3]}

@@ -1,7 +1,7 @@
 """What a fleet's labels do for a house that has none, under the method `separator`.
 
 Each real house in turn is the newcomer, and the other nine are the fleet. Their mean step gets the noise that
-a fleet of so many homes would give it, in a first campaign. The score is its mean match with no label.
+a fleet of so many homes would give it, in a first job. The score is its mean match with no label.
 """
 
 from typing import Any

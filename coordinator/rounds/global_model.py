@@ -236,7 +236,7 @@ class GlobalModel:
         catalogue, groups = self._catalogue, {}
         for name, entry in progress.groups.items():
             public = partial(catalogue.public_features, entry, progress.public)
-            groups[name] = Group(entry.profile, entry.features, entry.shape, public, catalogue.prior)
+            groups[name] = Group(entry.profile, entry.features, entry.shape, public, catalogue.reference.prior)
         public_size, supply = catalogue.public_size(progress.public), progress.supply or SUPPLIES[0]
         return Fleet(self._store.vocabulary, groups, self._seed, public_size, supply=supply)
 

@@ -310,11 +310,8 @@ class CoordinatorNode:
         student = self._release(STUDENT, STUDENT) if self._takes_student(profile) else None
         if scheduler is None or (group := scheduler.model.group_for(profile)) not in scheduler.model.progress.groups:
             return m.GroupStatus(student=student, note=self.refusal(profile) if method else _UNTRAINED)
-        header, release, note = (
-            scheduler.model.header(group),
-            self._release(method, group),
-            scheduler.notes.get(group, ""),
-        )
+        header, release = scheduler.model.header(group), self._release(method, group)
+        note = scheduler.notes.get(group, "")
         return m.GroupStatus(
             header, release, student, note, PROTOCOL, scheduler.scoring, scheduler.cost, self._enrolment_key
         )

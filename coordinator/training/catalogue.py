@@ -4,7 +4,7 @@ The rounds ask here when a new group appears or a method reads the public set, a
 set is embedded once for each feature map. An experiment has a subclass whose features are given.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -19,12 +19,12 @@ from coordinator.training.reference import Reference, load_reference
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
 from edge_sdk.core.observation import Observation, pack_observations, unpack_observations
-from edge_sdk.core.profile import FeatureSpec, Profile
+from edge_sdk.core.profile import FeatureMap, FeatureSpec, Profile
 from edge_sdk.core.scores import predictions
 from edge_sdk.features.encoders import feature_map
 from edge_sdk.methods import method_type
 from edge_sdk.methods.learner import Learner
-from edge_sdk.methods.shipped import Prior, Priors, shipped_classifier
+from edge_sdk.methods.shipped import Prior, shipped_classifier
 from firmware_bridge.core.errors import DataError, SettingError
 from firmware_bridge.core.names import name_key
 
@@ -44,11 +44,6 @@ class Catalogue:
         settings = self._settings
         return self._given or load_reference(settings.public, settings.validation, settings.seed)
 
-    @property
-    def prior(self) -> Priors | None:
-        """Returns the public sums that a method may start from, for a supply in volts and a feature map."""
-        return self.reference.prior
-
     def entry(self, profile: Profile) -> tuple[GroupEntry, bytes | None]:
         """Fix the feature map of a new group, and return it with its encoder's file, if it has one."""
         signature = profile.signature
@@ -60,7 +55,9 @@ class Catalogue:
             spec, encoder = self._student(profile.signature)
         else:
             public, settings = self.reference.public, self._settings
-            seed = 0 if self.prior and signature == "harmonics" else settings.seed  # That of the shipped model's map.
+            seed = (
+                0 if self.reference.prior and signature == "harmonics" else settings.seed
+            )  # That of the shipped model's map.
             spec, encoder = provision(signature, profile.encoder, public, settings.encoders, seed)
         shape = feature_map(spec, encoder).shape
         return GroupEntry(profile, spec, shape, None if encoder is None else BlobRef.of(encoder)), encoder
@@ -77,8 +74,7 @@ class Catalogue:
         """Return a stored public set under a group's feature map."""
         key = (group.features.key, public or BlobRef.of(b""))
         if key not in self._public:
-            encoder = partial(self._store.blobs.get, group.encoder) if group.encoder else None
-            self._public[key] = feature_map(group.features, encoder)(self._observations(public))
+            self._public[key] = self._feature_map(group.features, group.encoder)(self._observations(public))
         return self._public[key]
 
     def check_public(self, group: GroupEntry, encoder: bytes | None) -> None:
@@ -86,7 +82,7 @@ class Catalogue:
         if not all(map(feature_map(group.features, encoder).accepts, self.reference.public)):
             raise SettingError(f"the public set has no waveforms for {group.profile.group}; give one that has")
 
-    def score(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> float | None:
+    def score(self, model: Model) -> float | None:
         """Return the share of the whole validation set that a model names rightly; None if it could name none.
 
         An example that the model cannot read, or has no name for, counts as wrong. So any two scores compare.
@@ -94,22 +90,22 @@ class Catalogue:
         header = model.header
         if header.features.signature == "power":
             return None
-        x, names = self._validation_set(header, read_blob)
+        x, names = self._validation_set(header)
         classes = {name_key(name): index for index, name in enumerate(header.vocabulary)}
         if not (rows := [row for row, name in enumerate(names) if name in classes]):
             return None
-        probabilities = Learner(model, lambda name: read_blob(header.files[name])).predict(x[rows], {})
+        probabilities = self._learner(model).predict(x[rows], {})
         if not np.isfinite(probabilities).all():
             raise DataError("its answers are not finite")
         right = predictions(probabilities) == [classes[names[row]] for row in rows]
         return float(right.sum() / len(self.reference.validation))
 
-    def below_shipped(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> str:
+    def below_shipped(self, model: Model) -> str:
         """Return how a model that stands in for the shipped head is worse than that; otherwise nothing.
 
         They are compared on the validation set if it is real, and else on synthetic examples like the head's own.
         """
-        learner, prior = self._with_prior(model, read_blob)
+        learner, prior = self._with_prior(model)
         if prior is None:
             return ""
         if self.simulated:
@@ -117,17 +113,17 @@ class Catalogue:
             if key not in self._synthetic:
                 self._synthetic[key] = SyntheticExamples(prior, learner.supply)
             return self._synthetic[key].objection(lambda x: learner.predict(x, {}), model.header.vocabulary)
-        if (new := self.score(model, read_blob)) is None:
+        if (new := self.score(model)) is None:
             return ""
-        old = self.shipped_score(model, read_blob)
+        old = self.shipped_score(model)
         return f"it scores {new:.3f} in validation, and the shipped head scores {old:.3f}" if new < old else ""
 
-    def shipped_score(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> float:
+    def shipped_score(self, model: Model) -> float:
         """Return what `score` would be for the head that a model began as, or else for the shipped model."""
-        if (prior := self._with_prior(model, read_blob)[1]) is None:
+        if (prior := self._with_prior(model)[1]) is None:
             return self._untaught_score
         vocabulary = model.header.vocabulary
-        x, names = self._validation_set(model.header, read_blob)
+        x, names = self._validation_set(model.header)
         said = np.array([*map(name_key, vocabulary), ""])[shipped_names(prior, x, vocabulary)]
         return float(np.sum(said == names) / len(self.reference.validation))
 
@@ -148,17 +144,22 @@ class Catalogue:
         said = np.array([name_key(guess.likeliest) for guess in guesses])
         return float(np.mean(said == [name_key(each.appliance) for each in examples]))
 
-    def _with_prior(self, model: Model, read_blob: Callable[[BlobRef], bytes]) -> tuple[Learner, Prior | None]:
-        learner = Learner(model, lambda name: read_blob(model.header.files[name]))
-        if not (self.prior and learner.supply):
-            return learner, None
-        return learner, self.prior(learner.supply, model.header.features.origin)
+    def _learner(self, model: Model) -> Learner:
+        return Learner(model, lambda name: self._store.blobs.get(model.header.files[name]))
 
-    def _validation_set(self, header: ModelHeader, read_blob: Callable[[BlobRef], bytes]) -> tuple[Array, list[str]]:
+    def _feature_map(self, features: FeatureSpec, encoder: BlobRef | None) -> FeatureMap:
+        return feature_map(features, partial(self._store.blobs.get, encoder) if encoder else None)
+
+    def _with_prior(self, model: Model) -> tuple[Learner, Prior | None]:
+        learner = self._learner(model)
+        if not (self.reference.prior and learner.supply):
+            return learner, None
+        return learner, self.reference.prior(learner.supply, model.header.features.origin)
+
+    def _validation_set(self, header: ModelHeader) -> tuple[Array, list[str]]:
         """Return the features and the names of the examples that a model can read."""
         if header.features.key not in self._validation:
-            encoder = partial(read_blob, header.files["encoder"]) if "encoder" in header.files else None
-            mapping = feature_map(header.features, encoder)
+            mapping = self._feature_map(header.features, header.files.get("encoder"))
             usable = [each for each in self.reference.validation if mapping.accepts(each.observation)]
             x = mapping([each.observation for each in usable]) if usable else np.zeros(0)
             self._validation[header.features.key] = x, [name_key(each.appliance) for each in usable]

@@ -13,7 +13,6 @@ import numpy as np
 from edge_sdk.core.arrays import Array
 from edge_sdk.core.scores import predictions
 from edge_sdk.methods.shipped import Prior
-from firmware_bridge.core.names import name_key
 
 _MOST_LOST = {120: 0.006, 230: 0.075}
 """By supply: the share of all examples that a model may lose. Honest fleets of PLAID's houses lost up to 0.004.
@@ -35,14 +34,12 @@ class SyntheticExamples:
 
     def objection(self, predict: Callable[[Array], Array], vocabulary: Sequence[str]) -> str:
         """Return what a model has lost, if that is too much. `predict` gives rows × `vocabulary`."""
-        columns = {name_key(name): column for column, name in enumerate(vocabulary)}
-        lost, masses = {}, []
-        for name, mean, mass in zip(self._prior.vocabulary, self._means, self._prior.mass, strict=True):
-            if mass > 0 and (column := columns.get(name_key(name))) is not None:
-                x = mean + self._offsets
-                old, new = shipped_names(self._prior, x, vocabulary), predictions(predict(x))
-                lost[name] = float(np.mean(old == column) - np.mean(new == column))
-                masses.append(mass)
+        prior, lost, masses = self._prior, {}, []
+        for shipped, column in np.argwhere(prior.same_names(vocabulary) & (prior.mass > 0)[:, None]):
+            x = self._means[shipped] + self._offsets
+            old, new = shipped_names(prior, x, vocabulary), predictions(predict(x))
+            lost[prior.vocabulary[shipped]] = float(np.mean(old == column) - np.mean(new == column))
+            masses.append(prior.mass[shipped])
         if not lost:
             return ""
         overall = np.average([*lost.values()], weights=masses)
@@ -54,6 +51,6 @@ class SyntheticExamples:
 
 def shipped_names(prior: Prior, x: Array, vocabulary: Sequence[str]) -> Array:
     """Return the place in `vocabulary` of the shipped head's likeliest name for each row; -1 if it knows none."""
-    columns = {name_key(name): column for column, name in enumerate(vocabulary)}
-    places = np.array([columns.get(name_key(name), -1) for name in prior.vocabulary])
+    same = prior.same_names(vocabulary)
+    places = np.where(same.any(axis=1), same.argmax(axis=1), -1)
     return np.asarray(places[np.where(places >= 0, x @ prior.head.weights, -np.inf).argmax(axis=1)])

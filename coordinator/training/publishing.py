@@ -63,13 +63,13 @@ def publish(
         for group, model in models.items():
             if not all(np.isfinite(array).all() for array in model.arrays.values()):
                 raise DataError("its weights are not finite")
-            if (score := catalogue.score(model, store.blobs.get)) is not None:
+            if (score := catalogue.score(model)) is not None:
                 scores[group] = score
         validated = gated and not (verdicts and catalogue.simulated)
         objection = _worse(store, catalogue, current, scores) if current and validated else ""
         for model in models.values():
             if gated and not objection and is_private(model.header.settings):
-                objection = catalogue.below_shipped(model, store.blobs.get)
+                objection = catalogue.below_shipped(model)
     except (DataError, PluginError) as error:
         objection = str(error)
     for verdict in verdicts:
@@ -78,7 +78,7 @@ def publish(
     homes = sum(verdict.scored for verdict in verdicts)
     files = {*draft.files, *(ref for model in models.values() for ref in model.header.files.values())}
     # `fedcoord status` shows the shipped model's score beside a published one's.
-    shipped = [] if objection else [catalogue.shipped_score(models[group], store.blobs.get) for group in scores]
+    shipped = [] if objection else [catalogue.shipped_score(models[group]) for group in scores]
     with store.db.transaction():
         if shipped:
             store.db.set(SHIPPED_SCORES, store.db.get(SHIPPED_SCORES, {}) | {draft.track: fmean(shipped)})
@@ -102,11 +102,7 @@ def publish(
 def _worse(store: FleetStore, catalogue: Catalogue, current: Version, scores: Mapping[str, float]) -> str:
     """Compare on the groups that both have. The old models are scored afresh, as the set may have changed."""
     models = {group: store.registry.model(current, group) for group in scores.keys() & current.models.keys()}
-    before = {
-        group: score
-        for group, model in models.items()
-        if (score := catalogue.score(model, store.blobs.get)) is not None
-    }
+    before = {group: score for group, model in models.items() if (score := catalogue.score(model)) is not None}
     if not before:
         return ""
     old, new = fmean(before.values()), fmean(scores[group] for group in before)

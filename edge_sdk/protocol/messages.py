@@ -150,6 +150,7 @@ class State(Message):
     tag: bytes
     heartbeat_s: float
     standing: GroupStatus | None = None
+    """None if the meter has it already. Meters of earlier releases read it by this name."""
     round: bytes = b""
     """The round that still waits for this meter to train, if any."""
     edition: int = 0

@@ -65,8 +65,8 @@ class Story:
 
     def outcome(self, fleet: SimulatedFleet, data: NamingData, before: list[str]) -> None:
         """Tell what the coordinator made of the sums, and what that did for each meter."""
-        (schedule,) = fleet.node.schedulers.values()
-        model, rounds = schedule.model, fleet.store.rounds.recent(1)
+        (scheduler,) = fleet.node.schedulers.values()
+        model, rounds = scheduler.model, fleet.store.rounds.recent(1)
         if isinstance(model.method, Heads) and SOFT_LABELS in rounds[0].detail:
             rows = data.fleet.public_size
             self.say(f"6. Distillation: the heads and the soft labels were pooled on {rows} examples, into each head.")

@@ -78,7 +78,7 @@ class GivenCatalogue(Catalogue):
     def check_public(self, group: GroupEntry, encoder: bytes | None) -> None:
         return
 
-    def score(self, model: object, read_blob: object) -> None:
+    def score(self, model: object) -> None:
         return None
 
 

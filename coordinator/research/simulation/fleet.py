@@ -116,9 +116,9 @@ class SimulatedFleet:
                 if failures >= _MOST_FAILURES:
                     raise Refusal(f"{failures} rounds in a row have failed: {entry.detail}. {self._reasons()}")
                 yield entry
-            if faults := [schedule.fault for schedule in self.node.schedulers.values() if schedule.fault]:
+            if faults := [scheduler.fault for scheduler in self.node.schedulers.values() if scheduler.fault]:
                 raise Refusal(f"training has stopped: {faults[0]}")
-            if any(schedule.busy for schedule in self.node.schedulers.values()) or not self._models_arrived():
+            if any(scheduler.busy for scheduler in self.node.schedulers.values()) or not self._models_arrived():
                 busy_s = self.link.now
             if self.link.now - moved_s > patience_s:
                 raise Refusal(f"no round has ended for {patience_s:g} s. {failure}{self._reasons()}")

@@ -23,7 +23,7 @@ class Prompt:
     """What the decoder is told of one appliance."""
 
     vector: Array
-    """Its type's vector plus a summary of its labelled intervales, (128,)."""
+    """Its type's vector plus a summary of its labelled intervals, (128,)."""
     keys: Array
     values: Array
     """How each marked minute looks, and what it means for the appliance; both (minutes, 64)."""

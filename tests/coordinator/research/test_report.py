@@ -23,7 +23,7 @@ ROWS = {
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     rows = (f"h{n % 6},{'abc'[n % 7 % 3]},{100 * (n % 7 % 3) + 37 * n % 150},{n % 11}" for n in range(180))
-    rare = [f"h0,rare,{900 + n},3" for n in range(5)]  # The floor of holders is lowered unless h0 is held out.
+    rare = [f"h0,rare,{900 + n},3" for n in range(5)]  # The minimum of holders is lowered unless h0 is held out.
     (path := folder / "table.csv").write_text("\n".join(["house,appliance,size,other", *rows, *rare]))
     plan = Plan(
         split="leave-house-out",

@@ -179,10 +179,10 @@ class Judge:
     def __init__(self, simulated):
         self.simulated = simulated
 
-    def score(self, model, _):
+    def score(self, model):
         return float(model.arrays.get("score", 0.8))
 
-    def shipped_score(self, model, read_blob):
+    def shipped_score(self, model):
         return 0.0
 
     def ceiling(self, _):

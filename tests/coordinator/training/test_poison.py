@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks.poison import campaigns, in_plaid
+from benchmarks.poison import attacked_jobs, in_plaid
 from benchmarks.privacy import Trial
 from coordinator.config.settings import FleetSettings
 from coordinator.research.simulation.fleet import SimulatedFleet
@@ -55,12 +55,12 @@ def test_a_validation_set_like_the_homes_catches_poison_among_types_that_do_not_
     monkeypatch.setattr(Heads, "noisy_defaults", {"learning_rate": 0.6})  # At the default step, it does no harm here.
     pooled = examples(12, seed=11)
     homes = [pooled.take(np.arange(home, len(pooled), 12)) for home in range(12)]
-    honest, poisoned = campaigns(replace(reference, simulated=False), homes, examples(12, 12), ("none", "one_name"))
+    honest, poisoned = attacked_jobs(replace(reference, simulated=False), homes, examples(12, 12), ("none", "one_name"))
     assert honest.in_use > honest.shipped + 0.05
     assert poisoned.trained < poisoned.shipped and not poisoned.published
 
 
-def test_a_noisy_campaign_offers_only_its_last_model_to_the_gate(reference):
+def test_a_noisy_job_offers_only_its_last_model_to_the_gate(reference):
     settings = FleetSettings(tables={"heads": {"rounds": 2}})
     fleet = SimulatedFleet(settings, lambda store: Catalogue(store, settings, reference), MemoryLink())
     for each in observe(simulate_cycles(1))[:3]:

@@ -54,12 +54,12 @@ class Sampler:
 
     def compressor(self, *, gentle: bool = False) -> Callable[[float, float], Array]:
         """Return a motor's run by its watts and minutes. It may start with a surge, and it settles as it warms."""
-        slope, settling = self.uniform(-0.2, 0.35), self.log_uniform(1, 15)
+        slope, warming = self.uniform(-0.2, 0.35), self.log_uniform(1, 15)
         inrush = self.uniform(0, 1.5 if gentle else 3) * self.chance(0.6)
 
         def run(watts: float, minutes: float) -> Array:
             curve = _flat(watts, minutes)
-            curve *= 1 + slope * np.exp(-np.arange(len(curve)) / (settling * TICKS))
+            curve *= 1 + slope * np.exp(-np.arange(len(curve)) / (warming * TICKS))
             curve[0] *= 1 + self.uniform(0, inrush)
             return curve
 

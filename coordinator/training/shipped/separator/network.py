@@ -1,7 +1,7 @@
-"""The separator: a day of a house's total, and a few labelled intervales of it, give one appliance's watts.
+"""The separator: a day of a house's total, and a few labelled intervals of it, give one appliance's watts.
 
 It has three parts, since they run at different rates. The encoder reads a day, once for all appliances. The prompter
-reads an appliance's labelled intervales, once for each change of label. The decoder answers for one appliance and day.
+reads an appliance's labelled intervals, once for each change of label. The decoder answers for one appliance and day.
 Tensors are (batch, minutes, channels).
 """
 
@@ -115,7 +115,7 @@ class Separator(nn.Module):
         return features
 
     def prompt(self, features: Tensor, marks: Tensor, count: int = 1) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Read the labelled intervales of `count` appliances.
+        """Read the labelled intervals of `count` appliances.
 
         Args:
             features: Of the minutes around each interval, (count * intervals, SIDE, WIDTH).
