@@ -44,6 +44,18 @@ def forward_filled(values: Array) -> Array:
     return np.asarray(values[latest])
 
 
+def corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """Return the index of an array's leading part of this shape."""
+    return tuple(map(slice, shape))
+
+
+def grow(array: Array, shape: tuple[int, ...]) -> Array:
+    """Return a copy of `array` in the leading corner of zeros of a larger or equal shape."""
+    grown = np.zeros(shape, array.dtype)
+    grown[corner(array.shape)] = array
+    return grown
+
+
 def nest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
     """Put `prefix/` before each name."""
     return {f"{prefix}/{name}": array for name, array in arrays.items()}

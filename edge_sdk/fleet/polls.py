@@ -14,9 +14,8 @@ from edge_sdk.core.arrays import Arrays
 from edge_sdk.core.model import ModelHeader
 from edge_sdk.core.sums import EXAMPLES, HOLDERS, HOMES, NAMES, SCORE, SCORE_NOISE, SCORED, WORSE, Request
 from edge_sdk.fleet.sent import SentRecord, Spending, epoch_of
-from edge_sdk.methods.base import Examples
+from edge_sdk.methods.base import LEAST_HELD_OUT, Examples
 from edge_sdk.methods.classifier import Classifier
-from edge_sdk.methods.tasks import LEAST_HELD_OUT
 from edge_sdk.protocol import name_requests
 from edge_sdk.protocol.messages import Call
 from firmware_bridge.core.names import name_key

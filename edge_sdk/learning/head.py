@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, grow
 from edge_sdk.learning.losses import softmax
 
 WEIGHT, BIAS = "head.weight", "head.bias"
@@ -48,15 +48,3 @@ def ridge_solution(x: Array, targets: Array, penalty: float) -> Array:
     if examples < features:
         return np.asarray(x.T @ np.linalg.solve(x @ x.T + penalty * np.eye(examples), targets))
     return np.linalg.solve(x.T @ x + penalty * np.eye(features), x.T @ targets)
-
-
-def corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
-    """Return the index of an array's leading part of this shape."""
-    return tuple(map(slice, shape))
-
-
-def grow(array: Array, shape: tuple[int, ...]) -> Array:
-    """Return a copy of `array` in the leading corner of zeros of a larger or equal shape."""
-    grown = np.zeros(shape, array.dtype)
-    grown[corner(array.shape)] = array
-    return grown

@@ -22,10 +22,9 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, unnest
+from edge_sdk.core.arrays import Array, Arrays, grow, nest, unnest
 from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import COUNT, HOLDERS, Field, Request
-from edge_sdk.learning.head import grow
 from edge_sdk.methods.base import Contribution, Fleet, Group, ImplausibleSum, Local, Sum, Total
 from edge_sdk.methods.census import CLASSES, are_counts
 from edge_sdk.methods.learner import Learner

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, unnest
+from edge_sdk.core.arrays import Array, Arrays, grow, nest, unnest
 from edge_sdk.core.sums import Field, Request
-from edge_sdk.learning.head import grow
 from edge_sdk.learning.settings import AveragingSettings
 from edge_sdk.methods.base import ImplausibleSum, Total
 from firmware_bridge.core.errors import SettingError

@@ -26,6 +26,10 @@ SUPPLY = "supply"
 """In a model that began as the shipped head, and so takes its place on a meter: that head's mains voltage."""
 CLEAR = 0.5
 """The `Total.signal` from which a noisy sum teaches more than it blurs."""
+LEAST_HELD_OUT = 2
+"""Held-out examples without which a meter has no opinion of a model."""
+
+_WORSE_FACTOR, _WORSE_MARGIN = 1.25, 0.05  # Honest rounds move a home's loss up and down by less.
 
 
 # On a meter.
@@ -82,6 +86,27 @@ class Contribution:
     """What to keep for the next round. If it is empty, what was kept before stays."""
     spent: tuple[int, ...] = ()
     """The ids of examples that may not be sent again in this epoch, once their sum is being unmasked."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One model's results on a meter's held-out examples."""
+
+    score: float
+    """From 0 to 1: accuracy, or for a power series the F1 of the ON state."""
+    losses: Array
+    """Each answer's cross-entropy; NaN where the model does not know the appliance."""
+    chance_loss: float
+    """The loss of a model that guesses."""
+
+    def worse_than(self, earlier: "Evaluation") -> bool:
+        """Whether the loss is above an earlier model's on the same examples, by a margin and a standard error."""
+        known = ~(np.isnan(self.losses) & np.isnan(earlier.losses))
+        if known.sum() < LEAST_HELD_OUT:
+            return False
+        new, old = (np.nan_to_num(each.losses[known], nan=self.chance_loss) for each in (self, earlier))
+        excess = new - _WORSE_FACTOR * old - _WORSE_MARGIN
+        return bool(excess.mean() > excess.std(ddof=1) / np.sqrt(len(excess)))
 
 
 # On the coordinator.

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, unnest
+from edge_sdk.core.arrays import Array, Arrays, grow, nest, unnest
 from edge_sdk.core.sums import EXAMPLES, HOLDERS, HOMES, Field, Request
-from edge_sdk.learning.head import grow
 from edge_sdk.methods.base import ImplausibleSum, Total
 
 CENSUS = "census"

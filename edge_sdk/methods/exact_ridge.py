@@ -18,10 +18,10 @@ from typing import Annotated
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, unnest
+from edge_sdk.core.arrays import Array, Arrays, grow, nest, unnest
 from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Field
-from edge_sdk.learning.head import grow, known_probabilities
+from edge_sdk.learning.head import known_probabilities
 from edge_sdk.methods.accumulator import BITS, MASS, Accumulator, Counts
 from edge_sdk.methods.base import KNOWN, Export, Fleet, ImplausibleSum, Local, Sum, Total
 from edge_sdk.methods.confidence import cautious_scores

@@ -10,20 +10,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, unnest
+from edge_sdk.core.arrays import Array, Arrays, corner, grow, nest, unnest
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.extractors import extractor_type, pulled
-from edge_sdk.learning.head import (
-    BIAS,
-    WEIGHT,
-    corner,
-    fits,
-    grow,
-    grow_head,
-    head_gradients,
-    head_logits,
-    known_probabilities,
-)
+from edge_sdk.learning.head import BIAS, WEIGHT, fits, grow_head, head_gradients, head_logits, known_probabilities
 from edge_sdk.learning.losses import Loss, cross_entropy
 from edge_sdk.learning.networks import Network, NetworkSettings
 from edge_sdk.learning.optimisers import OPTIMISERS, SGD, batches

@@ -15,21 +15,12 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays
+from edge_sdk.core.arrays import Array, Arrays, corner, grow
 from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.extractors import extractor_type
 from edge_sdk.learning.gate import context, global_share, new_gate
-from edge_sdk.learning.head import (
-    BIAS,
-    WEIGHT,
-    corner,
-    grow,
-    grow_head,
-    head_gradients,
-    head_logits,
-    known_probabilities,
-)
+from edge_sdk.learning.head import BIAS, WEIGHT, grow_head, head_gradients, head_logits, known_probabilities
 from edge_sdk.learning.losses import cross_entropy
 from edge_sdk.learning.networks import Network
 from edge_sdk.learning.optimisers import batches

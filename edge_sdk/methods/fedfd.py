@@ -19,10 +19,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, unnest
+from edge_sdk.core.arrays import Array, Arrays, corner, nest, unnest
 from edge_sdk.core.settings import Range
 from edge_sdk.learning.extractors import extractor_type
-from edge_sdk.learning.head import WEIGHT, corner, head_logits
+from edge_sdk.learning.head import WEIGHT, head_logits
 from edge_sdk.learning.losses import kl_divergence, softmax
 from edge_sdk.learning.optimisers import batches
 from edge_sdk.methods.averaging import weighted_mean

@@ -15,7 +15,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, unnest
+from edge_sdk.core.arrays import Array, Arrays, grow, nest, unnest
 from edge_sdk.core.scores import confusion, macro_f1, predictions
 from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
@@ -24,7 +24,6 @@ from edge_sdk.learning.head import (
     BIAS,
     WEIGHT,
     fits,
-    grow,
     grow_head,
     head_gradients,
     head_logits,

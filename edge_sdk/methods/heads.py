@@ -24,10 +24,10 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, unnest
+from edge_sdk.core.arrays import Array, Arrays, grow, nest, unnest
 from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.head import grow, known_probabilities, ridge_solution
+from edge_sdk.learning.head import known_probabilities, ridge_solution
 from edge_sdk.learning.losses import softmax
 from edge_sdk.methods.averaging import ROUNDING, WEIGHTED, mean_request, weighted
 from edge_sdk.methods.base import CLEAR, KNOWN, SUPPLY, Contribution, Export, Fleet, ImplausibleSum, Local, Sum, Total

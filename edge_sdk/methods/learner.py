@@ -11,9 +11,8 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import Model
 from edge_sdk.core.sums import Request
 from edge_sdk.methods import guarded, method_of
-from edge_sdk.methods.base import SUPPLY, Contribution, Examples, Local
+from edge_sdk.methods.base import SUPPLY, Contribution, Evaluation, Examples, Local
 from edge_sdk.methods.census import CLASSES
-from edge_sdk.methods.tasks import Evaluation
 
 
 class Learner:

@@ -20,10 +20,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, unnest
+from edge_sdk.core.arrays import Array, Arrays, corner, grow, nest, unnest
 from edge_sdk.core.sums import Request
 from edge_sdk.features.encoders.images import is_image
-from edge_sdk.learning.head import corner, grow, known_probabilities
+from edge_sdk.learning.head import known_probabilities
 from edge_sdk.learning.settings import SumSettings
 from edge_sdk.methods.averaging import bounded_change, by_examples, mean_request, weighted_mean
 from edge_sdk.methods.base import KNOWN, Contribution, Export, Fleet, Group, Local, Sum, Total

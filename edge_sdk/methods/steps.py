@@ -15,10 +15,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
-from edge_sdk.core.arrays import Array, Arrays, nest, pack_arrays, unnest, unpack_arrays
+from edge_sdk.core.arrays import Array, Arrays, grow, nest, pack_arrays, unnest, unpack_arrays
 from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
-from edge_sdk.learning.head import grow
 from edge_sdk.learning.losses import softmax
 from edge_sdk.learning.settings import NoiseSettings
 from edge_sdk.methods.averaging import WEIGHTED, mean_request, weighted_mean

@@ -6,7 +6,6 @@ The fleet needs this apart from the method, to keep rare appliances out of exact
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -15,36 +14,12 @@ from edge_sdk.core.arrays import Array
 from edge_sdk.core.profile import SIGNATURES
 from edge_sdk.core.scores import predictions
 from edge_sdk.learning.settings import SumSettings
-from edge_sdk.methods.base import KNOWN, Examples
+from edge_sdk.methods.base import KNOWN, Evaluation, Examples
 
 LEAST_PROBABILITY = 1e-3
 """Smaller ones count as this, so that one mislabelled example cannot decide a comparison."""
-LEAST_HELD_OUT = 2
-"""Held-out examples without which a meter has no opinion of a model."""
 
 _HELD_OUT_EVERY, _FIRST_HELD_OUT = 5, 3
-_WORSE_FACTOR, _WORSE_MARGIN = 1.25, 0.05  # Honest rounds move a home's loss up and down by less.
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """One model's results on a meter's held-out examples."""
-
-    score: float
-    """From 0 to 1: accuracy, or for a power series the F1 of the ON state."""
-    losses: Array
-    """Each answer's cross-entropy; NaN where the model does not know the appliance."""
-    chance_loss: float
-    """The loss of a model that guesses."""
-
-    def worse_than(self, earlier: "Evaluation") -> bool:
-        """Whether the loss is above an earlier model's on the same examples, by a margin and a standard error."""
-        known = ~(np.isnan(self.losses) & np.isnan(earlier.losses))
-        if known.sum() < LEAST_HELD_OUT:
-            return False
-        new, old = (np.nan_to_num(each.losses[known], nan=self.chance_loss) for each in (self, earlier))
-        excess = new - _WORSE_FACTOR * old - _WORSE_MARGIN
-        return bool(excess.mean() > excess.std(ddof=1) / np.sqrt(len(excess)))
 
 
 def every_fifth(labels: Array) -> Array:

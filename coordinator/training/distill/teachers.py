@@ -6,10 +6,9 @@ import numpy as np
 
 from coordinator.store import FleetStore
 from coordinator.store.registry import STUDENT, Version
-from edge_sdk.core.arrays import Array
+from edge_sdk.core.arrays import Array, grow
 from edge_sdk.core.observation import Observation, unpack_observations
 from edge_sdk.core.profile import FeatureMap, FeatureSpec
-from edge_sdk.learning.head import grow
 from edge_sdk.methods.classifier import Classifier
 from edge_sdk.methods.fedkd import SOFT_LABELS
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.learning.settings import SumSettings
-from edge_sdk.methods.base import Examples
+from edge_sdk.methods.base import Evaluation, Examples
 from edge_sdk.methods.fedtp.inference import infer
 from edge_sdk.methods.fedtp.model import TAUGHT, FedTPModel
 from edge_sdk.methods.fedtp.series import examples_of, labels
 from edge_sdk.methods.fedtp.settings import FROZEN, WHOLE, FedTPSettings
 from edge_sdk.methods.learner import Learner
-from edge_sdk.methods.tasks import Evaluation, Task, log_loss
+from edge_sdk.methods.tasks import Task, log_loss
 from firmware_bridge.core.recorded import PowerSeries
 
 _HELD_OUT_PARTS, _MOST_HELD_OUT = 10, 10_080  # The last tenth of a series, and a week of minutes at most.

@@ -17,12 +17,12 @@ from edge_sdk.core.settings import Range
 from edge_sdk.core.sums import Request
 from edge_sdk.learning.settings import SumSettings
 from edge_sdk.methods.averaging import bounded_change, mean_request, weighted, weighted_mean
-from edge_sdk.methods.base import Contribution, Examples, Export, Fleet, Local, Sum, Total
+from edge_sdk.methods.base import Contribution, Evaluation, Examples, Export, Fleet, Local, Sum, Total
 from edge_sdk.methods.learner import Learner
 from edge_sdk.methods.method import Method
 from edge_sdk.methods.separator.network import shipped_vectors
 from edge_sdk.methods.separator.types import TYPES
-from edge_sdk.methods.tasks import Evaluation, Task
+from edge_sdk.methods.tasks import Task
 from firmware_bridge.core.errors import DataError
 
 METHOD = "separator"

@@ -12,8 +12,9 @@ from benchmarks.homes import BRISK, WatchedLink
 from coordinator.rounds.suspects import Suspects
 from coordinator.store.registry import Version
 from edge_sdk.core.model import Model
+from edge_sdk.methods.base import Evaluation
 from edge_sdk.methods.fedavg import BIAS, FedAvg
-from edge_sdk.methods.tasks import Evaluation, every_fifth
+from edge_sdk.methods.tasks import every_fifth
 from tests.fleet_bench import blobs, small_fleet
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # Of the oversized values.
