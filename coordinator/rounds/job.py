@@ -65,6 +65,8 @@ class Job:
         """The meters for whose silence its last rounds have failed."""
         self._gathering_since_s = self._last_arrival_s = now
         self._gathered_meters = 0
+        self._returning = self.state is JobState.TRAINING
+        """Whether it waits for meters to come back after a restart. The first few would use up its rounds alone."""
         self._unscored_from_s = now + context.rules.stage_s  # After a restart, the meters need a moment to come back.
 
     @property
@@ -187,13 +189,16 @@ class Job:
         if self.state is JobState.IDLE:
             self._fire(JobEvent.NEW_EXAMPLES, now)
             self._gathering_since_s, self._gathered_meters = now, 0
-        return plan if self._lull(meters, now) else None
+        return plan if self._awaited_meters or self._lull(meters, now) else None
 
     def _plan_next(self, ready: Ready, admitted: Ready, now: float) -> RoundPlan | None:
         model, census = self._model, self.state is JobState.CENSUS
         if model.method.private != bool(model.progress.cost):  # The operator has turned noise on or off.
             self._fire(JobEvent.FINISHED, now)
             return None
+        if self._returning and not self._lull(sum(map(len, admitted.values())), now):
+            return None
+        self._returning = False
         plan = self._planner.training(admitted, self._missed, self._record, census=census)
         self.budget_needed = plan.budget_needed
         self._explain(plan, ready, admitted)
@@ -251,9 +256,9 @@ class Job:
 
     def _lull(self, meters: int, now: float) -> bool:
         """Whether meters have stopped becoming ready. With all that are expected there, a moment is enough."""
-        if self._awaited_meters:
-            return True
-        if meters > self._gathered_meters:
+        if not meters:  # The wait begins with the first.
+            self._gathering_since_s = now
+        if not meters or meters > self._gathered_meters:
             self._last_arrival_s = now
         self._gathered_meters, gather_s = meters, self._context.rules.gather_s
         lull_s = gather_s / 10 if meters >= self._context.store.roster.expected() else gather_s

@@ -12,7 +12,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -203,7 +203,7 @@ def _lowered_minimums(method: Method, counts: Array, group: Group) -> dict[str, 
         "min_examples": held.sum(),
         "min_holders": np.count_nonzero(held, axis=0).min(),
     }
-    needed = asdict(method) | method.resolved_settings(group)
+    needed = {"min_holders": method.min_holders} | method.resolved_settings(group)
     return {name: 1 for name, count in available.items() if count < needed.get(name, 0)}
 
 

@@ -1,8 +1,12 @@
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from coordinator.research.experiment.plan_files import read_plans
+from coordinator.research.experiment.training import _lowered_minimums
+from edge_sdk import Method
 from firmware_bridge.core.errors import SettingError
 
 SETTINGS = """
@@ -105,3 +109,11 @@ def test_wrong_flags_are_refused(config):
 def test_each_paper_has_a_settings_file_that_reads(name):
     plans = read_plans(Path(__file__).parents[3] / "examples" / f"{name}.toml", {})
     assert name.partition("-")[0] in {entry.method for plan in plans for entry in plan.entries("ridge")}
+
+
+def test_a_trial_lowers_only_the_minimums_of_sums_and_not_a_plugins_setting_of_the_same_name():
+    @dataclass(frozen=True)
+    class Picky(Method):
+        min_examples: int = 500
+
+    assert _lowered_minimums(Picky(exact_sums=True), np.array([[4, 4], [4, 0]]), None) == {"min_holders": 1}

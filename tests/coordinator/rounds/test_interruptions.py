@@ -82,3 +82,16 @@ def test_homes_declare_again_if_a_census_is_lost_after_a_restart():
     fleet.simulated.node.connected()
     run_for(fleet, 60)
     assert np.all(Census.of(store.progress.state("heads"), "fleet", 3).holders == 4)
+
+
+def test_after_a_restart_a_job_waits_for_its_meters_to_come_back():
+    fleet = small_fleet("fedavg", NOISY, blobs(6), replace(BRISK, gather_s=10), WatchedLink())
+    link = fleet.simulated.link
+    run_until(fleet)
+    link.offline = {meter.id for meter in fleet.meters[3:]}
+    restart(fleet)
+    run_for(fleet, 3)
+    link.offline = set()
+    fleet.simulated.node.connected()
+    run_for(fleet, 30)
+    assert [entry.counted for entry in fleet.simulated.store.rounds.recent(9) if entry.counted] == [6, 6]
