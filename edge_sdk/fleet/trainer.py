@@ -71,7 +71,7 @@ class Trainer:
             return f"{self._source.revision()} {header.vocabulary} {header.epoch} noisy"
         offered = self._on_offer(header)
         if not _sends_once(header):
-            return f"{self._source.revision()} {offered} {header.epoch} True"
+            return f"{self._source.revision()} {offered} {header.epoch} exact"
         # It stays ready with nothing new, or the coordinator would see whose appliances are still waiting.
         examples = self._training(Classifier(Model(header, {}), self._store.blobs.get), group.scoring)
         fresh = examples.ids[self._stock(header, examples).fresh()]
@@ -117,7 +117,7 @@ class Trainer:
         try:
             given = self._before_noise(call, classifier)
             for request in call.requests:
-                if request.noise:
+                if request.noise:  # What `Masker` will do, tried here where a failure cannot show.
                     check_arrays(
                         request.layout, clipped(given.get(request.name, {}), request.layout, request.noise.clip)
                     )

@@ -69,7 +69,7 @@ class Masker:
     """
 
     def __init__(self, context: bytes, request: Request, arrays: Arrays, min_meters: int, keyring: Keyring) -> None:
-        if noise := own_share(request):
+        if noise := own_share(request):  # The layout's bounds are those of a clipped update.
             arrays = clipped(arrays, request.layout, noise.clip)
         check_arrays(request.layout, arrays)
         self._context, self._request, self._arrays, self._keyring = context, request, arrays, keyring
