@@ -132,7 +132,10 @@ def test_a_straggler_gets_only_a_grace_before_the_unmasking():
     assert driven.step(0).now == started_s + 5 and driven.total() == (4, 14)
 
 
-def test_the_threshold_is_a_floor_too():
+def test_a_sum_needs_both_a_threshold_of_shares_and_a_quorum():
+    sparse, strict = (replace(RULES, holders=n, threshold=t) for n, t in ((3, 2), (7, 6)))
+    assert Driven(7, rules=sparse).until(SHARES).step(0, 1, 2, 3).failure().endswith("and 4 are needed")
+    assert Driven(7, rules=strict).until(SHARES).step(0, 1).failure().endswith("and 6 are needed")
     assert Driven(7).until(SHARES).step(0, 1, 2, 3).failure() == "3 of 7 meters sent shares, and 4 are needed"
 
 

@@ -12,6 +12,7 @@ from benchmarks.sum_rig import STAGES, SumRig
 from coordinator.config.settings import Rules
 from coordinator.summing.sizing import EXPOSURE, FAILURE, graph_for
 from edge_sdk.protocol import messages as m
+from edge_sdk.protocol.graph import Graph
 from tests.sum_bench import INSTALLER
 
 
@@ -117,11 +118,12 @@ def test_a_malformed_answer_costs_only_its_own_meter(tamper):
     np.testing.assert_allclose(total.total.arrays["values"], np.sum(values[1:], 0), atol=1e-6)
 
 
-@pytest.mark.parametrize("cohort", [10, 30, 100, 1000, 5000])
+@pytest.mark.parametrize("cohort", [10, 12, 30, 100, 1000, 5000])
 def test_under_a_separate_key_the_graph_passes_the_meters_checks_by_scipys_reckoning(cohort):
     colluders = cohort // 10
     graph = graph_for(cohort, Rules(holders=3, threshold=2), colluders)
     assert graph.resists_colluders and graph.colluders == colluders and graph.holders < 170
+    assert graph_for(4, Rules(), 1) == Graph(4, 4, 3, 1)
     if not graph.complete:
         assert (cohort - 1) * hypergeom.sf(graph.threshold - 1, cohort - 1, colluders, graph.holders - 1) <= 2**-64
         in_a_row = cohort * hypergeom.sf([graph.bridges - 1, graph.bridges], cohort, colluders, graph.reach)

@@ -1,5 +1,6 @@
 """The meter's half of a sum: what it refuses, and what its secrets look like from outside."""
 
+import copy
 import hashlib
 import itertools
 from dataclasses import replace
@@ -10,6 +11,7 @@ from nacl import bindings as sodium
 from scipy.stats import hypergeom
 
 from benchmarks.sum_rig import NAME, BareMeter
+from coordinator.summing.noise import noisy_request
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol import shamir
@@ -17,7 +19,7 @@ from edge_sdk.protocol.enrolment import Keyring, agree, fingerprint
 from edge_sdk.protocol.frames import MAX_FRAME_BYTES
 from edge_sdk.protocol.graph import MAX_COHORT, MAX_HOLDERS, Graph, draw_seats
 from edge_sdk.protocol.holding import Holding
-from edge_sdk.protocol.masking import SEALED_BYTES, commit
+from edge_sdk.protocol.masking import SEALED_BYTES, Masker, commit
 from edge_sdk.protocol.ring import Ring
 from tests.sum_bench import CONTEXT, IDS, INSTALLER, Circle, bits, rejected, request
 
@@ -127,6 +129,42 @@ def test_a_wrong_list_of_neighbours_is_refused(kind, change):
     circle = Circle()
     with rejected(kind):
         circle.tell(0, change(circle.neighbours(0)))
+
+
+def test_a_share_opens_only_under_its_pairs_key_and_in_its_own_sum():
+    circle = Circle(3).deal()
+    first, second, _ = (meter.part._parts[NAME].masker for meter in circle.meters)
+    assert len(set(first._share_keys) & set(second._share_keys)) == 1  # Of three each: the one that they share.
+    elsewhere = copy.copy(first)
+    for number in itertools.count():  # Another sum that happens to seat the same roster in the same order.
+        elsewhere._context = number.to_bytes(32, "big")
+        if draw_seats(elsewhere._context, circle.roster) == draw_seats(CONTEXT, circle.roster):
+            break
+    elsewhere.take_seat(circle.neighbours(0))
+    elsewhere.deal()
+    assert not set(elsewhere._share_keys) & set(first._share_keys)
+
+
+@pytest.mark.parametrize("ids", [(1, 2, 2), (1, 3, 2), (1, 256 + 1, 2), (2**63, 1, 2)])
+def test_a_roster_has_each_meter_once_and_in_one_order(ids):
+    def roster(numbers):
+        return b"".join(number.to_bytes(8, "big") + bytes([at]) * 8 for at, number in enumerate(numbers))
+
+    assert len(draw_seats(CONTEXT, roster(sorted(set(ids))))) == len(set(ids))
+    with rejected("unsafe", "twice"):
+        draw_seats(CONTEXT, roster(ids))
+
+
+def test_a_meter_keeps_the_first_seat_that_it_is_given():
+    circle = Circle()
+    circle.meters[0].replies(circle.neighbours(0))
+    circle.tell(0, replace(circle.neighbours(0), least_meters=5))
+    assert circle.deal().mask().holding(0).floor == 3
+
+
+def test_a_home_with_nothing_to_say_still_offers_keys_to_a_noisy_sum():
+    asked = noisy_request(request(), 1.0, 1.0, 3)
+    assert len(Masker(CONTEXT, asked, {}, 3, BareMeter(0).membership.keyring()).keys) == 64
 
 
 def test_no_shares_are_dealt_to_a_cohort_with_a_stranger():
