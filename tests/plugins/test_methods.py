@@ -248,7 +248,7 @@ def test_a_mistyped_group_is_named(packages, caplog, group):
 
 def test_the_installed_plugins_are_listed(packages):
     found = json.loads(cli("edge-sdk", "plugins", "--json"))
-    assert [each["name"] for each in found] == ["nearest", "scaffold", "spectrum", "outline", "npy"]
+    assert [each["name"] for each in found] == ["nearest", "scaffold", "votes", "spectrum", "outline", "npy"]
     assert "method scaffold (own_method:Scaffold of my_nilm 1.0): loads" in cli("edge-sdk", "plugins")
 
 
