@@ -6,7 +6,6 @@ is over, `finish` has `outcomes` turn it into an event. Either way the job moves
 
 import logging
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -297,9 +296,8 @@ class Job:
     def _new_round(self, plan: RoundPlan) -> Round:
         context, model = self._context, self._model
         context.store.called_models[model.name, self.number] = list(model.working.values())
-        number = context.store.rounds.begin(model.name, len(plan.meters))
-        self._keep(replace(self._record, round=number))
-        key = RoundKey(os.urandom(16), number, model.name, model.progress.epoch)
+        key = context.store.rounds.begin(model.name, len(plan.meters), model.progress.epoch)
+        self._keep(replace(self._record, round=key.number))
         return Round(key, context.store, context.sessions, context.rules)
 
     def _call(self, plan: RoundPlan, started: Round, now: float) -> None:

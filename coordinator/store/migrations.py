@@ -16,8 +16,9 @@ USUAL_PROFILE = "usual_profile"
 
 
 def from_format_1(db: Database) -> None:
-    """Make room for the meters' spending, and take out what served noise for single examples and protocol 1."""
+    """Make room for meters' spending and rounds' ids, and take out what served noisy examples and protocol 1."""
     db.execute("ALTER TABLE meters ADD COLUMN spent REAL NOT NULL DEFAULT 0")
+    db.execute("ALTER TABLE rounds ADD COLUMN id BLOB")
     if settings := db.get("settings"):
         db.set("settings", without_retired(settings) | {"tables": without_retired(settings["tables"])})
     _page_meters(db)

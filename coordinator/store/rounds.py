@@ -1,13 +1,14 @@
 """The log of rounds, and the journal of exact sums, which use up their meters' examples.
 
-Both keep the last `KEPT_ROUNDS` rounds. A meter that was away asks whether it was counted in the sum that it left,
-however long ago that was, since sending the same examples twice would reveal them. So of older sums each meter's
-last is remembered, in `last_sums`, which grows with the fleet and not with time.
+Both keep the last `KEPT_ROUNDS` rounds. A meter that was away asks whether it was counted in the sums that it left,
+and sends their examples again if not. Sending the same examples twice would reveal them, so a sum that may have been
+forgotten counts as spent. At worst, a meter that dropped out so long ago keeps those examples to itself for the epoch.
 """
 
 from __future__ import annotations
 
 import logging
+import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -34,14 +35,15 @@ UNWANTED = "unwanted"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS rounds (
     number INTEGER PRIMARY KEY AUTOINCREMENT, method TEXT NOT NULL, started_s REAL NOT NULL, called INTEGER NOT NULL,
-    counted INTEGER NOT NULL DEFAULT 0, seconds REAL, outcome TEXT NOT NULL, detail TEXT NOT NULL DEFAULT '');
+    counted INTEGER NOT NULL DEFAULT 0, seconds REAL, outcome TEXT NOT NULL, detail TEXT NOT NULL DEFAULT '',
+    id BLOB);
 CREATE TABLE IF NOT EXISTS spending (
     round BLOB NOT NULL, name TEXT NOT NULL, number INTEGER NOT NULL, method TEXT NOT NULL, epoch TEXT NOT NULL,
     survivors BLOB NOT NULL, journal BLOB, total BLOB, PRIMARY KEY (round, name));
-CREATE INDEX IF NOT EXISTS spending_by_number ON spending (number);
-CREATE TABLE IF NOT EXISTS last_sums (
-    meter BLOB NOT NULL, name TEXT NOT NULL, round BLOB NOT NULL, number INTEGER NOT NULL, PRIMARY KEY (meter, name))
+CREATE INDEX IF NOT EXISTS spending_by_number ON spending (number)
 """
+_FORGOTTEN = "sums_forgotten"
+"""The fact that is set once any sum has left the journal for good."""
 
 _log = logging.getLogger("coordinator.rounds")
 
@@ -78,13 +80,14 @@ class RoundLog:
         self.on_end: Callable[[RoundEntry], None] = lambda entry: None
         database.create(_SCHEMA)
 
-    def begin(self, method: str, called: int) -> int:
-        """Log the start of a round, and return its number."""
-        sql = "INSERT INTO rounds (method, started_s, called, outcome) VALUES (?, ?, ?, ?)"
+    def begin(self, method: str, called: int, epoch: str) -> RoundKey:
+        """Log the start of a round, and return its name."""
+        round_id = os.urandom(16)
+        sql = "INSERT INTO rounds (method, started_s, called, outcome, id) VALUES (?, ?, ?, ?, ?)"
         with self._db.transaction():
-            number = self._db.insert(sql, method, time.time(), called, RUNNING)
+            number = self._db.insert(sql, method, time.time(), called, RUNNING, round_id)
             self._forget_up_to(number - KEPT_ROUNDS)
-        return number
+        return RoundKey(round_id, number, method, epoch)
 
     def close(self, key: RoundKey, outcome: str, counted: int, detail: str, kept: Mapping[str, Total]) -> None:
         """Log the end of a round, close its journal, and keep the totals that may be dropped later."""
@@ -119,7 +122,8 @@ class RoundLog:
 
     def recent(self, count: int, last: int = 2**62) -> list[RoundEntry]:
         """Return the rounds up to the number `last`, newest first."""
-        sql = "SELECT * FROM rounds WHERE number <= ? ORDER BY number DESC LIMIT ?"
+        sql = "SELECT number, method, started_s, called, counted, seconds, outcome, detail FROM rounds "
+        sql += "WHERE number <= ? ORDER BY number DESC LIMIT ?"
         return [RoundEntry(*row) for row in self._db.execute(sql, last, count)]
 
     def commit(self, key: RoundKey, masked: MaskedSum) -> None:
@@ -147,10 +151,11 @@ class RoundLog:
         return found
 
     def spent(self, round_id: bytes, name: str, meter: bytes) -> bool:
-        """Whether a meter was on the survivor list of a sum."""
-        ids = self._db.one("SELECT survivors FROM spending WHERE round = ? AND name = ?", round_id, name) or b""
-        last = self._db.one("SELECT round FROM last_sums WHERE meter = ? AND name = ?", meter, name)
-        return meter in _split_ids(ids) or last == round_id
+        """Whether a meter was on the survivor list of a sum, or may have been."""
+        ids = self._db.one("SELECT survivors FROM spending WHERE round = ? AND name = ?", round_id, name)
+        if ids is not None:
+            return any(ids[at : at + ID_BYTES] == meter for at in range(0, len(ids), ID_BYTES))
+        return bool(self._db.get(_FORGOTTEN)) and not self._db.one("SELECT 1 FROM rounds WHERE id = ?", round_id)
 
     def explain(self, number: int, detail: str) -> None:
         """Say in the log what later became of a round."""
@@ -172,15 +177,6 @@ class RoundLog:
     def _forget_up_to(self, number: int) -> None:
         """Drop old rounds, but no sum that is still being opened, and no total that the operator may still drop."""
         self._db.execute("DELETE FROM rounds WHERE number <= ?", number)
-        old = "FROM spending WHERE number <= ? AND journal IS NULL AND total IS NULL"
-        remember = (
-            "INSERT INTO last_sums VALUES (?1, ?2, ?3, ?4) "
-            "ON CONFLICT (meter, name) DO UPDATE SET round = ?3, number = ?4 WHERE number < ?4"
-        )
-        for ids, *key in self._db.execute(f"SELECT survivors, name, round, number {old}", number):
-            self._db.execute_many(remember, [(meter, *key) for meter in _split_ids(ids)])
-        self._db.execute(f"DELETE {old}", number)
-
-
-def _split_ids(ids: bytes) -> list[bytes]:
-    return [ids[at : at + ID_BYTES] for at in range(0, len(ids), ID_BYTES)]
+        self._db.execute("DELETE FROM spending WHERE number <= ? AND journal IS NULL AND total IS NULL", number)
+        if self._db.one("SELECT changes()"):
+            self._db.set(_FORGOTTEN, True)

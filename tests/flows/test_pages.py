@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.processes import wait_for
 from coordinator.service.dashboard import serve_dashboard
-from coordinator.store.rounds import FAILED, RoundKey
+from coordinator.store.rounds import FAILED
 from edge_sdk import Meter, MeterStore
 from edge_sdk.app.household import open_household
 from edge_sdk.app.page import serve_page
@@ -303,8 +303,8 @@ def test_a_phone_without_the_token_gets_a_field_for_it(page):
 def test_the_fleets_page_api_health_and_metrics(page, tmp_path):
     with Deployment(tmp_path) as site:
         cli("fedcoord", "invite", "--state", site.state, "--name", AWKWARD_NAMES[0])
-        number = site.store.rounds.begin("ridge", 5)
-        site.store.rounds.close(RoundKey(b"r", number, "ridge", ""), FAILED, 0, "2 of 5 meters sent <b>keys</b>", {})
+        key = site.store.rounds.begin("ridge", 5, "")
+        site.store.rounds.close(key, FAILED, 0, "2 of 5 meters sent <b>keys</b>", {})
         with serve_dashboard(site.state, "127.0.0.1:0") as url, pytest.raises(HTTPError, match="503"):
             urlopen(f"{url}health")
         site.serve(options=("--page", "127.0.0.1:0"))

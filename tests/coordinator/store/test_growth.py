@@ -22,14 +22,17 @@ def test_no_table_grows_once_the_history_is_full(monkeypatch):
     assert store.registry.model(rollback(store), "harmonics:raw").arrays
 
 
-def test_a_meter_still_learns_that_it_was_counted_in_a_sum_long_forgotten(monkeypatch):
+def test_a_meter_is_never_freed_to_send_again_what_a_forgotten_sum_held(monkeypatch):
     monkeypatch.setattr(rounds, "KEPT_ROUNDS", 2)
     monkeypatch.setattr(rounds, "asdict", lambda masked: {})
     log, gone, stayed = FleetStore().rounds, b"gone....", b"stayed.."
+    assert not log.spent(b"unknown", "sum", gone)
+    keys = []
     for number in range(9):
-        key = rounds.RoundKey(bytes([number]), log.begin("ridge", 2), "ridge", "epoch")
+        keys.append(key := log.begin("ridge", 2, "epoch"))
         survivors = [stayed] if number > 1 else [stayed, gone]
         log.commit(key, SimpleNamespace(request=SimpleNamespace(name="sum"), survivors=survivors))
         log.close(key, rounds.COMPLETE, len(survivors), "", {})
-    assert [log.spent(bytes([number]), "sum", gone) for number in (1, 2, 8)] == [True, False, False]
+    never_opened = log.begin("ridge", 2, "epoch")
+    assert [log.spent(key.id, "sum", gone) for key in (*keys[:2], keys[8], never_opened)] == [True, True, False, False]
     assert len(log.recent(9)) == 2

@@ -7,7 +7,7 @@ import pytest
 
 from coordinator.store import FleetStore, open_fleet
 from coordinator.store.registry import Version
-from coordinator.store.rounds import UNWANTED, RoundKey
+from coordinator.store.rounds import UNWANTED
 from firmware_bridge.core.errors import StoreError
 from tests.fleet_bench import blobs, shared_rows, small_fleet
 
@@ -45,14 +45,14 @@ def test_a_snapshot_undoes_what_was_never_logged_and_keeps_used_numbers_used(tmp
     with copy_of(store, tmp_path) as copy:
         copy.replication.activate()
         copy.registry.add(Version("ridge", {"group": copy.blobs.put(b"never announced")}))
-        number = store.rounds.begin("ridge", 3)
-        store.rounds.close(RoundKey(b"", number, "ridge", ""), UNWANTED, 0, "", {})
+        key = store.rounds.begin("ridge", 3, "")
+        store.rounds.close(key, UNWANTED, 0, "", {})
         carry(store, copy, whole=True)
         assert shared_rows(copy) == shared_rows(store) and not copy.registry.history()
         with pytest.raises(sqlite3.Error, match="takes no changes"):
             copy.add_names(["Kiln"])
         copy.replication.disable()
-        assert copy.rounds.begin("ridge", 3) == number + 1
+        assert copy.rounds.begin("ridge", 3, "").number == key.number + 1
 
 
 def test_a_command_fails_in_the_folder_of_a_coordinator_that_died(tmp_path):
