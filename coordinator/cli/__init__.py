@@ -1,6 +1,7 @@
 """The `fedcoord` command. Each module here parses one command's options and prints; the work is in the layers below.
 
 A command imports what it needs inside its function, so that `--help` and `status` load neither torch nor the methods.
+A command that changes the store prints its result after closing it, which waits for a standby to have the change.
 Start with `serve`. `options` and `tables` hold what several commands share.
 """
 

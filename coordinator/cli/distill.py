@@ -26,7 +26,7 @@ def distill(state: Path, only: str | None) -> None:
         if only == "encoder" and not can_retrain(store):
             raise Refusal("the method heads has learnt nothing to train its encoder on; `fedcoord status` says why")
         jobs = {"encoder": retrain, "student": make_student} if can_retrain(store) else {"student": make_student}
-        failures = []
+        published, failures = [], []
         for name in [only] if only else jobs:
             try:
                 version = jobs[name](store)
@@ -35,9 +35,11 @@ def distill(state: Path, only: str | None) -> None:
                 continue
             if version.published:
                 size = sum(ref.size for ref in (*version.models.values(), *version.files))
-                click.echo(f"Published {name} version {version.number}, {size / 1e3:.0f} kB: {version.note}.")
+                published.append(f"Published {name} version {version.number}, {size / 1e3:.0f} kB: {version.note}.")
             else:
                 failures.append(f"{name} version {version.number} is not published: {version.note}")
+    for line in published:  # Only once the store is closed does a standby have them.
+        click.echo(line)
     usage = resource.getrusage(resource.RUSAGE_SELF)
     peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     click.echo(f"Distillation took {usage.ru_utime + usage.ru_stime:.0f} s of CPU and {peak_mb:.0f} MB.", err=True)

@@ -58,7 +58,8 @@ def revoke(meter: str, state: Path) -> None:
 
     with open_fleet(state) as store:
         member = store.roster.revoke(meter)
-        click.echo(f"Revoked {member.id.hex()} {member.name}".rstrip() + ".")
+    click.echo(f"Revoked {member.id.hex()} {member.name}".rstrip() + ".")
+    with open_fleet(state) as store:  # Only now: a folder that is no longer active would hand the broker a stale list.
         _tell_mosquitto(store)
         if BrokerRecord.load(store).nats:
             from coordinator.service.broker.control import tell_cluster

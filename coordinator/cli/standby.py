@@ -19,6 +19,7 @@ def standby(folder: Path | None, state: Path, after: float, off: bool) -> None:
 
     The fleet must be on a NATS cluster from `fedcoord broker-config --nats`. FOLDER holds the fleet's keys.
     """
+    from coordinator.service.broker.addresses import BrokerRecord
     from coordinator.service.standby.setup import add_standby, remove_standbys
     from coordinator.store import open_fleet
 
@@ -33,3 +34,5 @@ def standby(folder: Path | None, state: Path, after: float, off: bool) -> None:
             click.echo("This is the fleet's only coordinator again. Stop its standbys, and delete their folders.")
         else:
             click.echo("The cluster does not have the log, so make sure that every other coordinator is stopped.")
+        if off:
+            click.echo(f"From its next start, `fedcoord serve` needs --broker {BrokerRecord.load(store).written}")

@@ -23,16 +23,14 @@ def vocabulary(add: tuple[str, ...], ask: bool, wanted: bool, state: Path) -> No
     with open_fleet(state) as store:
         store.add_names(add)
         exact = store.db.get("settings", {}).get("privacy", {}).get("exact")  # Readable without a method's plug-in.
-        homes = "three" if exact else f"about {HOMES_THROUGH_NOISE}"
         if ask:
             store.name_requests.ask()
-            click.echo(
-                f"The meters will be asked. `fedcoord vocabulary --wanted` shows a name once {homes} homes want it."
-            )
-        elif wanted:
-            lines = [
-                f"{count:>5} homes  {name}" for name, count in store.name_requests.wanted(store.vocabulary).items()
-            ]
-            click.echo("\n".join(lines) or f"No name is wanted by {homes} homes yet. --ask asks the meters again.")
-        else:
-            click.echo("\n".join(store.vocabulary))
+        names, requested = store.vocabulary, store.name_requests.wanted(store.vocabulary)
+    homes = "three" if exact else f"about {HOMES_THROUGH_NOISE}"
+    if ask:
+        click.echo(f"The meters will be asked. `fedcoord vocabulary --wanted` shows a name once {homes} homes want it.")
+    elif wanted:
+        lines = [f"{count:>5} homes  {name}" for name, count in requested.items()]
+        click.echo("\n".join(lines) or f"No name is wanted by {homes} homes yet. --ask asks the meters again.")
+    else:
+        click.echo("\n".join(names))

@@ -1,4 +1,8 @@
-"""`fedcoord serve`: a coordinator left running, with its broker, its page and its distillation."""
+"""`fedcoord serve`: a coordinator left running, with its broker, its page and its distillation.
+
+`Service` opens what lasts as long as the process, and a `_Term` what only the active coordinator may have. In a fleet
+without a standby there is one term. Its loop repeats `driver`'s step, and goes on from the store after any fault.
+"""
 
 import logging
 import threading
@@ -6,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from coordinator.config.settings import FleetSettings
@@ -21,6 +26,7 @@ from coordinator.service.standby.duplicates import DuplicateCoordinator
 from coordinator.service.standby.log import ChangeLog, LeaseEnded
 from coordinator.service.standby.roles import Follower, Leader
 from coordinator.store import FleetStore
+from coordinator.store.replication import LOG_PROBLEM
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.distill.schedule import DistillSchedule
 from coordinator.training.files import settings_for
@@ -156,8 +162,9 @@ class _Term:
                 f"this fleet has a standby, so it is served through its cluster: pass --broker {broker.written}, "
                 f"or first run `{store.command('standby')} --off`"
             )
-        log = self._stack.enter_context(closing(ChangeLog(store, self._replication.log, self._lasts)))
-        Follower(store, self._replication, log, self._settings).wait_for_lease()
+        report = partial(store.replication.report, LOG_PROBLEM)
+        log = self._stack.enter_context(closing(ChangeLog(store, self._replication.log, self._lasts, report)))
+        Follower(store, log, self._settings).wait_for_lease()
         return self._stack.enter_context(Leader(store, log)).flush
 
     def _open_broker(self) -> tuple[BrokerAddress, EmbeddedBroker | None]:

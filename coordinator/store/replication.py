@@ -24,7 +24,7 @@ FOLLOWING = "live_following"
 
 _CONFIRM_S = 60.0  # The coordinator can be busy for this long, exporting an encoder.
 _SCHEMA = """
-CREATE TABLE replication (log TEXT, lease_s REAL, writable INTEGER, position INTEGER);
+CREATE TABLE replication (log TEXT, lease_s REAL, writable INTEGER, position INTEGER, undone INTEGER);
 CREATE TABLE changes (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, key NOT NULL)
 """
 _TRIGGER = """
@@ -48,7 +48,9 @@ class ReplicationState:
     """A standby takes over once the active coordinator has been silent for this long."""
     writable: bool
     position: int
-    """The last entry that this folder is known to hold; -1 in the one folder that is to start the log."""
+    """The entry that ended the last change that this folder holds; -1 in the one folder that is to start the log."""
+    undone: int
+    """How often this folder has given up changes of its own that never reached the log."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Replication:
 
     def __init__(self, database: Database) -> None:
         self._db = database
+        self._undone_when_opened = state.undone if (state := self.state) else 0
 
     @property
     def state(self) -> ReplicationState | None:
@@ -82,7 +85,7 @@ class Replication:
         """Start noting changes, as the folder that is to start the log."""
         with self._db.transaction():
             self._db.create(_SCHEMA)
-            self._db.execute("INSERT INTO replication VALUES (?, ?, 1, -1)", log, lease_s)
+            self._db.execute("INSERT INTO replication VALUES (?, ?, 1, -1, 0)", log, lease_s)
             for table in self._tables():
                 for event, row in (("INSERT", "NEW"), ("UPDATE", "NEW"), ("DELETE", "OLD")):
                     names = {"table": table, "event": event, "row": row, "key": _key(table)}
@@ -146,7 +149,7 @@ class Replication:
     def apply(self, changes: list[bytes], position: int) -> None:
         """Write packed changes into this copy, all or none. A snapshot replaces what the copy held."""
         with self._db.transaction():
-            self.activate()
+            self._db.execute("UPDATE replication SET writable = 1, undone = undone + EXISTS (SELECT 1 FROM changes)")
             for packed in changes:
                 tables, counters = msgpack.unpackb(packed)
                 for table, (keys, rows) in tables.items():
@@ -162,20 +165,19 @@ class Replication:
         Raises:
             StoreError: No coordinator that is active in `folder` has put it there.
         """
-        state = self.state if self._db.one("SELECT total_changes()") else None
-        if state is None or not (last_note := self._db.one("SELECT max(id) FROM changes")):
+        if not (self._db.one("SELECT total_changes()") and (state := self.state)):
             return
         if in_use(folder) and not other_holder(folder):
             return  # This process is the coordinator, which logs its own changes.
         if state.position < 0 and not in_use(folder):
             return  # The first snapshot will hold it.
+        waiting = ("SELECT 1 FROM changes WHERE id <= ?", self._db.one("SELECT max(id) FROM changes"))
         deadline_s = time.monotonic() + _CONFIRM_S
-        while time.monotonic() < deadline_s and in_use(folder) and self._db.one("SELECT writable FROM replication"):
-            # Notes also go when the folder follows another coordinator, and then it is no longer writable.
-            sql = "SELECT writable AND NOT EXISTS (SELECT 1 FROM changes WHERE id <= ?) FROM replication"
-            if self._db.one(sql, last_note):
-                return
+        while self._db.one(*waiting) and in_use(folder) and time.monotonic() < deadline_s:
             time.sleep(0.02)
+        # Notes also go when the folder follows another coordinator, but then their changes are undone.
+        if not self._db.one(*waiting) and self._db.one("SELECT undone FROM replication") == self._undone_when_opened:
+            return
         raise StoreError(
             f"the change has not reached the standby, so it may be undone: no coordinator is active in {folder}, or "
             "it cannot reach the cluster. Run this again where `fedcoord serve` is active"

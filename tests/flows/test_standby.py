@@ -102,18 +102,88 @@ def test_a_standby_takes_over_from_a_killed_coordinator_and_then_from_a_paused_o
         assert spent == member.spent and 2 * ROUNDS <= round(spent / round_cost, 3) <= 2 * ROUNDS + len(cut_short)
     assert "Traceback" not in site.log("fleet") + site.log("spare")
 
-    assert "where `fedcoord serve` is active" in cli("fedcoord", "standby", "--off", "--state", second.folder, ok=False)
+    assert "may lack the newest" in cli("fedcoord", "standby", "--off", "--state", second.folder, ok=False)
     assert "only coordinator again" in cli("fedcoord", "standby", "--off", *cluster.state)
     assert json.loads(cli("fedcoord", "status", "--json", *cluster.state))["role"] == "single"
     site.join("afterwards")
 
 
+def follower_of(site, store):
+    log = site.enter_context(closing(ChangeLog(store, store.replication.state.log, lambda: True)))
+    return roles.Follower(store, log, FleetSettings()), log
+
+
+def two_folders(site, cluster):
+    """Return the fleet's store and its standby's. Neither is served, and the tests play the roles."""
+    cli("fedcoord", "standby", site.folder / "spare", *cluster.state, "--after", 2)
+    return site.store, site.enter_context(closing(FleetStore(site.folder / "spare")))
+
+
+def lead(site, store, *changes):
+    """Take the lease, log each name and value as a change of its own, and resign."""
+    follower, log = follower_of(site, store)
+    follower.wait_for_lease()
+    with roles.Leader(store, log) as leader:
+        leader.flush()
+        for name, value in changes:
+            store.db.set(name, value)
+            leader.flush()
+    log.keep_trying = lambda: True
+    return log
+
+
+def stored_entries(log):
+    return [log._call(lambda stream, n=n: stream.get_msg(log._name, n)).data for n in log.span()]
+
+
+def replace_entries(log, entries):
+    """Leave the stream as a power cut, or nodes that disagree, might."""
+    first = log.span().start
+    log.delete()
+    log.create()
+    for entry in [b"dropped"] * (first - 1) + entries:
+        log._call(lambda stream, entry=entry: stream.publish(log._name, entry))
+    log.drop_before(first)
+
+
+def test_a_standby_never_mixes_the_log_that_was_lost_with_what_was_written_in_its_place(site, cluster):
+    first, second = two_folders(site, cluster)
+    log = lead(site, first)
+    kept = stored_entries(log)
+    for _ in range(4):
+        log.append("heartbeat")
+    lost = stored_entries(log)
+    follower, _ = follower_of(site, second)
+    follower._catch_up()
+
+    replace_entries(log, kept)
+    lead(site, first, *((f"fact {number}", number) for number in range(6)))
+    follower._catch_up()
+    assert shared_rows(second) == shared_rows(first)
+
+    mixed = stored_entries(log)
+    mixed[len(lost) - 1] = lost[-1]  # A true heartbeat of that number, in place of a change.
+    replace_entries(log, mixed)
+    with pytest.raises(StoreError, match="does not follow"):
+        follower_of(site, second)[0].wait_for_lease()
+
+
+def test_a_standby_is_removed_from_the_last_active_folder_alone_even_if_that_cannot_serve(site, cluster):
+    first, second = two_folders(site, cluster)
+    lead(site, first)
+    cli("fedcoord", "backup", site.folder / "backup", *cluster.state)
+    lead(site, second, ("newest", 1)).append("snapshot", b"cut short by a full disk", 0, 2)
+    for stale in (first.folder, site.folder / "backup"):
+        assert "may lack the newest" in cli("fedcoord", "standby", "--off", "--state", stale, ok=False)
+    assert "only coordinator again" in cli("fedcoord", "standby", "--off", "--state", second.folder)
+    assert second.db.get("newest") == 1
+
+
 def test_the_log_is_sealed_stays_short_and_has_one_writer(site, cluster, monkeypatch):
     monkeypatch.setattr(roles, "_SPARE_BYTES", 0)
-    cli("fedcoord", "standby", site.folder / "spare", *cluster.state)
-    stores = [site.store, site.enter_context(closing(FleetStore(site.folder / "spare")))]
-    log, other = (site.enter_context(closing(ChangeLog(s, s.replication.state.log, lambda: True))) for s in stores)
-    roles.Follower(stores[0], stores[0].replication.state, log, FleetSettings()).wait_for_lease()
+    stores = two_folders(site, cluster)
+    (follower, log), (other, _) = (follower_of(site, store) for store in stores)
+    follower.wait_for_lease()
     with roles.Leader(stores[0], log) as leader:
         for number in range(12):
             stores[0].db.set("large", bytes([number]) * 600_000)
@@ -126,7 +196,7 @@ def test_the_log_is_sealed_stays_short_and_has_one_writer(site, cluster, monkeyp
     with pytest.raises(StoreError, match="not one that this fleet wrote there"):
         log._unseal(stored, first + 1)
 
-    roles.Follower(stores[1], stores[1].replication.state, other, FleetSettings()).wait_for_lease()  # It resigned.
+    other.wait_for_lease()  # It resigned.
     assert shared_rows(stores[1]) == shared_rows(stores[0])
     with pytest.raises(LeaseEnded):
         log.append("heartbeat")

@@ -1,4 +1,8 @@
-"""The two roles in the change log. A coordinator starts as a `Follower`, and is a `Leader` once it has the lease."""
+"""The two roles in the change log. A coordinator starts as a `Follower`, and is a `Leader` once it has the lease.
+
+They join the store's `Replication`, which knows rows, to `log`, which knows entries. `coordinator.service.process`
+takes on each role in turn, and its driver calls `Leader.flush` before any frame leaves.
+"""
 
 import logging
 import math
@@ -7,9 +11,11 @@ import time
 from contextlib import suppress
 
 from coordinator.config.settings import FleetSettings
-from coordinator.service.standby.log import PART_BYTES, ChangeLog, EntryKind, LeaseEnded, LogEntry
+from coordinator.service.standby.log import PART_BYTES, BrokenLog, ChangeLog, EntryKind, LeaseEnded, LogEntry
 from coordinator.store import FleetStore
-from coordinator.store.replication import FOLLOWING, LOG_PROBLEM, ReplicationState
+from coordinator.store.fleet import FLEET_FORMAT
+from coordinator.store.replication import FOLLOWING, LOG_PROBLEM
+from firmware_bridge.core.errors import StoreError
 
 HEARTBEATS_A_LEASE = 5
 _POLL_S = 0.5
@@ -28,21 +34,22 @@ class Follower:
     active before; nobody was told of those changes.
     """
 
-    def __init__(self, store: FleetStore, state: ReplicationState, log: ChangeLog, settings: FleetSettings) -> None:
-        self._store, self._state, self._log, self._settings = store, state, log, settings
-        self._parts: list[bytes] = []
-        self._changes: list[bytes] = []
-        """Whole ones, read and not yet applied."""
-        self._has_snapshot = False
-        """Whether every entry since a snapshot has been read."""
-        self._newest: LogEntry | None = None
+    def __init__(self, store: FleetStore, log: ChangeLog, settings: FleetSettings) -> None:
+        state = store.replication.state
+        assert state is not None
+        self._store, self._log, self._settings = store, log, settings
+        self._lease_s, self._position = state.lease_s, state.position
+        self._end = 0
+        """The number of the log's last entry, as the cluster last gave it."""
         self._said = ""
+        self._start_over(1)
 
     def wait_for_lease(self) -> None:
         """Follow the log, and return once this coordinator has taken over.
 
         Raises:
             LeaseEnded: The log's `keep_trying` has said no.
+            StoreError: The log is damaged, or is from a release with another format of store.
         """
         # Polls are counted in place of the clock, so that no time counts in which the log could not be seen.
         silent_s = 0.0
@@ -50,56 +57,73 @@ class Follower:
             silent_s = 0.0 if self._catch_up() else silent_s + _POLL_S
             if obstacle := self._obstacle():
                 self._say(LOG_PROBLEM, obstacle)
-            elif self._newest and self._newest.kind != "resignation" and silent_s < self._state.lease_s:
+            elif self._newest and self._newest.kind != "resignation" and silent_s < self._lease_s:
                 self._say(FOLLOWING, self._following(self._newest.writer))
             elif self._take_over():
                 return
             time.sleep(_POLL_S)
         raise LeaseEnded("the standby has stopped")
 
+    def _start_over(self, first: int) -> None:
+        """Forget what has been read, and read on from this entry."""
+        self._log.go_to(first)
+        self._parts: list[bytes] = []
+        self._changes: list[bytes] = []
+        """Whole ones, read and not yet applied. The last of them ended at the entry `_changed_at`."""
+        self._changed_at = 0
+        self._has_snapshot = False
+        """Whether every entry since a snapshot has been read."""
+        self._newest: LogEntry | None = None
+
     def _catch_up(self) -> bool:
         """Apply the new entries, and return whether there were any."""
-        log, before = self._log, self._log.last
-        while (span := log.span()).stop > log.last + 1:
-            if span.start > log.last + 1:
-                log.last, self._has_snapshot, self._parts = span.start - 1, False, []
-            while entries := log.read(range(log.last + 1, span.stop)):
-                for entry in entries:
-                    self._take_in(entry)
-                log.last += len(entries)
-            if log.last + 1 == span.stop or not log.keep_trying():
-                break
-        if self._changes and log.last >= self._state.position:
-            self._store.replication.apply(self._changes, log.last)
-            self._changes = []
-        return log.last != before
+        before, span = self._log.last, self._log.span()
+        self._end = span.stop - 1
+        if not span.start - 1 <= before <= self._end:  # A snapshot has replaced the next entry, or the end is lost.
+            self._start_over(span.start)
+        try:
+            self._read()
+        except BrokenLog:  # The end was lost, and others have been written in its place.
+            self._start_over(span.start)
+            self._read()
+        if self._changes and self._log.last >= self._position:
+            self._store.replication.apply(self._changes, self._changed_at)
+            self._changes, self._position = [], self._changed_at
+        return self._log.last != before
 
-    def _take_in(self, entry: LogEntry) -> None:
+    def _read(self) -> None:
         """Join parts into changes. A writer that died between two parts has left some that never become one."""
-        self._newest = entry
-        if entry.kind not in ("change", "snapshot"):
-            return
-        self._parts = [*self._parts[: entry.part], entry.data]
-        if len(self._parts) == entry.parts:
-            if entry.kind == "snapshot":
-                self._has_snapshot, self._changes = True, []
-            if self._has_snapshot:
-                self._changes.append(b"".join(self._parts))
-            self._parts = []
+        for entry in self._log.read_before(self._end + 1):
+            if entry.store_format != FLEET_FORMAT:
+                raise StoreError(
+                    f"the coordinator in {entry.writer} was of another release. Run the same one on both or, to "
+                    "upgrade, run `fedcoord standby --off` there and set up the standby again"
+                )
+            self._newest = entry
+            if entry.data:
+                self._parts[entry.part :] = [entry.data]
+            if entry.ends_change and len(self._parts) == entry.parts:
+                if entry.kind == "snapshot":
+                    self._has_snapshot, self._changes = True, []
+                if self._has_snapshot:
+                    self._changes.append(b"".join(self._parts))
+                self._parts, self._changed_at = [], self._log.last
 
     def _obstacle(self) -> str:
         """Return why this folder could not take over, even from a dead coordinator."""
-        if self._log.last < self._state.position:
+        if self._end < self._position:
             return (
                 "the cluster has lost part of the standby's log. Where the fleet was last active, run "
                 "`fedcoord standby --off`, and then set up the standby again"
             )
-        if not self._has_snapshot and self._state.position >= 0:
+        if self._log.last < self._end:
+            return f"this standby waits for entry {self._log.last + 1} of the log"
+        if not self._has_snapshot and self._position >= 0:
             return "this standby waits for its first snapshot; start `fedcoord serve` where `fedcoord standby` was run"
         return ""
 
     def _following(self, writer: str) -> str:
-        text = f"this is a standby, and takes over after {self._state.lease_s:g} s of silence from {writer}"
+        text = f"this is a standby, and takes over after {self._lease_s:g} s of silence from {writer}"
         if differing := self._store.settings_unlike(self._settings):
             text += f"; it would then change these settings, which it was given otherwise: {', '.join(differing)}"
         return text

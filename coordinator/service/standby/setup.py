@@ -1,4 +1,7 @@
-"""Giving a fleet a standby, and taking it away again: the work of `fedcoord standby`."""
+"""Giving a fleet a standby, and taking it away again: the work of `fedcoord standby`.
+
+It changes only the store and the stream. A running coordinator notices within two seconds, and changes its role.
+"""
 
 import os
 import time
@@ -56,15 +59,32 @@ def remove_standbys(store: FleetStore) -> bool:
     """
     if (state := store.replication.state) is None or store.folder is None:
         raise Refusal("this fleet has no standby")
-    is_newest = state.position < 0 or (state.writable and in_use(store.folder))
+    active = state.writable and in_use(store.folder)
     removed = False
     with _open_log(store, state.log) as log, suppress(LeaseEnded):  # With the cluster lost, the operator must choose.
-        if log.span().stop > state.position and not is_newest:
-            raise Refusal("this folder may lack the newest changes; run this where `fedcoord serve` is active")
+        if not _is_newest(log, state.position, active=active):
+            raise Refusal("this folder may lack the newest changes; run this where `fedcoord serve` was last active")
         log.delete()
         removed = True
     store.replication.disable()
     return removed
+
+
+def _is_newest(log: ChangeLog, position: int, *, active: bool) -> bool:
+    """Whether the folder at `position` holds all that the log does, and no other coordinator has come after it.
+
+    This asks for no running coordinator, since none can start on a log that is full or from another release.
+    """
+    span = log.span()
+    if span.stop <= position:  # The log has lost what this folder knows.
+        return True
+    log.go_to(max(span.start, span.stop - 1 if active else position))
+    writer = log.writer
+    for entry in log.read_before(span.stop):
+        if entry.ends_change and log.last > position and not active:  # A backup, though it may have the same path.
+            return False
+        writer = entry.writer
+    return writer == log.writer
 
 
 def _open_log(store: FleetStore, log_id: str) -> closing[ChangeLog]:

@@ -61,3 +61,14 @@ def test_a_command_fails_in_the_folder_of_a_coordinator_that_died(tmp_path):
         store.replication.mark_logged(store.replication.read(whole=True), 1)
     with pytest.raises(StoreError, match="has not reached the standby"), open_fleet(tmp_path) as store:
         store.add_names(["Kiln"])
+
+
+def test_a_command_fails_if_its_folder_has_followed_another_coordinator_since_it_wrote(tmp_path):
+    store = FleetStore()
+    with copy_of(store, tmp_path) as copy:
+        copy.replication.activate()
+    deposed = FleetStore(tmp_path)
+    with pytest.raises(StoreError, match="has not reached the standby"), open_fleet(tmp_path) as command:
+        command.add_names(["Kiln"])
+        carry(store, deposed, whole=True)
+    deposed.db.close()
