@@ -1,4 +1,8 @@
-"""`fedcoord broker-config`."""
+"""`fedcoord broker-config`.
+
+`coordinator.service.broker` writes the files and records the broker in the store, so that later invites name it.
+Starting the broker is left to the operator.
+"""
 
 import shlex
 import socket

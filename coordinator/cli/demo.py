@@ -1,4 +1,7 @@
-"""`fedcoord demo`: prints what `coordinator.research.demo` found, and writes its picture."""
+"""`fedcoord demo`: prints what `coordinator.research.demo` found, and writes its picture.
+
+The table is an experiment's, as `fedcoord experiment` prints, but from one run in which the frames cross a real broker.
+"""
 
 import json
 from pathlib import Path

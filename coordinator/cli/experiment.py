@@ -1,4 +1,8 @@
-"""`fedcoord experiment`: the flags, and a line of progress. `coordinator.research.experiment` does the work."""
+"""`fedcoord experiment`: the flags, and a line of progress. `coordinator.research.experiment` does the work.
+
+A flag that is not a parameter by name is a field of an experiment's `Plan`, laid over the settings file. No state
+folder is used: `--save-model` is the way from here to `fedcoord serve --model`.
+"""
 
 import json
 import os

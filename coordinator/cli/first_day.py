@@ -1,4 +1,7 @@
-"""`fedcoord first-day`: makes the models that ship (`coordinator.training.shipped`), and scores them."""
+"""`fedcoord first-day`: makes the models that ship (`coordinator.training.shipped`), and scores them.
+
+No fleet is involved. Meters use what these commands write once it replaces the files that ship in `edge_sdk`.
+"""
 
 import json
 import sys
@@ -8,7 +11,6 @@ from pathlib import Path
 import click
 
 from coordinator.cli.tables import echo_table
-from edge_sdk.core.extras import naming_extras
 
 _plaid_argument = click.argument("plaid")
 _signature_option = click.option(
@@ -45,8 +47,7 @@ def build(plaid: str, out: Path, signature: str, houses: tuple[str, ...], applia
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The ONNX file to write.")
 def encoder(plaid: str, out: Path) -> None:
     """Distil the built-in image encoder from ImageNet networks, on PLAID's waveforms and simulated appliances."""
-    with naming_extras():
-        from coordinator.training.shipped.encoder import EncoderRecipe, train_encoder
+    from coordinator.training.shipped.encoder import EncoderRecipe, train_encoder
 
     out.parent.mkdir(parents=True, exist_ok=True)
     click.echo("Training takes about three minutes.", err=True)

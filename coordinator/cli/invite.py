@@ -1,4 +1,8 @@
-"""`fedcoord invite` and `revoke`, which change the roster and tell the broker. A running `serve` notices."""
+"""`fedcoord invite` and `revoke`, which change the roster and tell the broker. A running `serve` notices.
+
+An invite's text comes from `coordinator.service.broker.addresses`, and goes to `edge-sdk join`. Mosquitto must hear of
+both commands, and NATS only of revocations, since a meter's token proves itself.
+"""
 
 import time
 from contextlib import closing

@@ -1,4 +1,8 @@
-"""`fedcoord models`, `rollback` and `rebuild`."""
+"""`fedcoord models`, `rollback` and `rebuild`.
+
+The list is part of `coordinator.service.overview`. The changes are `coordinator.rounds.operations`, which write only to
+the store, where a running `serve` finds them.
+"""
 
 import json
 from pathlib import Path

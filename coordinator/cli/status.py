@@ -1,4 +1,7 @@
-"""`fedcoord status`: the overview of `coordinator.service.overview`, in words."""
+"""`fedcoord status`: the overview of `coordinator.service.overview`, in words.
+
+The page shows the same facts, so a new one belongs in the overview, and only its wording here.
+"""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""The `[encoders]` table."""
+"""The `[encoders]` table.
+
+`coordinator.training.encoders` reads it when a group of meters first appears. The group's feature map is then fixed, so
+a change reaches that group only after `fedcoord rebuild`.
+"""
 
 from dataclasses import dataclass, field, replace
 

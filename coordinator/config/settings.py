@@ -1,4 +1,8 @@
-"""What an operator decides about a fleet. docs/fleet.md explains each setting."""
+"""What an operator decides about a fleet. docs/fleet.md explains each setting.
+
+`fedcoord serve` reads them once and stores them, so the other commands need no settings file. The fields are therefore
+stored by name, and renaming one changes the store's format.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields

@@ -1,4 +1,7 @@
-"""Joins the coordinator's state machine, which does no I/O, to its connection with the broker."""
+"""Joins the coordinator's state machine, which does no I/O, to its connection with the broker.
+
+`process` repeats the step. Every frame for a meter leaves through it, which is what lets a standby's log come first.
+"""
 
 import time
 from collections.abc import Callable

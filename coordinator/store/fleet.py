@@ -1,4 +1,8 @@
-"""A coordinator's state folder: the fleet's keys and settings, and the way to every other part of its store."""
+"""A coordinator's state folder: the fleet's keys and settings, and the way to every other part of its store.
+
+`serve`, its page and each command open a `FleetStore` of their own, and speak to each other only through it. Opening an
+existing fleet must write nothing, since a standby's folder refuses writes.
+"""
 
 import hmac
 import os

@@ -1,4 +1,7 @@
-"""Bringing a `fleet.db` that an earlier release wrote to today's format. `tests/formats` has such files."""
+"""Bringing a `fleet.db` that an earlier release wrote to today's format. `tests/formats` has such files.
+
+`Database` calls `from_format_1` in one transaction, after copying the file, and before `FleetStore` creates any table.
+"""
 
 import math
 

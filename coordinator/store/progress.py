@@ -117,8 +117,8 @@ class ProgressTable:
 
     def all(self) -> list[Progress]:
         """Return that of every method."""
-        methods = self._db.execute("SELECT method FROM tracks ORDER BY method")
-        return [progress for (method,) in methods if (progress := self.get(method))]
+        methods = self._db.column("SELECT method FROM tracks ORDER BY method")
+        return [progress for method in methods if (progress := self.get(method))]
 
     def state(self, method: str) -> Arrays:
         """Return a method's arrays."""

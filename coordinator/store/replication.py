@@ -4,7 +4,8 @@ A fleet without a standby has none of this. With one, triggers on every table no
 `changes`, whichever process changed it. The active coordinator reads those rows as one `Change`, and forgets the
 notes once the change is safe elsewhere. The same triggers refuse every write to a standby's copy.
 
-A migration from a later format must therefore drop the triggers before it writes.
+A later format's migration must therefore `disable` this before it writes, and no release reads another format's log.
+Rows go by their row ids. VACUUM keeps those in a table that has an index, as each of ours does.
 """
 
 import time
@@ -94,7 +95,7 @@ class Replication:
     def disable(self) -> None:
         """Make this a fleet without a standby again."""
         with self._db.transaction():
-            for (trigger,) in self._db.execute("SELECT name FROM sqlite_master WHERE name GLOB 'replicate_*'"):
+            for trigger in self._db.column("SELECT name FROM sqlite_master WHERE name GLOB 'replicate_*'"):
                 self._db.execute(f"DROP TRIGGER {trigger}")
             self._db.execute("DROP TABLE replication")
             self._db.execute("DROP TABLE changes")
@@ -112,6 +113,7 @@ class Replication:
 
     def activate(self) -> None:
         """Take writes, as the folder of the active coordinator."""
+        self.report(None, "")
         self._db.execute("UPDATE replication SET writable = 1")
 
     def report(self, fact: str | None, text: str) -> None:
@@ -194,8 +196,8 @@ class Replication:
         self._db.execute_many(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", rows)
 
     def _tables(self) -> list[str]:
-        names = self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'")
-        return [name for (name,) in names if name not in ("replication", "changes")]
+        names = self._db.column("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'")
+        return [name for name in names if name not in ("replication", "changes")]
 
     def _columns(self, table: str) -> list[str]:
         """Return a table's columns, and its key if that is not among them."""

@@ -70,11 +70,9 @@ class Roster:
         if len(name) > LONGEST_NAME or not name.isprintable():
             raise SettingError(f"a meter's name has up to {LONGEST_NAME} printable characters")
         meter, secret = os.urandom(ID_BYTES), os.urandom(16)
-        expires_s, sql = (
-            time.time() + valid_s,
-            "INSERT INTO meters (id, name, expires_s, secret_digest) VALUES",
-        )
-        number = self._db.insert(f"{sql} (?, ?, ?, ?)", meter, name, expires_s, hashlib.sha256(secret).digest())
+        expires_s = time.time() + valid_s
+        sql = "INSERT INTO meters (id, name, expires_s, secret_digest) VALUES (?, ?, ?, ?)"
+        number = self._db.insert(sql, meter, name, expires_s, hashlib.sha256(secret).digest())
         return Member(number, meter, name, expires_s, b"", False, b""), secret
 
     def require_free(self, names: Iterable[str]) -> None:
@@ -89,10 +87,8 @@ class Roster:
     def enrol(self, meter: bytes, secret: bytes, keys: bytes) -> str:
         """Redeem an invite, or return why not. The meter that has redeemed it may ask again."""
         with self._db.transaction():
-            member, digest = (
-                self.get(meter),
-                self._db.one("SELECT secret_digest FROM meters WHERE id = ?", meter),
-            )
+            member = self.get(meter)
+            digest = self._db.one("SELECT secret_digest FROM meters WHERE id = ?", meter)
             if member is None or not hmac.compare_digest(digest, hashlib.sha256(secret).digest()):
                 return "this fleet issued no such invite"
             if member.status == "invited":
@@ -114,9 +110,7 @@ class Roster:
 
     def ids(self, *, revoked: bool) -> list[bytes]:
         """Return the meters that have joined, and have or have not been revoked."""
-        return [
-            meter for (meter,) in self._db.execute("SELECT id FROM meters WHERE keys != x'' AND revoked = ?", revoked)
-        ]
+        return self._db.column("SELECT id FROM meters WHERE keys != x'' AND revoked = ?", revoked)
 
     def expected(self) -> int:
         """Return how many meters are enrolled, or may yet join."""

@@ -1,4 +1,7 @@
-"""The embedded broker's process. It reads its settings from standard input, and ends when that closes."""
+"""The embedded broker's process. It reads its settings from standard input, and ends when that closes.
+
+`embedded` starts it, and reads one line back: `ready`, or why it cannot listen. amqtt loads the two plug-ins by name.
+"""
 
 import asyncio
 import hmac

@@ -1,4 +1,8 @@
-"""Talking to a NATS cluster in its own protocol, on each node's second port: for revocations and the standby's log."""
+"""Talking to a NATS cluster in its own protocol, on each node's second port: for revocations and the standby's log.
+
+MQTT, on the first port, can reach neither an account's token nor a stream. `cluster` lays out the ports, `tokens` gives
+the logins, and `coordinator.service.standby.log` builds on `ControlClient`.
+"""
 
 import asyncio
 import json

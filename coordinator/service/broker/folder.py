@@ -1,4 +1,8 @@
-"""The folder that holds a broker's files. They belong to the account that runs the broker, whoever writes them."""
+"""The folder that holds a broker's files. They belong to the account that runs the broker, whoever writes them.
+
+`mosquitto` and `cluster` give the files' text. An operator often runs `broker-config`, `invite` or `revoke` with sudo,
+and a file left to root would stop the broker at its next start.
+"""
 
 import os
 import pwd

@@ -1,4 +1,7 @@
-"""An overview as Prometheus metrics. `deploy/fedcoord-alerts.yml` has alert rules on them."""
+"""An overview as Prometheus metrics. `deploy/fedcoord-alerts.yml` has alert rules on them.
+
+Nothing is counted here. Each scrape reads `coordinator.service.overview`, so the metrics agree with the page.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -162,7 +162,6 @@ class Leader:
         self._thread = threading.Thread(target=self._beat, name="lease", daemon=True)
 
     def __enter__(self) -> "Leader":
-        self._store.replication.report(None, "")
         self._store.replication.activate()
         self._thread.start()
         return self

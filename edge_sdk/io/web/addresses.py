@@ -1,4 +1,8 @@
-"""Where a page listens."""
+"""Where a page listens.
+
+`server` binds what `--page` names. Whether that is loopback decides whether a page needs its token, and whether the
+embedded broker, whose `--listen` is read here too, needs passwords.
+"""
 
 import fcntl
 import ipaddress

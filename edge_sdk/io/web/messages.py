@@ -1,4 +1,8 @@
-"""What a route receives and returns."""
+"""What a route receives and returns.
+
+This is all that a page's own code sees of HTTP. It hands its routes to `server`, and `handler` calls one only after its
+checks. A `Refusal` that a route raises becomes an error in JSON.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,8 @@
-"""Listen in the background, for a bounded number of clients and a bounded time each."""
+"""Listen in the background, for a bounded number of clients and a bounded time each.
+
+The meter's page and the coordinator's each call `serve` with their routes. Those run in the clients' threads, beside
+the service's own work. `handler` takes each connection from here.
+"""
 
 import functools
 import logging
