@@ -37,7 +37,7 @@ class Aggregator:
     def prepare(self, state: Arrays, fleet: Fleet) -> Arrays:
         """Return a first state, or one with room for the fleet's new groups and appliances."""
         with guarded(self.name):
-            return _checked_arrays("prepare_state", self.method.prepare_state(state, fleet))
+            return _keeping_census(state, _checked_arrays("prepare_state", self.method.prepare_state(state, fleet)))
 
     def census(self, fleet: Fleet) -> list[Sum]:
         """Return the sums of the census that comes before a job, one for each family; none if it takes none."""
@@ -74,7 +74,8 @@ class Aggregator:
         if not trained:
             return state
         with guarded(self.name):
-            return _checked_arrays("apply_totals", self.method.apply_totals(state, trained, fleet))
+            updated = self.method.apply_totals(state, trained, fleet)
+            return _keeping_census(state, _checked_arrays("apply_totals", updated))
 
     def export(self, state: Arrays, fleet: Fleet, group: str) -> Export:
         """Return what a group's meters receive."""
@@ -173,6 +174,13 @@ def _for_noise(planned: list[Sum]) -> list[Sum]:
         layout = {name: field for name, field in each.request.layout.items() if name != TOTAL_WEIGHT}
         sums.append(replace(each, request=replace(each.request, layout=layout), share=each.share / scale))
     return sums
+
+
+def _keeping_census(before: Arrays, after: Arrays) -> Arrays:
+    """Homes declare an appliance only once, so a method that returns only its own arrays must not lose the census."""
+    return after | {
+        name: array for name, array in before.items() if name.startswith(f"{CENSUS}/") and name not in after
+    }
 
 
 def _checked_arrays(call: str, arrays: Arrays) -> Arrays:

@@ -8,7 +8,7 @@ as when the operator rolls back or adds a name, so whoever writes first checks t
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -22,10 +22,11 @@ from coordinator.store.registry import Version
 from coordinator.summing.noise import weighed
 from coordinator.training.catalogue import Catalogue
 from coordinator.training.publishing import Verdict, publish
-from edge_sdk.core.arrays import Arrays, pack_arrays
+from edge_sdk.core.arrays import Array, Arrays, pack_arrays
 from edge_sdk.core.model import BlobRef, Model, ModelHeader
 from edge_sdk.core.profile import Profile
-from edge_sdk.methods.base import Export, Fleet, Group, ImplausibleSum, Sum, Total
+from edge_sdk.methods.base import KNOWN, Export, Fleet, Group, ImplausibleSum, Sum, Total, undeclared_public_set
+from edge_sdk.methods.method import Method
 from edge_sdk.methods.shipped import SUPPLIES
 from firmware_bridge.core.errors import SettingError
 
@@ -150,7 +151,8 @@ class GlobalModel:
             files["encoder"] = entry.encoder
         if self.progress.public and self.method.public_set == "meters":
             files["public"] = self.progress.public
-        vocabulary, epoch, second = self.fleet.vocabulary, self.progress.epoch, self._from_noise_alone(group)
+        vocabulary, epoch = self.fleet.vocabulary, self.progress.epoch
+        second = self._from_noise_alone(group) or self._overconfident(group)
         return ModelHeader(self.name, self._settings, vocabulary, entry.features, group, epoch, files, second)
 
     def working_model(self, group: str) -> Model:
@@ -222,6 +224,12 @@ class GlobalModel:
     def _from_noise_alone(self, group: str) -> bool:
         return self.method.private and not self.exports[group].pretrained
 
+    def _overconfident(self, group: str) -> bool:
+        """Whether a model knows few appliances and cannot say "none of these". It would give all others their names."""
+        known = self.exports[group].arrays.get(KNOWN)
+        plain_softmax = type(self.method).naming_scores is Method.naming_scores
+        return plain_softmax and known is not None and bool(2 * np.count_nonzero(known) < len(known))
+
     def _with_encoder(self, profile: Profile) -> Profile:
         return replace(profile, encoder=profile.encoder or self.method.default_encoder(profile.signature))
 
@@ -235,7 +243,9 @@ class GlobalModel:
     def _fleet(self, progress: Progress) -> Fleet:
         catalogue, groups = self._catalogue, {}
         for name, entry in progress.groups.items():
-            public = partial(catalogue.public_features, entry, progress.public)
+            public: Callable[[], Array] = partial(catalogue.public_features, entry, progress.public)
+            if self.method.public_set == "unused":
+                public = undeclared_public_set
             groups[name] = Group(entry.profile, entry.features, entry.shape, public, catalogue.reference.prior)
         public_size, supply = catalogue.public_size(progress.public), progress.supply or SUPPLIES[0]
         return Fleet(self._store.vocabulary, groups, self._seed, public_size, supply=supply)

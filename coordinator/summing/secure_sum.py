@@ -127,7 +127,7 @@ class SecureSum:
                 case m.Confirm() if self.phase == UNMASKING:
                     if self._unmasking.confirm(meter, message.tags):
                         self.stage.heard(now)
-                case m.Reveal() if self.phase == UNMASKING:
+                case m.Reveal() if self.phase == UNMASKING and self._unmasking.has_asked(meter):
                     self._unmasking.add(meter, message.shares)
                     self.stage.answered(meter, now)
         except Rejected as error:

@@ -88,9 +88,12 @@ class Unmasking:
         """Whether enough survivors have confirmed their list for any to reveal shares."""
         return len(self.confirmed) >= self.quorum
 
+    def has_asked(self, meter: bytes) -> bool:
+        """Whether a meter's shares are due. One that has not confirmed must do so first, as the others may need it."""
+        return meter in self.confirmed or not self.quorum
+
     def survivors(self, key: SumMessage, meter: bytes) -> Survivors:
         """Return the list for a meter to confirm or, once it can have been, with all that it needs to reveal."""
-        # One that revealed at once would never confirm, and the others may need its word.
         if not (self.has_quorum and meter in self.confirmed):
             return Survivors(key.round, key.name, self._bits)
         position = self._position[meter]

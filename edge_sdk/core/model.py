@@ -45,7 +45,7 @@ class ModelHeader:
     files: dict[str, BlobRef] = field(default_factory=dict)
     """Larger parts, fetched once: `encoder`, `public`, and any that the method adds."""
     second_opinion: bool = False
-    """Whether it names only what the shipped model cannot, as befits one that was learnt from nothing through noise."""
+    """Whether it names only what the shipped model cannot, as befits one learnt through noise, or of few appliances."""
 
 
 @dataclass(frozen=True)

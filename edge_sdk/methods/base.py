@@ -16,6 +16,7 @@ import numpy as np
 from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.profile import FeatureSpec, Profile
 from edge_sdk.core.sums import COUNT, HOLDERS, NAMES, Noise, Request
+from firmware_bridge.core.errors import SettingError
 
 if TYPE_CHECKING:
     from edge_sdk.methods.shipped import Priors
@@ -199,3 +200,10 @@ class Export:
 
 class ImplausibleSum(Exception):
     """No honest meters could have produced this total. It is discarded, and its meters are suspected."""
+
+
+def undeclared_public_set() -> Array:
+    """Stands for the public set where a method has not asked for it, in an experiment as in a fleet."""
+    raise SettingError(
+        'it reads the public set, so set its public_set to "meters", or to "coordinator" for that half alone'
+    )

@@ -83,7 +83,9 @@ class ExactRidge(SteppedHead, Accumulator):
         novelty = np.square(x @ arrays[NOVELTY].astype(np.float32)).sum(axis=1) if NOVELTY in arrays else 0.0
         # The meter asks the shipped model itself, which must not be counted twice.
         only_shipped = arrays[KNOWN] & ~arrays.get(LEARNT, arrays[KNOWN])
-        return cautious_scores(self.class_probabilities(learner, x, personal), novelty, only_shipped)
+        return cautious_scores(
+            self.class_probabilities(learner, x, personal), int(arrays[KNOWN].sum()), novelty, only_shipped
+        )
 
     # The coordinator half.
 

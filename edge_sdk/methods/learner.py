@@ -11,7 +11,7 @@ from edge_sdk.core.arrays import Array, Arrays
 from edge_sdk.core.model import Model
 from edge_sdk.core.sums import Request
 from edge_sdk.methods import guarded, method_of
-from edge_sdk.methods.base import SUPPLY, Contribution, Evaluation, Examples, Local
+from edge_sdk.methods.base import SUPPLY, Contribution, Evaluation, Examples, Local, undeclared_public_set
 from edge_sdk.methods.census import CLASSES
 
 
@@ -47,6 +47,8 @@ class Learner:
         with guarded(self.header.method):
             if admitted:
                 local = replace(local, examples=self.task.only(local.examples, admitted[0]))
+            if self.method.public_set != "meters":
+                local = replace(local, public=undeclared_public_set)
             return self.method.answer_sums(self, requests, local)
 
     def predict(self, x: Array, personal: Arrays) -> Array:

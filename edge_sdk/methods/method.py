@@ -129,7 +129,7 @@ class Method(SumSettings):
         """On the coordinator: start from an empty state, or make room for new groups and appliances, losing nothing.
 
         Returns:
-            The state. Names that start with `census/` are the fleet's own, and must be passed on.
+            The state. Names that start with `census/` are the fleet's own, and are kept whatever it returns.
         """
         classes = len(fleet.vocabulary)
         for name, group in fleet.groups.items():
@@ -221,9 +221,11 @@ class Method(SumSettings):
     def naming_scores(self, learner: "Learner", x: Array, personal: Arrays) -> Array:
         """On a meter: return rows × (1 + classes) of scores to name by. Column 0 is for any other appliance.
 
-        A name is shown if its score, plus its lead over the next, reaches 1.
+        A name is shown if its score, plus its lead over the next, reaches 1. The default cannot tell an appliance that
+        it has never seen. So while it knows under half of the fleet's, it names only what the shipped model does not.
         """
-        return cautious_scores(self.class_probabilities(learner, x, personal))
+        known = int(np.count_nonzero(learner.arrays.get(KNOWN, ())))
+        return cautious_scores(self.class_probabilities(learner, x, personal), known)
 
     def standalone_model(self, learner: "Learner", personal: Arrays) -> Arrays:
         """On a meter: return the arrays to save as a file. They are the group's, unless each meter has only its own."""

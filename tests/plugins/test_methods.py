@@ -261,3 +261,56 @@ def test_a_name_from_the_coordinator_is_never_taken_for_a_module(packages, name)
         with pytest.raises(Refusal, match="is not installed"):
             load(name)
     assert "my_nilm" not in sys.modules
+
+
+@dataclass(frozen=True)
+class Certain(Counter):
+    """It is wholly sure of the first class that it knows, and keeps only its own arrays."""
+
+    def predict(self, model, x, memory):
+        return np.tile(-1e3 * np.arange(len(model["seen"])), (len(x), 1))
+
+    def train(self, model, x, y, memory, rng):
+        return {"count": 0}
+
+    def prepare_state(self, state, fleet):
+        return {name: array for name, array in super().prepare_state(state, fleet).items() if "census/" not in name}
+
+    def answer_sums(self, learner, requests, local):
+        if self.fault == "meter":
+            local.public()
+        return super().answer_sums(learner, requests, local)
+
+    def apply_totals(self, state, totals, fleet):
+        if self.fault == "coordinator":
+            next(iter(fleet.groups.values())).public()
+        return super().apply_totals(state, totals, fleet)
+
+
+@pytest.mark.parametrize(("vocabulary", "second_opinion"), [(6, False), (7, True)])
+def test_a_sure_model_names_events_but_defers_to_the_shipped_one_while_it_knows_few(
+    restart, vocabulary, second_opinion
+):
+    register("method", "certain", Certain)
+    fleet = small_fleet("certain", {}, blobs(4, each=30), classes=vocabulary)
+    list(fleet.rounds())
+    learner = fleet.learner(fleet.meters[0].profile.group)
+    assert learner.arrays["known"].sum() == 3 and learner.header.second_opinion == second_opinion
+    assert learner.naming_scores(blobs(1)[0].x, {})[:, 1].min() > 0.5
+
+
+@pytest.mark.parametrize("half", ["meter", "coordinator"])
+def test_a_method_that_reads_the_public_set_unasked_fails_in_a_trial_as_it_would_in_a_fleet(restart, half):
+    register("method", "certain", Certain)
+    with pytest.raises(Refusal, match="set its public_set"):
+        list(small_fleet("certain", {"fault": half}, blobs(4)).rounds())
+
+
+@pytest.mark.slow
+def test_a_script_without_a_main_guard_is_told_so_and_does_not_hang(tmp_path):
+    (script := tmp_path / "study.py").write_text(
+        "from coordinator import Plan, Runner, run_experiment\n"
+        "list(run_experiment('simulated:4', [Plan(method=('ridge',), seeds=2)], runner=Runner(jobs=2, cache=None)))\n"
+    )
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert run.returncode == 1 and "A script must start its experiment" in run.stderr

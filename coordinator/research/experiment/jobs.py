@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -11,6 +12,8 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict, replace
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import msgpack
 import numpy as np
@@ -69,7 +72,10 @@ def _in_turn(study: Study, trials: dict[int, Trial]) -> Iterator[tuple[int, Tria
 def _at_once(study: Study, trials: dict[int, Trial], jobs: int) -> Iterator[tuple[int, TrialResult]]:
     context = multiprocessing.get_context("spawn")  # Neither onnxruntime nor torch survives a fork.
     lifeline, held = context.Pipe(duplex=False)
-    with ProcessPoolExecutor(jobs, context, _start_worker, (study, lifeline)) as pool:
+    with NamedTemporaryFile() as file, ProcessPoolExecutor(jobs, context, _start_worker, (file.name, lifeline)) as pool:
+        # Sent as an argument, the study would fill the pipe to a worker that dies as it starts, and this would hang.
+        pickle.dump(study, file)
+        file.flush()
         try:
             futures = {pool.submit(_work, trial): number for number, trial in trials.items()}
             for future in as_completed(futures):
@@ -78,15 +84,16 @@ def _at_once(study: Study, trials: dict[int, Trial], jobs: int) -> Iterator[tupl
         except BrokenProcessPool:
             raise Refusal(
                 "a worker process was killed, most often for want of memory; "
-                "run again with fewer --jobs, and finished trials are kept"
+                "run again with fewer --jobs, and finished trials are kept. "
+                'A script must start its experiment under `if __name__ == "__main__":`'
             ) from None
         finally:
             held.close()
 
 
-def _start_worker(study: Study, lifeline: Connection) -> None:
+def _start_worker(study_file: str, lifeline: Connection) -> None:
     global _worker_study
-    _worker_study = study
+    _worker_study = pickle.loads(Path(study_file).read_bytes())
     os.environ["OMP_NUM_THREADS"] = "1"  # For torch, which a method may load later.
     threadpool_limits(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -379,3 +379,12 @@ def test_the_total_says_how_much_noise_its_meters_added():
     asked = noisy_request(request(), 1.0, 1.0, 16)
     driven = Driven(20, asked, keys=[INSTALLER] * 20)
     assert driven.until(DONE).sum.total.noise.deviation == pytest.approx(14**-0.5)
+
+
+def test_shares_from_before_a_restart_wait_until_their_meter_has_confirmed_again():
+    driven = Driven(3).confirmed()
+    late = driven.answer(0)
+    driven.sum = SecureSum.resumed(driven.setting, *driven.journal, driven.now)
+    driven.give(0, late)
+    driven.give(2, m.Decline(*IDS, "restarted"))
+    assert driven.total() == (3, 6)
