@@ -7,7 +7,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from benchmarks.processes import wait_for
+from benchmarks.processes import free_ports, wait_for
 from tests.docs.reader import PATIENCE_S, ROOT, blocks, clone
 
 pytestmark = pytest.mark.slow
@@ -87,7 +87,8 @@ def test_the_programmers_start(installed, tmp_path):
     first, second = installed(install)
     (tmp_path / "my_meter.py").write_text("\n".join(blocks("docs/start-sdk.md", "python")))
 
-    first.start(serve, until="admits a meter")
+    # The operator's test may be taking the default port at this moment.
+    first.start(f"{serve.strip()} --listen 127.0.0.1:{free_ports(1)}", until="admits a meter")
     printed = second.run(run)
     assert "(3, 32, 32)" in printed and "'Laptop']" in printed
     assert re.search(r"\+\d+ W: Kettle", printed) and "mine" in printed
