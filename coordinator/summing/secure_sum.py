@@ -77,6 +77,7 @@ class SecureSum:
         self._summed: set[bytes] = set()
         self._reasons = Counter[str]()
         self._accused = Counter[int]()
+        self._certificates_sent = Counter[bytes]()
 
         self.unwilling: set[bytes] = set()
         """The meters that had nothing to give."""
@@ -115,7 +116,7 @@ class SecureSum:
                     self._seating.take_keys(meter, message)
                     self.stage.answered(meter, now)
                 case m.CertificatesWanted() if self.phase == SHARES:
-                    self._setting.send(meter, self._seating.certificates(message))
+                    self._send_certificates(meter, message, now)
                 case m.Shares() if self.phase == SHARES:
                     self._seating.take_shares(meter, message.sealed)
                     self.stage.answered(meter, now)
@@ -174,6 +175,13 @@ class SecureSum:
         if self.phase == VECTORS:
             self._uploads.cancel(meter)
         self.stage.answered(meter, now, usable=False)
+
+    def _send_certificates(self, meter: bytes, wanted: m.CertificatesWanted, now: float) -> None:
+        self._setting.send(meter, self._seating.certificates(wanted))
+        # A reminder would have each meter fetch a page twice. But one that asks for ever must not hold them all off.
+        self._certificates_sent[meter] += len(wanted.meters) or 1
+        if self._certificates_sent[meter] < self._seating.graph.cohort:
+            self.stage.heard(now)
 
     def _take_masked(self, meter: bytes, masked: m.Masked, now: float) -> None:
         size, holders = self._ring.size, self._seating.graph.holders

@@ -388,3 +388,14 @@ def test_shares_from_before_a_restart_wait_until_their_meter_has_confirmed_again
     driven.give(0, late)
     driven.give(2, m.Decline(*IDS, "restarted"))
     assert driven.total() == (3, 6)
+
+
+@pytest.mark.parametrize("wanted", [(meter_id(1),), ()])
+def test_fetching_certificates_puts_off_the_reminders_but_not_for_ever(wanted):
+    driven, reminded = Driven().until(SHARES), []
+    for _ in range(6):
+        driven.give(0, m.CertificatesWanted(*IDS, wanted))
+        driven.inbox.clear()
+        driven.tick(1.5)
+        reminded.append(bool(driven.inbox))
+    assert reminded == [False] * 4 + [True, False]
