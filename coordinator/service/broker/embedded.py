@@ -7,15 +7,19 @@ import importlib
 import importlib.util
 import json
 import logging
+import random
 import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 from edge_sdk.io.web.addresses import LOOPBACK, is_loopback
 from firmware_bridge.core.errors import Refusal
 
 DEFAULT_PORT = 18830
+# Linux gives outgoing connections the ports from 32,768 up, and could take such a one before the broker has bound it.
+_SPARE_PORTS = range(20_000, 32_768)
 _RESTART_EVERY_S = 2.0
 
 _log = logging.getLogger(__name__)
@@ -23,12 +27,12 @@ _log = logging.getLogger(__name__)
 
 def free_port(preferred: int = 0) -> int:
     """Return a port that nothing on loopback listens on: the preferred one if it can."""
-    with socket.socket() as probe:
-        try:
-            probe.bind((LOOPBACK, preferred))
-        except OSError:
-            probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+    candidates = random.SystemRandom().sample(_SPARE_PORTS, 100)
+    for port in filter(None, [preferred, *candidates]):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((LOOPBACK, port))
+            return port
+    raise Refusal("no free port was found for the embedded broker; give one with --listen")
 
 
 class EmbeddedBroker:
