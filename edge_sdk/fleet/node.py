@@ -214,6 +214,8 @@ class MeterNode:
             case m.Call() if newest:
                 self._rounds.called(message)
                 self._library.hurry()
+                if self._rounds.awaits_outcome:
+                    self._status_due_s = 0.0  # The status asks for it.
                 self._stale |= self._rounds.waiting_call is not None
             case m.Chunk():
                 self._stale |= self._library.take(message, now)
@@ -263,7 +265,8 @@ class MeterNode:
             self._round_models = [call.model, *filter(None, [call.baseline])]
         called_for = [part for model in self._round_models for part in library.parts(model)]
         needed = list(called_for) if call else []
-        if call and self.answered and library.has(needed):  # The answer has brought the budget up to date.
+        # The coordinator's answer has brought the budget up to date.
+        if call and self.answered and not self._rounds.awaits_outcome and library.has(needed):
             self._rounds.train(call, library.open)
         for slot, release in self._releases():
             judged = self.group_status.scoring and slot == SLOTS[0]

@@ -67,6 +67,11 @@ class Participation:
         self.unsettled = set(self._holdings)
         """The sums that are in the record."""
 
+    @property
+    def awaits_outcome(self) -> bool:
+        """Whether an earlier round's end is unknown. Its examples may be free again, so the next round must wait."""
+        return any(key.round != self._round for key in self.unsettled)
+
     def called(self, call: m.Call) -> None:
         """Take up a new round, or answer a repeated call."""
         if call.round != self._round:

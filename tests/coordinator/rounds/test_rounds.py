@@ -8,6 +8,7 @@ from benchmarks.faults import PROFILE, RULES, run_noisy_schedule, run_schedule, 
 from coordinator.research.simulation.embedded import FAULTLESS
 from coordinator.research.simulation.links import MemoryLink
 from coordinator.rounds import operations
+from coordinator.rounds.round import Round
 from coordinator.store.registry import Version
 from coordinator.summing.secure_sum import SHARES, UNMASKING, VECTORS
 from edge_sdk.fleet.library import Library
@@ -45,6 +46,23 @@ def run_to(fleet, phase, name=f"statistics/{GROUP}"):
 @pytest.mark.parametrize(("run", "seeds"), [(run_schedule, 100), (run_noisy_schedule, 40), (run_scored_schedule, 30)])
 def test_under_any_schedule_of_faults_nothing_is_lost_or_counted_twice(run, seeds):
     assert set(map(run, range(seeds))) >= {"summed", "aborted"}
+
+
+def test_meters_that_miss_the_end_of_a_failed_census_declare_again(monkeypatch):
+    fleet = small_fleet("fedavg", {"rounds": 2}, blobs(4))
+    receive = Round.receive
+
+    def lose_the_first_vectors(ended, meter, message, now):
+        if not (ended.key.number == 1 and isinstance(message, m.Masked)):
+            receive(ended, meter, message, now)
+
+    monkeypatch.setattr(Round, "receive", lose_the_first_vectors)
+    monkeypatch.setattr(Round, "announce_outcomes", lambda ended: None)
+    monkeypatch.setattr(
+        "edge_sdk.fleet.node.MeterNode._answered", lambda node, now: setattr(node, "_status_due_s", 1e9)
+    )
+    run_for(fleet, 60)
+    assert sorted(outcomes(fleet)) == ["complete"] * 3 + ["failed"]
 
 
 def test_the_federated_head_is_the_central_one():
