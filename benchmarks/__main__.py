@@ -7,8 +7,6 @@ from pathlib import Path
 
 import click
 
-from benchmarks.data import Unavailable
-
 SPEED = (
     "secure_sum",
     "secure_sum_large",
@@ -37,6 +35,8 @@ STUDIES = tuple(
 def main(names: tuple[str, ...], json_file: Path | None) -> None:
     """Measure against a peer, on one thread. With no NAME, run those of speed and weight."""
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # Before numpy and torch load.
+    from benchmarks.data import Unavailable
+
     results = {}
     for name in names or SPEED:
         try:

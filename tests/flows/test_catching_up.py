@@ -13,6 +13,8 @@ from edge_sdk.io.store.blobs import Blobs
 from edge_sdk.methods.classifier import Classifier
 from tests.fleet_bench import cli
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def slow_disk(monkeypatch):

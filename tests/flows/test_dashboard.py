@@ -30,6 +30,8 @@ from edge_sdk.io.store.database import sole_use
 from tests.fleet_bench import cli
 from tests.flows.test_pages import browser, page  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 
 def connected():
     connection = Connection(BrokerAddress("127.0.0.1", 1))

@@ -22,6 +22,8 @@ from firmware_bridge.core.errors import SettingError
 from tests.fleet_bench import Deployment, cli
 from tests.home_bench import AWKWARD_NAMES, KETTLE, NOON_S, Appliance, Circuit, as_series, house, kwh, meter_on, series
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def home():

@@ -21,6 +21,8 @@ from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 from tests.fleet_bench import Deployment, cli, plain_mosquitto
 
+pytestmark = pytest.mark.slow
+
 
 def republish(port, stop, heard):
     """Send old and garbled copies of everything, each under its own topic."""

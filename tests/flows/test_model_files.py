@@ -33,6 +33,8 @@ from edge_sdk.sensing.replay import observe
 from firmware_bridge.simulation import simulate_cycles
 from tests.fleet_bench import Deployment, cli, lines
 
+pytestmark = pytest.mark.slow
+
 KINDS = {"Kettle": "Urn", "Fridge": "Kühlschrank", "Laptop": "Notebook"}
 TRAINED = {
     "heads": "--signature blocks --set heads.rounds=8",

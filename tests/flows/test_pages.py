@@ -26,6 +26,8 @@ from edge_sdk.sensing.waveform import Reading
 from tests.fleet_bench import Deployment, cli
 from tests.home_bench import AWKWARD_NAMES, FRIDGE, KETTLE, NOON_S, Circuit, as_series, house, kwh, meter_on, series
 
+pytestmark = pytest.mark.slow
+
 expect.set_options(timeout=30_000)
 
 LONG_AGO_S = datetime(2013, 5, 1).timestamp()

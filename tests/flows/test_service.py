@@ -27,6 +27,8 @@ from firmware_bridge import open_dataset
 from firmware_bridge.core.errors import Refusal
 from tests.fleet_bench import cli
 
+pytestmark = pytest.mark.slow
+
 TRIAL = ("heads.min_holders=1", "fleet.start_meters=3")
 METERS = ("one", "two", "three")
 

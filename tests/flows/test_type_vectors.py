@@ -12,6 +12,8 @@ from edge_sdk.methods.separator.method import SHIFT
 from edge_sdk.methods.separator.types import TYPES
 from tests.home_bench import NOON_S, house
 
+pytestmark = pytest.mark.slow
+
 
 def test_labels_move_their_types_vector_alone_and_a_meter_books_with_it(site):
     watts = house(1)
