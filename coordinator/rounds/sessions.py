@@ -14,7 +14,8 @@ from coordinator.store import FleetStore
 from edge_sdk.protocol import beats
 from edge_sdk.protocol import messages as m
 from edge_sdk.protocol.errors import Rejected
-from edge_sdk.protocol.frames import ID_BYTES, JOINING, NO_SESSION, Channel, Frame
+from edge_sdk.protocol.frames import JOINING, NO_SESSION, Channel, Frame
+from edge_sdk.protocol.graph import ID_BYTES
 
 SESSIONS_A_SECOND, SESSIONS_AT_ONCE = 300.0, 2000.0
 """A session costs about 2 ms to open. Meters past this rate ask again later, so those that are in stay served."""

@@ -29,7 +29,8 @@ from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.blobs import Blobs
 from edge_sdk.io.store.database import Database
 from edge_sdk.protocol.enrolment import Voucher
-from edge_sdk.protocol.frames import ID_BYTES, Identity
+from edge_sdk.protocol.frames import Identity
+from edge_sdk.protocol.graph import ID_BYTES
 from firmware_bridge.core.errors import SettingError, StoreError
 
 if TYPE_CHECKING:

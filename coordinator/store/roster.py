@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from coordinator.config.credentials import password
 from edge_sdk.io.store.database import Database
-from edge_sdk.protocol.frames import ID_BYTES
+from edge_sdk.protocol.graph import ID_BYTES
 from firmware_bridge.core.errors import SettingError
 
 LONGEST_NAME = 64

@@ -19,7 +19,7 @@ import msgpack
 from edge_sdk.core.arrays import pack_arrays, unpack_arrays
 from edge_sdk.core.settings import from_mapping
 from edge_sdk.io.store.database import Database
-from edge_sdk.protocol.frames import ID_BYTES
+from edge_sdk.protocol.graph import ID_BYTES
 
 if TYPE_CHECKING:  # They load every method, which `fedcoord status` does without.
     from coordinator.summing.unmasking import MaskedSum

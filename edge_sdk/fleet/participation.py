@@ -140,7 +140,6 @@ class Participation:
             self._send(part.keys if part else m.Decline(call.round, request.name, reason))
 
     def _advance(self, part: _Progress, message: m.SumMessage) -> None:
-        key = m.SumMessage(message.round, message.name)
         match message:
             case m.Neighbours():
                 if part.masker and part.cohort is None:
@@ -152,7 +151,7 @@ class Participation:
                     self._deal_those_that_waited()
             case m.Relay() if part.shares is not None:
                 if part.masker:
-                    self._mask(part, part.masker, message, key)
+                    self._mask(part, part.masker, message)
                 self._send(part.masked or part.shares)
             case _:
                 raise Rejected("unexpected", f"{type(message).__name__} out of turn")
@@ -182,7 +181,8 @@ class Participation:
             part.shares = m.Shares(key.round, key.name, part.masker.deal())
         self._send(part.shares or part.keys)
 
-    def _mask(self, part: _Progress, masker: Masker, relay: m.Relay, key: m.SumMessage) -> None:
+    def _mask(self, part: _Progress, masker: Masker, relay: m.Relay) -> None:
+        key = m.SumMessage(relay.round, relay.name)
         vector, holding = masker.mask(relay)
         if cost := part.spending.cost:
             if refusal := self._budget.refusal(cost):  # A restored meter may have caught up since it trained.

@@ -12,7 +12,8 @@ import random
 from edge_sdk.fleet.membership import Membership
 from edge_sdk.protocol import beats
 from edge_sdk.protocol.errors import Rejected
-from edge_sdk.protocol.frames import ID_BYTES, NO_SESSION, Frame
+from edge_sdk.protocol.frames import NO_SESSION, Frame
+from edge_sdk.protocol.graph import ID_BYTES
 from edge_sdk.protocol.messages import Knock, Message, Open, Opened
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 1.0, 25.0

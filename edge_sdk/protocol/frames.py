@@ -24,7 +24,7 @@ from nacl.secret import Aead
 from nacl.signing import SigningKey, VerifyKey
 
 from edge_sdk.protocol.errors import Rejected
-from edge_sdk.protocol.graph import ID_BYTES as ID_BYTES
+from edge_sdk.protocol.graph import ID_BYTES
 from edge_sdk.protocol.messages import Call, Chunk, Join, Message, SumMessage, decode, encode
 
 _SIGNED, _UNSIGNED = 1, 3

@@ -16,9 +16,8 @@ from edge_sdk.protocol.errors import Rejected
 from edge_sdk.protocol.messages import MAX_BLOB_BYTES
 
 _MAX_BITS = 44
-_MOST_NOISY_VALUES = (
-    1 << 24
-)  # A meter fills these even with nothing to say, at 48 bytes each. ResNet-18 has 11 million.
+_MOST_NOISY_VALUES = 1 << 24
+"""A meter fills these even with nothing to say, at 48 bytes each. ResNet-18 has 11 million."""
 _CHECK_WORDS = 2  # The sum of the values, and a one: both survive addition, and neither a wrong mask.
 _MASK_NONCE = bytes(4) + b"LibsodiumDRG"  # Any would do, as a seed makes one mask. Stored sums have this one.
 _MASK_BLOCK = 12_288  # Values masked at a time, so that the stream stays in the processor's cache.
